@@ -1,0 +1,606 @@
+/* libattn: attention for LLM serving. SPDX-License-Identifier: Apache-2.0
+ *
+ * A serving step in five calls:
+ *
+ *     attn_plan_create(ctx, &config, &plan, &error);        once for each kind of layer
+ *     attn_plan_schedule(plan, &batch, stream, &error);     once a step
+ *     attn_kv_write(ctx, &cache, &write, stream, &error);   each layer
+ *     attn_plan_run(plan, &cache, &args, stream, &error);   each layer
+ *     attn_plan_status(plan, &error);                       whenever the host likes
+ *
+ * Errors. A call returns a status and, if it fails and `error` is not NULL, fills `error`. A failed
+ * call changes nothing. The library never prints, exits or aborts, and keeps no thread-local state.
+ *
+ * Structs. Zero a struct, set `struct_size` to its sizeof, and set what you need: zero always means
+ * the default. Structs only grow at the end. One that is longer than this library knows is accepted
+ * if the unknown part is zero. `reserved` fields must be zero. Calls copy what they need, so
+ * structs and tensor handles may be changed or destroyed as soon as a call returns.
+ *
+ * Streams. On a CUDA context, a call that takes a stream queues work and returns; the memory that
+ * its tensors describe must stay valid until that work is done. On the CPU the stream is 0 and the
+ * work is done on return.
+ *
+ * Graphs. A call marked "Capturable" only launches kernels: it does not allocate, load code,
+ * synchronise or read device memory. A captured graph freezes addresses, shapes and by-value
+ * options, and reads the contents of tensors anew at each replay. It keeps the memory of its plans
+ * and contexts alive, so they may be destroyed first; the memory of tensors is the caller's to
+ * keep.
+ *
+ * Faults. The host cannot see lengths, tables and slots that live on the device, so kernels check
+ * them, and the CPU back end does likewise. A bad value is never followed. The first one is kept
+ * for attn_plan_status or attn_ctx_status. Bad query offsets void the batch; a bad length or page
+ * id spoils only its own request. The next good batch is exact.
+ *
+ * Everything here exists since version 0.1 unless it says otherwise. */
+#ifndef ATTN_H
+#define ATTN_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Version ----------------------------------------------------------------------------------
+ */
+
+enum {
+    ATTN_VERSION_MAJOR = 0,
+    ATTN_VERSION_MINOR = 1,
+    ATTN_VERSION_PATCH = 0
+};
+
+/* The loaded library's version: major * 10000 + minor * 100 + patch. Thread-safe. */
+uint32_t attn_version(void);
+
+/* ---- Errors -----------------------------------------------------------------------------------
+ */
+
+typedef uint32_t attn_status;
+enum {
+    ATTN_OK = 0,
+    ATTN_INVALID_ARGUMENT = 1, /* the call is wrong on any device */
+    ATTN_UNSUPPORTED = 2,      /* the call makes sense, but this build or device cannot do it */
+    ATTN_OUT_OF_MEMORY = 3,
+    ATTN_NO_DEVICE = 4,    /* no driver, one that is too old, or no such device */
+    ATTN_DRIVER_ERROR = 5, /* the CUDA driver refused; the message has its error's name */
+    ATTN_DEVICE_FAULT = 6  /* a kernel met bad metadata; see attn_error.fault */
+};
+
+/* What a kernel found. Each comment gives the meaning of attn_error's index and value. */
+typedef uint32_t attn_fault;
+enum {
+    ATTN_FAULT_NONE = 0,
+    ATTN_FAULT_NO_SCHEDULE = 1,   /* a plan was used before its first schedule */
+    ATTN_FAULT_REQUEST_COUNT = 2, /* 0, the value of batch.live_requests */
+    ATTN_FAULT_Q_OFFSETS = 3,     /* request, the offset that is out of order or of range */
+    ATTN_FAULT_TOKEN_COUNT = 4,   /* 0, the batch's tokens: more than a tensor has rows */
+    ATTN_FAULT_KV_LEN = 5,        /* request, its length: negative or past the limit */
+    ATTN_FAULT_LAST_PAGE_LEN = 6, /* request, its batch.last_page_len */
+    ATTN_FAULT_TABLE = 7,         /* request, its length: more keys than the cache lists for it */
+    ATTN_FAULT_PAGE_ID = 8,       /* request, the id outside the pool */
+    ATTN_FAULT_SLOT = 9,          /* position in the list of slots, the slot outside the pool */
+    ATTN_FAULT_MASK = 10          /* request, the length that args.mask would need */
+};
+
+/* Owned by the caller. This struct alone has a fixed size. */
+typedef struct attn_error {
+    attn_status status;
+    attn_fault fault;
+    int64_t index;
+    int64_t value;     /* saturates at 2^33 in magnitude */
+    char message[232]; /* names the argument and the reason; always NUL-terminated */
+} attn_error;
+
+/* A status as a static string, such as "invalid argument". Thread-safe. */
+const char *attn_status_name(attn_status status);
+
+/* ---- Devices and contexts ---------------------------------------------------------------------
+ */
+
+typedef uint32_t attn_device;
+enum {
+    ATTN_DEVICE_CPU = 0,
+    ATTN_DEVICE_CUDA = 1
+};
+
+/* A compute capability as major * 10 + minor. GPUs after sm90 run the sm80 kernels. */
+typedef uint32_t attn_arch;
+enum {
+    ATTN_ARCH_CPU = 0,
+    ATTN_ARCH_SM75 = 75,
+    ATTN_ARCH_SM80 = 80,
+    ATTN_ARCH_SM86 = 86,
+    ATTN_ARCH_SM89 = 89,
+    ATTN_ARCH_SM90 = 90
+};
+
+/* A CUstream or cudaStream_t, as an integer. 0 is CUDA's legacy default stream. */
+typedef uint64_t attn_stream;
+
+/* All that the choice of kernels depends on. It need not describe a device that is present. */
+typedef struct attn_target {
+    uint32_t struct_size;
+    attn_arch arch;
+    int32_t workers; /* SMs, or CPU threads; 0 is a large part of that architecture */
+} attn_target;
+
+typedef struct attn_device_info {
+    uint32_t struct_size;
+    attn_arch arch;
+    int32_t workers;        /* SMs, or the CPU threads that this process may use */
+    int32_t driver_version; /* the driver's CUDA version as 1000 * major + 10 * minor; CPU: 0 */
+    uint64_t memory_bytes;
+    char name[96];
+} attn_device_info;
+
+/* Counts devices of a kind. Where CUDA cannot be used, it sets `count` to 0 and returns
+ * ATTN_NO_DEVICE with the reason. Thread-safe. */
+attn_status attn_device_count(attn_device device, int32_t *count, attn_error *error);
+
+/* Describes a device without creating a context on it. Thread-safe. */
+attn_status attn_device_describe(attn_device device, int32_t index, attn_device_info *info,
+                                 attn_error *error);
+
+/* One device and the kernels loaded on it. Any number of threads may share one. */
+typedef struct attn_ctx attn_ctx;
+
+enum {
+    /* On sm90, do not let the start of a kernel overlap the end of the one before it. */
+    ATTN_CTX_NO_DEPENDENT_LAUNCH = 1
+};
+
+typedef struct attn_ctx_options {
+    uint32_t struct_size;
+    uint32_t flags; /* ATTN_CTX_* */
+    attn_device device;
+    int32_t device_index; /* the CUDA ordinal */
+    int32_t workers;      /* the most CPU threads or SMs that attention may use; 0 is all */
+    attn_arch arch_cap;   /* act as this older GPU, in a build that has its kernels for this one */
+} attn_ctx_options;
+
+/* Creates a context, which the caller owns. NULL options give the CPU. On CUDA it retains the
+ * device's primary context; every call leaves the thread's current context as it found it.
+ * Thread-safe. */
+attn_status attn_ctx_create(const attn_ctx_options *options, attn_ctx **ctx, attn_error *error);
+
+/* Gives up the caller's reference. Plans, graphs and allocated tensors keep their context alive,
+ * so handles may be destroyed in any order. NULL is ignored, as by every destroy call. */
+void attn_ctx_destroy(attn_ctx *ctx);
+
+/* The target that this context's plans are made for. Thread-safe. */
+attn_status attn_ctx_target(const attn_ctx *ctx, attn_target *target, attn_error *error);
+
+/* Returns and clears the first fault that the context's stateless operators have found. It never
+ * blocks, so it knows only of work that has already run. Thread-safe. */
+attn_status attn_ctx_status(attn_ctx *ctx, attn_error *error);
+
+/* ---- Tensors ----------------------------------------------------------------------------------
+ */
+
+/* Element types. The 8- and 4-bit ones are cache formats: value = code * scale - zero. */
+typedef uint32_t attn_dtype;
+enum {
+    ATTN_DTYPE_DEFAULT = 0,
+    ATTN_F32 = 1,
+    ATTN_F16 = 2,
+    ATTN_BF16 = 3,
+    ATTN_E4M3 = 4, /* OCP fp8: no infinities, largest value 448 */
+    ATTN_E5M2 = 5,
+    ATTN_I8 = 6,
+    ATTN_U4X2 = 7, /* a byte of two codes, the even channel in the low nibble */
+    ATTN_U8 = 8,   /* packed mask bits and scratch */
+    ATTN_I32 = 9,
+    ATTN_I64 = 10
+};
+
+/* The bytes in one element, or 0 if `dtype` is none. Thread-safe. */
+uint32_t attn_dtype_size(attn_dtype dtype);
+
+/* A type as a static string, such as "bf16". Thread-safe. */
+const char *attn_dtype_name(attn_dtype dtype);
+
+enum {
+    ATTN_MAX_RANK = 6
+};
+
+/* A view of memory. Threads may share one as long as none sets it. */
+typedef struct attn_tensor attn_tensor;
+
+typedef struct attn_tensor_desc {
+    uint32_t struct_size;
+    attn_dtype dtype;
+    attn_device device;
+    int32_t device_index;
+    int32_t rank;
+    uint32_t reserved;
+    uint64_t address; /* of element [0, ..., 0], aligned to the element; may be 0 if empty */
+    int64_t shape[ATTN_MAX_RANK];
+    int64_t strides[ATTN_MAX_RANK]; /* in elements, none negative; all 0 means packed row-major */
+} attn_tensor_desc;
+
+/* Creates a tensor that borrows the memory described. The caller owns the handle. Thread-safe. */
+attn_status attn_tensor_create(const attn_tensor_desc *desc, attn_tensor **tensor,
+                               attn_error *error);
+
+/* Points a borrowing tensor at other memory, without allocating. */
+attn_status attn_tensor_set(attn_tensor *tensor, const attn_tensor_desc *desc, attn_error *error);
+
+/* Reads a tensor's description back, with its strides spelled out. */
+attn_status attn_tensor_describe(const attn_tensor *tensor, attn_tensor_desc *desc,
+                                 attn_error *error);
+
+/* Destroys the handle, and frees the memory if attn_tensor_alloc made it. */
+void attn_tensor_destroy(attn_tensor *tensor);
+
+/* ---- What a plan computes ---------------------------------------------------------------------
+ *
+ * Query i of a request is at position p = kv_len - q_len + i. It sees the keys j in [0, kv_len)
+ * that the config's geometry and then args.mask allow, with
+ *
+ *     score = scale * q.k,  then cap * tanh(score / cap),  then + slope * (j - p),  then + bias.
+ *
+ * Sums are in fp32, and the same input gives the same bits on every run. A row that sees no key
+ * gets output 0 and LSE -inf. Cache slots past a request's length, or before its first query's
+ * window or chunk, may hold anything, and the table entries of pages that hold only such slots are
+ * never followed.
+ *
+ * A build need not offer every combination of options: attn_query says which, and why not. */
+
+/* Kernels by speed. Each reads the same schedule and gives the same results within rounding. */
+typedef uint32_t attn_tier;
+enum {
+    ATTN_TIER_ANY = 0,
+    ATTN_TIER_PLAIN = 1,   /* fp32 arithmetic without tensor cores; the CPU back end too */
+    ATTN_TIER_GENERAL = 2, /* tensor cores, with rare features chosen at run time */
+    ATTN_TIER_TUNED = 3    /* what mainstream models need, at full speed */
+};
+
+enum {
+    ATTN_PLAN_CAUSAL = 1,           /* j <= p */
+    ATTN_PLAN_MASK_TAIL = 2,        /* args.mask covers the last q_len keys alone, as for a tree */
+    ATTN_PLAN_ALIBI_SYMMETRIC = 4,  /* the slope term is -slope * |j - p| */
+    ATTN_PLAN_CALLER_SCRATCH = 8,   /* allocate no scratch: every run brings args.scratch */
+    ATTN_PLAN_BATCH_INVARIANT = 16, /* a request's bits do not depend on the rest of its batch */
+    ATTN_PLAN_ROPE_INTERLEAVED = 32 /* fused RoPE pairs channels (2i, 2i + 1), not (i, i + d / 2) */
+};
+
+/* Optional inputs that a plan's calls may bring. One that was not announced is refused. */
+enum {
+    ATTN_INPUT_SOFT_CAP = 1,         /* args.soft_cap */
+    ATTN_INPUT_SINKS = 2,            /* args.sinks */
+    ATTN_INPUT_ALIBI = 4,            /* args.alibi_slopes */
+    ATTN_INPUT_MASK = 8,             /* args.mask, as bits or as a bias */
+    ATTN_INPUT_POSITIONS = 16,       /* batch.positions */
+    ATTN_INPUT_KEY_RANGES = 32,      /* batch.key_ranges */
+    ATTN_INPUT_PREFIXES = 64,        /* batch.prefixes */
+    ATTN_INPUT_TOKEN_SCALES = 128,   /* cache scales by token, and cache zeros */
+    ATTN_INPUT_SPLIT_QK = 256,       /* args.q_tail and cache.k_tail */
+    ATTN_INPUT_ROPE = 512,           /* args.rope_frequencies */
+    ATTN_INPUT_SELECTED_PAGES = 1024 /* args.selected_pages */
+};
+
+/* Limits. Anything larger is refused before memory is allocated. */
+enum {
+    ATTN_MAX_HEADS = 1024,
+    ATTN_MAX_HEAD_DIM = 576,
+    ATTN_MAX_REQUESTS = 1048576,
+    ATTN_MAX_TOKENS = 16777216,  /* and max_tokens * q_heads / kv_heads is at most 2^30 */
+    ATTN_MAX_KV_LEN = 1073741824 /* of one request */
+};
+
+/* One kind of layer, and the capacities of its batches. KV length needs no capacity. */
+typedef struct attn_config {
+    uint32_t struct_size;
+    uint32_t flags;  /* ATTN_PLAN_* */
+    uint32_t inputs; /* ATTN_INPUT_* */
+    int32_t q_heads;
+    int32_t kv_heads;     /* divides q_heads; 0 is q_heads */
+    int32_t qk_dim;       /* channels of a query or key */
+    int32_t v_dim;        /* 0 is qk_dim */
+    attn_dtype q_dtype;   /* must be given */
+    attn_dtype k_dtype;   /* 0 is q_dtype */
+    attn_dtype v_dtype;   /* 0 is k_dtype */
+    attn_dtype out_dtype; /* 0 is q_dtype */
+    int32_t page_size;    /* any size; 0 for a ragged or padded cache */
+    int32_t max_requests;
+    int32_t max_tokens;   /* queries in one batch */
+    int32_t max_q_len;    /* of one request; 0 is max_tokens, and 1 makes a decode-only plan */
+    attn_tier min_tier;   /* refuse a plan, or a run, that would get a slower tier */
+    int32_t window;       /* j > p - window, so the query counts itself; 0 is no limit */
+    int32_t window_right; /* j < p + window_right; 0 is no limit */
+    int32_t chunk;        /* j / chunk == p / chunk; 0 is no limit */
+    int32_t keep_first;   /* leading keys that a window or chunk does not hide */
+} attn_config;
+
+typedef struct attn_support {
+    uint32_t struct_size;
+    attn_tier tier;
+    uint64_t state_bytes;   /* device memory for the schedule */
+    uint64_t scratch_bytes; /* device memory for partial results */
+    char kernel[64];        /* the attention kernel's name, as a profiler shows it */
+} attn_support;
+
+/* Says whether a target can run a config, and how. It needs no GPU. A no is ATTN_UNSUPPORTED, with
+ * the reason in `error`. `support` may be NULL. Thread-safe. */
+attn_status attn_query(const attn_target *target, const attn_config *config, attn_support *support,
+                       attn_error *error);
+
+/* One attention kernel of this build. */
+typedef struct attn_variant {
+    uint32_t struct_size;
+    attn_tier tier;
+    attn_dtype q_dtype;  /* 0 if it takes any */
+    attn_dtype kv_dtype; /* 0 if it takes any */
+    int32_t head_dim;    /* the largest that it takes */
+    int32_t max_rows;    /* the largest max_q_len * q_heads / kv_heads that it takes; 0 is any */
+    char kernel[64];
+} attn_variant;
+
+/* Counts the attention kernels that this build holds for a target. Thread-safe. */
+attn_status attn_variant_count(const attn_target *target, int32_t *count, attn_error *error);
+
+/* Describes one of them. Thread-safe. */
+attn_status attn_variant_describe(const attn_target *target, int32_t index, attn_variant *variant,
+                                  attn_error *error);
+
+/* ---- Batches, caches and arguments ------------------------------------------------------------
+ *
+ * All tensors of a call are on its context's device. Unless a field says otherwise, a tensor of
+ * lengths, offsets, rows or slots is i32 or i64, with any strides; a tensor of channels has stride
+ * 1 on its last axis and any strides on the others. Tensor cores need the channels of each row to
+ * start on a 16-byte boundary: other views get the plain tier. */
+
+/* The lengths of one step. Give the queries by q_offsets or q_len, and the keys by one of kv_lens,
+ * kv_offsets and kv_len. Key counts include the step's new tokens. Any length may be 0, and a
+ * request may have more queries than keys. */
+typedef struct attn_batch {
+    uint32_t struct_size;
+    int32_t requests;             /* n; 0 is as many as the tensors below describe */
+    int32_t q_len;                /* of every request */
+    int32_t kv_len;               /* of every request */
+    const attn_tensor *q_offsets; /* [n + 1], ascending from 0: each request's first row of q */
+    const attn_tensor *kv_lens;   /* [n] */
+    /* [n + 1], ascending. It counts tokens, or with last_page_len, pages. */
+    const attn_tensor *kv_offsets;
+    /* [n]: the tokens in each request's last page, 1 to page_size; not read if it has no page. */
+    const attn_tensor *last_page_len;
+    const attn_tensor *live_requests; /* [1]: use only this many of the n, as read on the device */
+    const attn_tensor *positions;     /* [tokens]: each query's p */
+    const attn_tensor *key_ranges;    /* [tokens, 2]: keys [lo, hi) in place of the geometry */
+    /* [groups, 3]: first request, request count, and how many leading keys they share. Groups are
+     * disjoint or nested, and their shared keys are read once. */
+    const attn_tensor *prefixes;
+} attn_batch;
+
+/* How a request finds its keys. */
+typedef uint32_t attn_layout;
+enum {
+    /* k and v are [pool pages, page_size, kv_heads, dim]. Row r of `pages`, an i32 table
+     * [rows, columns], lists request r's pages. Spare rows and columns may hold anything. */
+    ATTN_LAYOUT_TABLE = 0,
+    /* The same pool. `pages` is an i32 list, and request r's part of it begins at starts[r]. */
+    ATTN_LAYOUT_CSR = 1,
+    /* k and v are [rows, length, kv_heads, dim], and request r has row r. */
+    ATTN_LAYOUT_PADDED = 2,
+    /* k and v are [tokens, kv_heads, dim], and request r begins at token starts[r]. Without
+     * `starts`, each request begins where the one before it in the batch ends. */
+    ATTN_LAYOUT_RAGGED = 3
+};
+
+/* One layer's keys and values, as they lie. K and V may overlap. Strides express NHD and HND
+ * pages, K and V interleaved on any axis, and all layers in one pool.
+ *
+ * A slot numbers a token's place: page * page_size + offset, where a padded cache's rows count as
+ * pages and a ragged cache is one page. */
+typedef struct attn_cache {
+    uint32_t struct_size;
+    attn_layout layout;
+    const attn_tensor *k;
+    const attn_tensor *v;
+    const attn_tensor *pages;
+    const attn_tensor *starts; /* [n] or longer */
+    const attn_tensor *rows;   /* [n] or longer, for a table or padded cache: r uses rows[r] */
+    float k_scale;             /* multiplies every key; 0 is 1 */
+    float v_scale;
+    /* Further factors in device memory: f32 [1] or [kv_heads], or by token, k's shape less its
+     * last axis. */
+    const attn_tensor *k_scales;
+    const attn_tensor *v_scales;
+    const attn_tensor *k_zeros; /* by token */
+    const attn_tensor *v_zeros;
+    const attn_tensor *k_tail; /* the last channels of each key, if `k` holds only the first */
+} attn_cache;
+
+enum {
+    ATTN_LSE_BASE2 = 1,   /* LSE is a base-2 logarithm, not a natural one */
+    ATTN_ZERO_PADDING = 2 /* give rows past the batch's last token output 0 and LSE -inf */
+};
+
+/* What differs by layer. q and out need rows for the batch's tokens, not for max_tokens, so one
+ * plan can be captured at several sizes. Outputs must not overlap inputs. */
+typedef struct attn_args {
+    uint32_t struct_size;
+    uint32_t flags;         /* ATTN_LSE_BASE2, ATTN_ZERO_PADDING */
+    const attn_tensor *q;   /* [tokens, q_heads, qk_dim] */
+    const attn_tensor *out; /* [tokens, q_heads, v_dim] */
+    const attn_tensor *lse; /* optional, f32 [tokens, q_heads]: the log of the denominator */
+    /* Optional, u8 [scratch_bytes or more] on a 16-byte boundary. Its contents never matter, so
+     * the plans on one stream may share it. */
+    const attn_tensor *scratch;
+    float scale;     /* 0 is 1 / sqrt(qk_dim) */
+    float out_scale; /* multiplies the output; 0 is 1 */
+    float soft_cap;  /* 0 is none */
+    uint32_t reserved;
+    const attn_tensor *sinks;        /* f32 [q_heads]: exp(sink) joins each row's denominator */
+    const attn_tensor *alibi_slopes; /* f32 [q_heads] */
+    /* Each request's row-major q_len x kv_len matrix (q_len x q_len with ATTN_PLAN_MASK_TAIL), one
+     * after another. u8 [bytes] holds bits, least significant first, where 0 hides a key. f32, f16
+     * or bf16 [elements] or [q_heads, elements] holds a bias, where -inf hides a key. */
+    const attn_tensor *mask;
+    const attn_tensor *mask_offsets; /* [n] or longer: where each begins in mask; NULL is all 0 */
+    const attn_tensor *q_tail; /* the last channels of each query, if `q` holds only the first */
+    /* f32 [rotated channels / 2]: rotate q and the unrotated keys by position * frequency. */
+    const attn_tensor *rope_frequencies;
+    /* i32 [tokens, kv_heads, budget]: the places in its request's list of pages that each query
+     * sees, padded with -1. */
+    const attn_tensor *selected_pages;
+} attn_args;
+
+/* ---- Plans ------------------------------------------------------------------------------------
+ */
+
+/* One kind of layer and its current schedule. Use a plan from one thread and on one stream at a
+ * time; attn_plan_status alone may be called from any thread. */
+typedef struct attn_plan attn_plan;
+
+/* Creates a plan, which the caller owns: allocates its memory and loads its kernels. Neither this
+ * nor attn_plan_destroy disturbs a capture under way. Thread-safe. */
+attn_status attn_plan_create(attn_ctx *ctx, const attn_config *config, attn_plan **plan,
+                             attn_error *error);
+
+/* Destroys a plan. Work that is already queued or captured still runs correctly. */
+void attn_plan_destroy(attn_plan *plan);
+
+/* Divides a step's work among the device's workers, on the device. It copies the lengths, so their
+ * tensors may change afterwards. It may be inside the graph that holds the runs, or outside it.
+ * Capturable. */
+attn_status attn_plan_schedule(attn_plan *plan, const attn_batch *batch, attn_stream stream,
+                               attn_error *error);
+
+/* Computes one layer's attention for the scheduled batch. Capturable. */
+attn_status attn_plan_run(attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                          attn_stream stream, attn_error *error);
+
+/* Checks arguments as attn_plan_run does, and tells which kernel they would get. Runs nothing. */
+attn_status attn_plan_inspect(const attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                              attn_support *support, attn_error *error);
+
+/* Returns and clears the first fault that the plan's kernels have found. It never blocks, so it
+ * knows only of work that has already run. Thread-safe. */
+attn_status attn_plan_status(attn_plan *plan, attn_error *error);
+
+/* Outputs of attn_plan_slots, each optional, each [tokens]. Rows past the batch's last token get
+ * -1, as does the slot of a token whose position is negative. */
+typedef struct attn_slots {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *slots;     /* where each query's own key and value belong in the cache */
+    const attn_tensor *positions; /* each query's p */
+    const attn_tensor *requests;  /* each query's request */
+} attn_slots;
+
+/* Finds the scheduled tokens' places. `cache` may be NULL if slots are not wanted. Capturable. */
+attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn_slots *slots,
+                            attn_stream stream, attn_error *error);
+
+/* ---- Stateless operators ----------------------------------------------------------------------
+ *
+ * Each is thread-safe and capturable, and reports faults through attn_ctx_status. */
+
+typedef struct attn_write {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *k;      /* [tokens, kv_heads, dim]: f32, f16, bf16 or the cache's type */
+    const attn_tensor *v;      /* likewise; NULL if the cache's values are part of its keys */
+    const attn_tensor *slots;  /* [tokens], all different; -1 skips a token */
+    const attn_tensor *k_tail; /* if the cache has one */
+} attn_write;
+
+/* Stores new keys and values. It divides them by the cache's scales and rounds to nearest even,
+ * saturating in 8-bit formats; input that already has the cache's 8-bit type is copied as it is.
+ * The cache's `pages`, `starts` and `rows` are not needed. */
+attn_status attn_kv_write(attn_ctx *ctx, const attn_cache *cache, const attn_write *write,
+                          attn_stream stream, attn_error *error);
+
+enum {
+    ATTN_COPY_PAGES = 1 /* the lists hold page ids, not slots */
+};
+
+typedef struct attn_copy {
+    uint32_t struct_size;
+    uint32_t flags;             /* ATTN_COPY_* */
+    const attn_tensor *sources; /* [count]; -1 on either side skips a pair */
+    const attn_tensor *targets; /* [count], all different, and none also a source in one pool */
+} attn_copy;
+
+/* Copies slots or pages, bit for bit, within a cache or between two of the same types. */
+attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache *to,
+                         const attn_copy *copy, attn_stream stream, attn_error *error);
+
+/* A state is an output with its LSE. Merging the states of disjoint sets of keys gives the state
+ * of their union. A state whose LSE is -inf is neutral, whatever its output holds. */
+typedef struct attn_states {
+    uint32_t struct_size;
+    uint32_t flags;           /* ATTN_LSE_BASE2 */
+    const attn_tensor *a;     /* [tokens, heads, dim], or many: [states, tokens, heads, dim] */
+    const attn_tensor *a_lse; /* f32, a's shape less its last axis */
+    const attn_tensor *b;     /* optional: one or many more */
+    const attn_tensor *b_lse;
+    const attn_tensor *out; /* [tokens, heads, dim]; it may be one of the inputs */
+    const attn_tensor *lse; /* optional; it may be one of the inputs */
+} attn_states;
+
+/* Merges states, in order. Outputs are f32, f16 or bf16, in any mix. */
+attn_status attn_merge(attn_ctx *ctx, const attn_states *states, attn_stream stream,
+                       attn_error *error);
+
+typedef struct attn_advance {
+    uint32_t struct_size;
+    int32_t q_len;                /* new tokens for each live request; 0 is 1 */
+    const attn_tensor *kv_lens;   /* [n], updated */
+    const attn_tensor *q_offsets; /* optional, [n + 1], written */
+    const attn_tensor *kv_limits; /* optional, [n]: the length at which each request stops */
+    const attn_tensor *rejected;  /* optional, [n]: tokens of the last step to drop first */
+} attn_advance;
+
+/* Turns a batch into its next decode step, with no trip to the host. Each request drops its
+ * rejected tokens, then gains q_len new ones, or as many as its limit allows. A request of length
+ * 0 is padding and gains none. */
+attn_status attn_batch_advance(attn_ctx *ctx, const attn_advance *advance, attn_stream stream,
+                               attn_error *error);
+
+/* ---- For hosts with no CUDA binding -----------------------------------------------------------
+ *
+ * Thin wrappers over the driver, none of which a program has to use. Each is thread-safe. */
+
+/* Creates a packed tensor that owns new, uninitialised memory on the context's device. It reads
+ * dtype, rank and shape; the address and strides must be 0. */
+attn_status attn_tensor_alloc(attn_ctx *ctx, const attn_tensor_desc *desc, attn_tensor **tensor,
+                              attn_error *error);
+
+/* Copies between packed tensors of one type and element count, each on the CPU or on the context's
+ * device. Synchronise the stream before reading a copy on the host. */
+attn_status attn_tensor_copy(attn_ctx *ctx, const attn_tensor *from, const attn_tensor *to,
+                             attn_stream stream, attn_error *error);
+
+/* Creates a stream that does not synchronise with the default one. On the CPU it gives 0. */
+attn_status attn_stream_create(attn_ctx *ctx, attn_stream *stream, attn_error *error);
+
+/* Waits until all work queued on the stream is done. */
+attn_status attn_stream_sync(attn_ctx *ctx, attn_stream stream, attn_error *error);
+
+/* Destroys a stream that attn_stream_create made. Do it before destroying the context. */
+void attn_stream_destroy(attn_ctx *ctx, attn_stream stream);
+
+/* An instantiated CUDA graph. Launch it from one thread at a time. */
+typedef struct attn_graph attn_graph;
+
+/* Starts to record the stream's work instead of running it. The CPU has no graphs. */
+attn_status attn_graph_begin(attn_ctx *ctx, attn_stream stream, attn_error *error);
+
+/* Stops recording and gives the graph, which the caller owns. */
+attn_status attn_graph_end(attn_ctx *ctx, attn_stream stream, attn_graph **graph,
+                           attn_error *error);
+
+/* Queues one replay. */
+attn_status attn_graph_launch(attn_graph *graph, attn_stream stream, attn_error *error);
+
+/* Destroys a graph. Replays that are already queued still run. */
+void attn_graph_destroy(attn_graph *graph);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,55 @@
+/* The parameters of a plan's three kernels: schedule, attention and the merging of partials. */
+#pragma once
+
+#include "contract/views.h"
+#include "contract/work.h"
+
+struct schedule_params {
+    struct work_shape shape;
+    struct work_list list;
+    uint64_t *fault;
+    struct index_view q_offsets;
+    struct index_view kv_lens;
+    struct index_view kv_offsets;
+    struct index_view last_page_len;
+    struct index_view live_requests;
+    int32_t requests; /* every list above is long enough for this many */
+    int32_t q_len;    /* used without q_offsets */
+    int32_t kv_len;   /* used without kv_lens and kv_offsets */
+    int32_t page_size;
+    int32_t max_tokens;
+    int32_t max_q_len;
+};
+
+struct mask_view {
+    const char *base;
+    int64_t length;      /* in elements, which are packed */
+    int64_t head_stride; /* in bytes */
+    struct index_view offsets;
+    attn_dtype dtype; /* 0: no mask; ATTN_U8: bits; otherwise a bias */
+    uint32_t tail;    /* it covers the last q_len keys alone */
+};
+
+/* Defaults are resolved: no scale is 0, and no flag is unknown. */
+struct run_params {
+    struct work_shape shape;
+    struct work_list list;
+    uint64_t *fault;
+    struct cache_view cache;
+    struct token_view q;
+    struct token_view out;
+    struct token_view lse;
+    /* Scratch. A partial state is a row of out, normalised and with every scale applied, and its
+     * base-2 LSE without the sink. */
+    float *partial_out; /* [work_partial_rows, v.dim] */
+    float *partial_lse; /* [work_partial_rows] */
+    struct head_view sinks;
+    struct head_view slopes;
+    struct mask_view mask;
+    float scale;
+    float out_scale;
+    float soft_cap;
+    uint32_t symmetric_slopes;
+    uint32_t flags; /* ATTN_LSE_BASE2, ATTN_ZERO_PADDING */
+    int32_t tokens; /* the fewest rows that q, out or lse has */
+};

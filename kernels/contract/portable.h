@@ -1,0 +1,62 @@
+/* The headers in this folder are all that the runtime and the kernels share. They compile as C11
+ * and as CUDA C++, so the CPU back end runs the very arithmetic that the GPU does. */
+#pragma once
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "attn.h"
+
+#ifdef __CUDACC__
+#define SHARED static __device__ __forceinline__
+#define ALIGNED(bytes) alignas(bytes)
+#else
+#define SHARED static inline
+#define ALIGNED(bytes) _Alignas(bytes)
+#endif
+
+#define LOG2_E 1.4426950408889634F
+#define LN_2 0.6931471805599453F
+
+SHARED int32_t min32(int32_t a, int32_t b) {
+    return a < b ? a : b;
+}
+
+SHARED int32_t max32(int32_t a, int32_t b) {
+    return a > b ? a : b;
+}
+
+SHARED int64_t min64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+SHARED int64_t max64(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* For a >= 0 and b > 0. */
+SHARED int32_t ceil_div(int32_t a, int32_t b) {
+    return (int32_t)(((uint32_t)a + (uint32_t)b - 1) / (uint32_t)b);
+}
+
+/* Division by a run-time constant as one multiply and one shift. */
+struct divisor {
+    uint32_t multiplier;
+    uint32_t shift;
+};
+
+/* For d > 0. */
+SHARED struct divisor divisor_of(int32_t d) {
+    struct divisor by = {0, 31};
+    while (((int64_t)1 << (by.shift - 31)) < d)
+        by.shift++;
+    by.multiplier = (uint32_t)((((uint64_t)1 << by.shift) + (uint64_t)d - 1) / (uint64_t)d);
+    return by;
+}
+
+/* Exact for every n >= 0. */
+SHARED int32_t divide(int32_t n, struct divisor by) {
+    return (int32_t)(((uint64_t)(uint32_t)n * by.multiplier) >> by.shift);
+}

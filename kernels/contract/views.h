@@ -1,0 +1,88 @@
+/* Tensors as kernels see them. Strides are in bytes unless the base pointer has a type. A view of a
+ * tensor that was not given is all zero. */
+#pragma once
+
+#include "contract/portable.h"
+
+/* A list of i32 or i64 metadata. */
+struct index_view {
+    char *base;
+    int64_t stride;
+    int32_t count;
+    attn_dtype dtype; /* 0 if the list was not given; an empty list may have no base */
+};
+
+SHARED int64_t index_load(const struct index_view *view, int32_t i) {
+    const char *at = view->base + i * view->stride;
+    return view->dtype == ATTN_I64 ? *(const int64_t *)at : *(const int32_t *)at;
+}
+
+SHARED void index_store(const struct index_view *view, int32_t i, int64_t value) {
+    char *at = view->base + i * view->stride;
+    if (view->dtype == ATTN_I64)
+        *(int64_t *)at = value;
+    else
+        *(int32_t *)at = (int32_t)value;
+}
+
+/* [tokens, heads, channels] with packed channels, or [tokens, heads]. */
+struct token_view {
+    char *base;
+    int64_t token_stride;
+    int64_t head_stride;
+    int32_t tokens;
+    attn_dtype dtype;
+};
+
+SHARED char *token_at(const struct token_view *view, int32_t token, int32_t head) {
+    return view->base + token * view->token_stride + head * view->head_stride;
+}
+
+/* One f32 for each head. A stride of 0 gives all heads the same. */
+struct head_view {
+    const float *base;
+    int64_t stride;
+};
+
+SHARED float head_value(const struct head_view *view, int32_t head, float absent) {
+    return view->base ? view->base[head * view->stride] : absent;
+}
+
+/* K or V: [pages, page_size, kv_heads, dim]. */
+struct pool_view {
+    char *base;
+    int64_t page_stride;
+    int64_t slot_stride;
+    int64_t head_stride;
+    struct head_view scales;
+    float scale;
+    attn_dtype dtype;
+    int32_t dim;
+    int32_t row_bytes; /* of dim channels */
+};
+
+SHARED char *pool_at(const struct pool_view *pool, int32_t page, int32_t slot, int32_t head) {
+    return pool->base + page * pool->page_stride + slot * pool->slot_stride +
+           head * pool->head_stride;
+}
+
+SHARED float pool_scale(const struct pool_view *pool, int32_t head) {
+    return pool->scale * head_value(&pool->scales, head, 1.0F);
+}
+
+/* Every layout as pages: a padded cache has a page for each row, and a ragged one is one page. */
+struct cache_view {
+    struct pool_view k, v;
+    attn_layout layout;
+    int32_t kv_heads;
+    int32_t page_count;
+    int32_t page_size;
+    struct divisor by_page_size; /* by 1 if page_size is 0 */
+    const int32_t *table;        /* a CSR list is a table of one row */
+    int64_t table_row_stride;
+    int64_t table_column_stride;
+    int32_t table_rows;
+    int32_t table_columns;
+    struct index_view starts;
+    struct index_view rows;
+};

@@ -1,0 +1,62 @@
+/* Which kernels a config gets on a target, and the shape and size of their work lists. */
+#pragma once
+
+#include "attn.h"
+#include "contract/attention.h"
+
+/* A fatbin that the library embeds. */
+struct image {
+    const unsigned char *bytes;
+};
+
+enum family {
+    FAMILY_CPU,
+    FAMILY_PLAIN,
+    FAMILY_STREAM, /* stream work alone */
+    FAMILY_MMA,    /* both kinds of work on mma.sync */
+    FAMILY_WGMMA   /* stream work on mma.sync, tiles on wgmma and TMA */
+};
+
+/* One attention kernel: a row of the table that kernels/variants.py generates. */
+struct variant {
+    const char *kernel;
+    const struct image *image;
+    enum family family;
+    attn_tier tier;
+    attn_arch min_arch;
+    attn_arch max_arch;
+    attn_dtype q_dtype;  /* 0 if it takes any */
+    attn_dtype kv_dtype; /* 0 if it takes any */
+    int32_t head_dim;
+    int32_t max_rows; /* 0 is any */
+    int32_t threads;
+    int32_t shared_bytes;
+    int32_t blocks_per_sm;
+    int32_t tile_rows;
+    int32_t tile_keys;
+    int32_t stream_keys;
+};
+
+struct choice {
+    const struct variant *first;
+    const struct variant *fallback; /* for views that `first` cannot read; may be `first` */
+    struct work_shape shape;
+    uint64_t state_bytes;
+    uint64_t scratch_bytes;
+};
+
+/* The variants that a target can run, fastest first, then NULL. */
+const struct variant *variant_at(attn_arch arch, int32_t index);
+
+/* The target and the config are valid, with their defaults resolved. */
+attn_status choice_make(const attn_target *target, const attn_config *config, struct choice *choice,
+                        attn_error *error);
+
+/* The variant that can read these views. */
+const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params);
+
+/* The parts of a plan's state_bytes of memory. */
+struct work_list choice_work_list(const struct choice *choice, int32_t max_requests, char *memory);
+
+/* Sets the partial_out and partial_lse of `params`, whose shape and cache are already set. */
+void choice_place_partials(struct run_params *params, char *scratch);
