@@ -1,0 +1,92 @@
+/* What the files of the CUDA back end share. */
+#pragma once
+
+#include <pthread.h>
+
+#include "core/backend.h"
+#include "cuda/driver.h"
+#include "cuda/lifetime.h"
+
+/* An attn_ctx's state. It outlives the handle while a plan's state or a graph needs it. */
+struct cuda_ctx {
+    struct lifetime lifetime;
+    CUdevice device;
+    CUcontext context; /* the device's primary one */
+    CUstream stream;   /* for zeroing new memory without touching the caller's streams */
+    uint64_t *fault;
+    pthread_mutex_t lock; /* guards `libraries` */
+    struct library *libraries;
+    CUfunction operators[OPERATOR_COUNT];
+};
+
+/* An attn_plan's state. It outlives the handle while a graph needs it. */
+struct cuda_plan {
+    struct lifetime lifetime;
+    struct cuda_ctx *owner;
+    CUdeviceptr memory; /* the work list, then the scratch */
+    uint64_t *fault;
+    /* Set by cuda_attention_load. */
+    CUfunction schedule;
+    CUfunction combine;
+    CUfunction first;
+    CUfunction fallback;
+};
+
+/* ---- scope.c: borrowing the calling thread ---- */
+
+/* What cuda_leave must put back. */
+struct cuda_scope {
+    bool switched;
+    bool relaxed;
+    CUcontext context;
+    CUstreamCaptureMode mode;
+};
+
+/* Makes the context current, if it is not. Scopes nest. A failed entry needs no cuda_leave. */
+attn_status cuda_enter(const struct cuda_ctx *cuda, struct cuda_scope *scope, attn_error *error);
+
+/* Also lets the thread allocate, free and wait without breaking anyone's capture. */
+attn_status cuda_enter_relaxed(const struct cuda_ctx *cuda, struct cuda_scope *scope,
+                               attn_error *error);
+
+void cuda_leave(const struct cuda_scope *scope);
+
+/* ---- launch.c: loading and launching kernels ---- */
+
+/* Loads a kernel completely, so that its first launch has nothing left to do. `shared_bytes` is
+ * the most dynamic shared memory that a launch will ask for. Call it within a relaxed scope. */
+attn_status cuda_kernel_load(attn_ctx *ctx, const struct image *image, const char *name,
+                             int32_t shared_bytes, CUfunction *function, attn_error *error);
+
+void cuda_kernels_unload(struct cuda_ctx *cuda);
+
+struct cuda_launch {
+    CUfunction function;
+    uint32_t blocks;
+    uint32_t threads;
+    uint32_t shared_bytes;
+    void **arguments;
+};
+
+/* Launches kernels in order, in a scope of its own. If the stream is being captured, the graph
+ * keeps the state of `ctx` alive, and that of `plan` unless it is NULL. */
+attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
+                        int count, attn_stream stream, attn_error *error);
+
+/* ---- attention.c: a plan's kernels ---- */
+
+/* Fills the functions of plan->state. It is called within a relaxed scope. */
+attn_status cuda_attention_load(attn_plan *plan, attn_error *error);
+
+/* These two are called outside any scope, and cuTensorMapEncodeTiled needs one. */
+attn_status cuda_schedule(attn_plan *plan, const struct schedule_params *params, attn_stream stream,
+                          attn_error *error);
+attn_status cuda_run(attn_plan *plan, const struct variant *variant,
+                     const struct run_params *params, attn_stream stream, attn_error *error);
+
+/* ---- operators.c: the stateless operators' kernels ---- */
+
+/* It is called within a relaxed scope. */
+attn_status cuda_operators_load(attn_ctx *ctx, attn_error *error);
+attn_status cuda_operate(attn_ctx *ctx, attn_plan *plan, enum operator_id id, const void *params,
+                         attn_stream stream, attn_error *error);
