@@ -1,0 +1,49 @@
+/* One channel of a row in any format: f32, f16, bf16, e4m3, e5m2 or i8. No scale is applied. With
+ * a constant `dtype`, each function compiles to that format's case alone. */
+#pragma once
+
+#include "formats/bf16.h"
+#include "formats/e4m3.h"
+#include "formats/e5m2.h"
+#include "formats/f16.h"
+#include "formats/i8.h"
+
+SHARED float element_load(const void *row, attn_dtype dtype, int32_t channel) {
+    switch (dtype) {
+    case ATTN_F16:
+        return f16_decode(((const uint16_t *)row)[channel]);
+    case ATTN_BF16:
+        return bf16_decode(((const uint16_t *)row)[channel]);
+    case ATTN_E4M3:
+        return e4m3_decode(((const uint8_t *)row)[channel]);
+    case ATTN_E5M2:
+        return e5m2_decode(((const uint8_t *)row)[channel]);
+    case ATTN_I8:
+        return i8_decode(((const uint8_t *)row)[channel]);
+    default:
+        return ((const float *)row)[channel];
+    }
+}
+
+/* Rounds to nearest even, and saturates in the 8-bit formats. */
+SHARED void element_store(void *row, attn_dtype dtype, int32_t channel, float value) {
+    switch (dtype) {
+    case ATTN_F16:
+        ((uint16_t *)row)[channel] = f16_encode(value);
+        break;
+    case ATTN_BF16:
+        ((uint16_t *)row)[channel] = bf16_encode(value);
+        break;
+    case ATTN_E4M3:
+        ((uint8_t *)row)[channel] = e4m3_encode(value);
+        break;
+    case ATTN_E5M2:
+        ((uint8_t *)row)[channel] = e5m2_encode(value);
+        break;
+    case ATTN_I8:
+        ((uint8_t *)row)[channel] = i8_encode(value);
+        break;
+    default:
+        ((float *)row)[channel] = value;
+    }
+}
