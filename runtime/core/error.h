@@ -1,5 +1,7 @@
-/* Filling the caller's attn_error. */
+/* Filling the caller's attn_error, and the checks of single values. */
 #pragma once
+
+#include <stdbool.h>
 
 #include "attn.h"
 
@@ -7,6 +9,37 @@
  * is about, as the header spells it: "cache.k: ...". */
 __attribute__((format(printf, 3, 4))) attn_status fail(attn_error *error, attn_status status,
                                                        const char *format, ...);
+
+/* Puts "parent." before the message of a failure, and returns `status`. */
+attn_status fail_within(attn_error *error, attn_status status, const char *parent);
+
+/* Refuses a NULL argument. */
+static inline attn_status check_given(const char *name, const void *pointer, attn_error *error) {
+    if (pointer)
+        return ATTN_OK;
+    fail(error, ATTN_INVALID_ARGUMENT, "%s: must not be NULL", name);
+    return ATTN_INVALID_ARGUMENT;
+}
+
+/* Refuses a value outside [least, most]. */
+attn_status check_range(const char *name, int64_t value, int64_t least, int64_t most,
+                        attn_error *error);
+
+/* Refuses bits outside `known`. A reserved field knows none. */
+attn_status check_flags(const char *name, uint32_t flags, uint32_t known, attn_error *error);
+
+/* Refuses a factor that is not finite, and turns 0 into `absent`. */
+attn_status resolve_scale(const char *name, float given, float absent, float *scale,
+                          attn_error *error);
+
+/* Fails for `what`, a value of `name` that the header declares and this version does not have. */
+attn_status fail_unbuilt(attn_error *error, const char *name, const char *what);
+
+/* Refuses such a field, if it is used. */
+attn_status refuse_unbuilt(const char *name, bool used, attn_error *error);
+
+/* For a back end, which is never given a NULL error. The spare lasts until the end of the block. */
+#define ERROR_OR_SPARE(error) ((error) ? (error) : &(attn_error){0})
 
 /* Returns from the calling function if `call` fails. */
 #define TRY(call)                                                                                  \

@@ -1,0 +1,41 @@
+project(
+    'libattn',
+    'c',
+    version: '0.1.0',
+    license: 'Apache-2.0',
+    meson_version: '>= 1.0',
+    default_options: ['buildtype=release', 'c_std=c11', 'warning_level=3'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+    '-D_GNU_SOURCE',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wmissing-prototypes',
+    '-Wvla',
+    language: 'c',
+)
+libm = cc.find_library('m')
+threads = dependency('threads')
+
+nvcc_places = get_option('nvcc') != '' ? get_option('nvcc') : ['nvcc', '/usr/local/cuda/bin/nvcc']
+nvcc = find_program(nvcc_places, required: get_option('cuda'))
+with_cuda = nvcc.found()
+
+abi_include = include_directories('abi')
+internal_include = include_directories('abi', 'kernels', 'runtime')
+public_header = files('abi/attn.h')
+version_script = files('abi/attn.map')
+
+subdir('kernels')
+subdir('runtime')
+
+install_headers(public_header)
+import('pkgconfig').generate(
+    libattn_shared,
+    name: 'attn',
+    description: 'Attention for LLM serving',
+)
+
+summary('CUDA', with_cuda, bool_yn: true)

@@ -1,0 +1,19 @@
+/* From the caller's attn_cache to a cache_view. */
+#pragma once
+
+#include "contract/views.h"
+
+enum {
+    CACHE_LOOKUP =
+        1,           /* requests will be looked up; without it, pages, starts and rows are unread */
+    CACHE_OUTPUT = 2 /* it will be written to */
+};
+
+/* Reads and checks a cache that the call names `name`. If it has no `v`, view->v is all zero. */
+attn_status view_cache(const attn_ctx *ctx, const char *name, const attn_cache *given,
+                       uint32_t flags, struct cache_view *view, attn_error *error);
+
+/* The same with CACHE_LOOKUP, for a cache whose heads and pages must be as the plan's config says.
+ * It does not compare types or head dims, which only attention depends on. */
+attn_status view_plan_cache(const attn_plan *plan, const attn_cache *given, struct cache_view *view,
+                            attn_error *error);

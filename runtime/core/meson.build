@@ -1,0 +1,10 @@
+runtime_sources += files(
+    'cache.c',
+    'choice.c',
+    'config.c',
+    'error.c',
+    'fault.c',
+    'structs.c',
+    'tensor.c',
+    'views.c',
+)

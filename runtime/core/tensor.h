@@ -1,0 +1,67 @@
+/* A tensor handle, and the check of one against what a call needs. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "attn.h"
+
+/* The offset of every element fits int64_t. */
+struct attn_tensor {
+    attn_tensor_desc desc; /* with its strides spelled out */
+    /* Strides in bytes. They are 0 on an axis of one element, and on all axes if it is empty. */
+    int64_t steps[ATTN_MAX_RANK];
+    int64_t elements;
+    bool overlaps_itself;
+    attn_ctx *owner; /* the context that allocated its memory, or NULL if it borrows */
+};
+
+/* Checks a description and makes a borrowing tensor of it. */
+attn_status tensor_init(attn_tensor *tensor, const attn_tensor_desc *desc, attn_error *error);
+
+/* The same for a description without memory, whose address the caller then sets. */
+attn_status tensor_init_shape(attn_tensor *tensor, const attn_tensor_desc *desc, attn_error *error);
+
+static inline char *tensor_base(const attn_tensor *tensor) {
+    return (char *)(uintptr_t)tensor->desc.address;
+}
+
+bool tensor_is_packed(const attn_tensor *tensor);
+
+/* Sets of element types. */
+#define DTYPE_BIT(dtype) (1U << (dtype))
+enum {
+    FLOAT_DTYPES = DTYPE_BIT(ATTN_F32) | DTYPE_BIT(ATTN_F16) | DTYPE_BIT(ATTN_BF16),
+    CACHE_DTYPES = FLOAT_DTYPES | DTYPE_BIT(ATTN_E4M3) | DTYPE_BIT(ATTN_E5M2) | DTYPE_BIT(ATTN_I8) |
+        DTYPE_BIT(ATTN_U4X2),
+    INDEX_DTYPES = DTYPE_BIT(ATTN_I32) | DTYPE_BIT(ATTN_I64),
+    ALL_DTYPES = CACHE_DTYPES | INDEX_DTYPES | DTYPE_BIT(ATTN_U8)
+};
+
+/* Refuses a type that is not in the set `dtypes`. */
+attn_status check_dtype(const char *name, attn_dtype dtype, uint32_t dtypes, attn_error *error);
+
+enum {
+    TENSOR_OPTIONAL = 1, /* it may be NULL */
+    TENSOR_OUTPUT = 2,   /* its elements must not share memory */
+    TENSOR_CHANNELS = 4  /* its last axis must be packed */
+};
+
+enum {
+    ANY_EXTENT = -1,     /* that fits int32_t */
+    ANY_LONG_EXTENT = -2 /* that fits int64_t */
+};
+
+struct tensor_rule {
+    uint32_t flags; /* TENSOR_* */
+    uint32_t dtypes;
+    int32_t rank;
+    int32_t shape[4];
+};
+
+/* Checks that a tensor is on the context's device and follows the rule. */
+attn_status tensor_check(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
+                         const struct tensor_rule *rule, attn_error *error);
+
+/* The first of those checks alone, for a tensor that is not NULL. */
+attn_status tensor_check_device(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
+                                attn_error *error);
