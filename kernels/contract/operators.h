@@ -1,5 +1,6 @@
-/* The parameters of the operators' kernels, and the grids that they are launched on. Kernel
- * attn_NAME is in kernels/ops/NAME.cu and takes its struct by value. */
+/* The parameters of the operators' kernels, and the grids that they are launched on. The kernel of
+ * the public function attn_NAME is attn_NAME_kernel, in kernels/ops/NAME.cu. It takes its struct by
+ * value. */
 #pragma once
 
 #include "contract/views.h"
@@ -15,19 +16,32 @@ enum operator_id {
 };
 
 enum {
-    OPERATOR_THREADS = 256, /* in a block of any operator */
-    OPERATOR_MAX_BLOCKS = 1 << 20,
-    MERGE_LANES = 32, /* threads that share a row */
-    VECTOR_BYTES = 16
+    OPERATOR_THREADS = 256,        /* in a block of any operator */
+    OPERATOR_MAX_BLOCKS = 1 << 20, /* more than the pieces of any one token need */
+    MERGE_LANES = 32,              /* threads that share a row */
+    VECTOR_BYTES = 16,
+    PIECE_VECTORS = 4,
+    CONVERT_CHANNELS = 16 /* in an aligned piece that changes format: whole vectors in any */
 };
 
-/* How one token's K or V is cut into pieces, each of which one GPU thread moves. A piece is
- * VECTOR_BYTES of the target where the views allow it, and otherwise one element. */
+/* How one token's K or V is cut into pieces, each of which one GPU thread moves: a few vectors
+ * where the views are aligned, and otherwise one element. */
 struct pieces {
-    int32_t bytes; /* of the target */
+    int32_t vectors;    /* that a piece reads; 0 if it is one element */
+    int32_t vector_gap; /* in bytes, as are the next two */
+    int32_t from_step;  /* between the starts of neighbouring pieces */
+    int32_t to_step;
     int32_t per_row;
     struct divisor by_row;
     int32_t per_token; /* 0 if this side is left alone */
+};
+
+/* A list of slots or pages, and the size of the pool that it points into. */
+struct place_list {
+    struct index_view ids;
+    int32_t page_count;
+    int32_t page_size;
+    struct divisor by_page_size;
 };
 
 struct write_side {
@@ -39,12 +53,9 @@ struct write_side {
 
 struct write_params {
     struct write_side k, v;
-    struct index_view slots; /* one for each token */
+    struct place_list slots; /* one for each token */
     uint64_t *fault;
     int32_t kv_heads;
-    int32_t page_count;
-    int32_t page_size;
-    struct divisor by_page_size;
 };
 
 struct copy_side {
@@ -52,24 +63,14 @@ struct copy_side {
     struct pieces pieces;
 };
 
-/* The sources or the targets of a copy, and the pool that they point into. */
-struct copy_list {
-    struct index_view ids;
-    int32_t page_count;
-    int32_t page_size;
-    struct divisor by_page_size;
-};
-
 struct copy_params {
     struct copy_side k, v;
-    struct copy_list sources, targets; /* of one length */
+    struct place_list sources, targets; /* of one length */
     uint64_t *fault;
     int32_t kv_heads;
     uint32_t whole_pages; /* the ids are pages, and both pools have one page size */
+    int32_t pair_slots;   /* slots that one pair of ids moves */
 };
-
-/* Slots that one pair of ids moves. */
-#define COPY_SLOTS(params) ((params)->whole_pages ? (params)->sources.page_size : 1)
 
 /* `count` states. The views are of the first. */
 struct state_stack {
@@ -119,10 +120,10 @@ static inline int64_t operator_width(enum operator_id id, const void *params) {
     const struct slots_params *slots = params;
     switch (id) {
     case OPERATOR_KV_WRITE:
-        return (int64_t)write->slots.count *
+        return (int64_t)write->slots.ids.count *
                (write->k.pieces.per_token + write->v.pieces.per_token);
     case OPERATOR_KV_COPY:
-        return (int64_t)copy->sources.ids.count * COPY_SLOTS(copy) *
+        return (int64_t)copy->sources.ids.count * copy->pair_slots *
                (copy->k.pieces.per_token + copy->v.pieces.per_token);
     case OPERATOR_MERGE:
         return (int64_t)merge->out.tokens * merge->heads * MERGE_LANES;

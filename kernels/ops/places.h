@@ -1,0 +1,34 @@
+/* From a caller's slots and page ids to places in a pool. */
+#pragma once
+
+#include "contract/operators.h"
+#include "contract/pages.h"
+
+enum {
+    SKIPPED_ID = -1
+};
+
+/* Finds `slot`, which is entry `index` of the list, or reports it and returns false. */
+SHARED bool place_of_slot(const struct place_list *list, int32_t index, int64_t slot,
+                          uint64_t *fault, struct kv_place *place) {
+    if (slot < 0 || slot >= (int64_t)list->page_count * list->page_size) {
+        fault_report(fault, ATTN_FAULT_SLOT, index, slot);
+        return false;
+    }
+    place->page = slot <= INT32_MAX ? divide((int32_t)slot, list->by_page_size)
+                                    : (int32_t)(slot / list->page_size);
+    place->slot = (int32_t)(slot - (int64_t)place->page * list->page_size);
+    return true;
+}
+
+/* Likewise for the first slot of a page. */
+SHARED bool place_of_page(const struct place_list *list, int32_t index, int64_t page,
+                          uint64_t *fault, struct kv_place *place) {
+    if (page < 0 || page >= list->page_count) {
+        fault_report(fault, ATTN_FAULT_PAGE_ID, index, page);
+        return false;
+    }
+    place->page = (int32_t)page;
+    place->slot = 0;
+    return true;
+}

@@ -1,0 +1,69 @@
+/* From a row of the scheduled batch to its request, position and slot, on either back end. */
+#pragma once
+
+#include "contract/operators.h"
+#include "contract/pages.h"
+
+/* The batch's tokens, or 0 if the outputs cannot be given. */
+SHARED int32_t slots_tokens(const struct slots_params *params) {
+    const struct work_header *header = params->list.header;
+    if (!header->ready) {
+        fault_report(params->fault, ATTN_FAULT_NO_SCHEDULE, 0, 0);
+        return 0;
+    }
+    if (header->tokens > params->fewest_rows) {
+        fault_report(params->fault, ATTN_FAULT_TOKEN_COUNT, 0, header->tokens);
+        return 0;
+    }
+    return header->tokens;
+}
+
+/* The last request that starts at or before the token: earlier ones with its start are empty. */
+SHARED int32_t request_of_token(const struct work_list *list, int32_t token) {
+    int32_t low = 0;
+    int32_t high = list->header->requests - 1;
+    while (low < high) {
+        const int32_t middle = (low + high + 1) / 2;
+        if (list->requests[middle].q_start <= token)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+/* The slot of a request's key, or -1 if it has none. */
+SHARED int64_t slot_of_key(const struct slots_params *params, int32_t request,
+                           const struct work_request *lengths, int32_t key) {
+    const struct cache_view *cache = &params->cache;
+    const struct kv_source source =
+        kv_source_of(cache, request, lengths->kv_len, lengths->kv_start, params->fault);
+    if (key < 0 || key >= source.length)
+        return -1;
+    const struct kv_place place = kv_place_of(cache, &source, key);
+    if (!kv_page_is_valid(cache, place.page, request, params->fault))
+        return -1;
+    return (int64_t)place.page * cache->page_size + place.slot;
+}
+
+SHARED void slots_output(const struct index_view *output, int32_t row, int64_t value) {
+    if (row < output->count)
+        index_store(output, row, value);
+}
+
+/* Writes one row of each output that has it. `tokens` is from slots_tokens. */
+SHARED void slots_row(const struct slots_params *params, int32_t tokens, int32_t row) {
+    int32_t request = -1;
+    int32_t position = -1;
+    int64_t slot = -1;
+    if (row < tokens) {
+        request = request_of_token(&params->list, row);
+        const struct work_request lengths = params->list.requests[request];
+        position = lengths.kv_len - lengths.q_len + (row - lengths.q_start);
+        if (params->slots.dtype)
+            slot = slot_of_key(params, request, &lengths, position);
+    }
+    slots_output(&params->slots, row, slot);
+    slots_output(&params->positions, row, position);
+    slots_output(&params->requests, row, request);
+}
