@@ -1,0 +1,19 @@
+/* The builds of kernel/kernel.c, one for each instruction set, and the choice among them. */
+#pragma once
+
+#include "contract/attention.h"
+
+struct isa {
+    const char *name;
+    /* `workspace` is the calling thread's alone: see workspace.h. */
+    void (*attend)(const struct run_params *params, const struct work_item *item, float *workspace);
+    void (*merge)(const struct run_params *params, const struct work_merge *merge,
+                  float *workspace);
+};
+
+extern const struct isa isa_portable;
+extern const struct isa isa_avx2; /* these two only on x86-64 */
+extern const struct isa isa_avx512;
+
+/* The best that this processor runs and that the environment's ATTN_CPU_ISA allows. */
+attn_status isa_choose(const struct isa **isa, attn_error *error);

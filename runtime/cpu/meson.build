@@ -1,0 +1,29 @@
+runtime_sources += files(
+    'attention.c',
+    'backend.c',
+    'isa.c',
+    'operators.c',
+    'pool.c',
+    'schedule.c',
+)
+
+isa_args = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+    avx2_args = ['-mavx2', '-mfma', '-mf16c']
+    isa_args += {
+        'avx2': ['-DCPU_AVX2', avx2_args],
+        'avx512': ['-DCPU_AVX512', '-mavx512f', avx2_args],
+    }
+endif
+
+foreach isa, args : isa_args
+    runtime_libraries += static_library(
+        'cpu_' + isa,
+        'kernel/kernel.c',
+        c_args: [runtime_args, args],
+        include_directories: internal_include,
+        # Below this level, short loops are not unrolled and their sums stay in memory.
+        override_options: get_option('optimization') == '2' ? ['optimization=3'] : [],
+        pic: true,
+    )
+endforeach
