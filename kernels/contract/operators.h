@@ -112,7 +112,8 @@ struct advance_params {
 
 #ifndef __CUDACC__
 
-/* The GPU threads that an operator could keep busy. It depends on shapes alone. */
+/* The GPU threads that an operator could keep busy, or more than any grid has. It depends on shapes
+ * alone. */
 static inline int64_t operator_width(enum operator_id id, const void *params) {
     const struct write_params *write = params;
     const struct copy_params *copy = params;
@@ -123,7 +124,7 @@ static inline int64_t operator_width(enum operator_id id, const void *params) {
         return (int64_t)write->slots.ids.count *
                (write->k.pieces.per_token + write->v.pieces.per_token);
     case OPERATOR_KV_COPY:
-        return (int64_t)copy->sources.ids.count * copy->pair_slots *
+        return min64((int64_t)copy->sources.ids.count * copy->pair_slots, INT32_MAX) *
                (copy->k.pieces.per_token + copy->v.pieces.per_token);
     case OPERATOR_MERGE:
         return (int64_t)merge->out.tokens * merge->heads * MERGE_LANES;
