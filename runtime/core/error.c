@@ -24,6 +24,10 @@ attn_status fail_within(attn_error *error, attn_status status, const char *paren
     return fail(error, status, "%s.%s", parent, error->message);
 }
 
+attn_status fail_no_memory(attn_error *error, const char *name) {
+    return fail(error, ATTN_OUT_OF_MEMORY, "%s: no host memory for it", name);
+}
+
 attn_status check_range(const char *name, int64_t value, int64_t least, int64_t most,
                         attn_error *error) {
     if (value >= least && value <= most)

@@ -13,6 +13,9 @@ __attribute__((format(printf, 3, 4))) attn_status fail(attn_error *error, attn_s
 /* Puts "parent." before the message of a failure, and returns `status`. */
 attn_status fail_within(attn_error *error, attn_status status, const char *parent);
 
+/* Fails because there is no host memory for the handle `name`. */
+attn_status fail_no_memory(attn_error *error, const char *name);
+
 /* Refuses a NULL argument. */
 static inline attn_status check_given(const char *name, const void *pointer, attn_error *error) {
     if (pointer)

@@ -1,0 +1,10 @@
+runtime_sources += files(
+    'context.c',
+    'names.c',
+    'plan.c',
+    'query.c',
+    'run.c',
+    'schedule.c',
+    'stream.c',
+    'tensor.c',
+)

@@ -1,0 +1,183 @@
+/* From an attn_cache and attn_args to the parameters of the attention kernel. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "api/context.h"
+#include "api/query.h"
+#include "core/cache.h"
+#include "core/config.h"
+#include "core/error.h"
+#include "core/structs.h"
+#include "core/views.h"
+
+enum {
+    SCRATCH_ALIGNMENT = 16
+};
+
+static attn_status check_announced_fields(const attn_config *config, const attn_args *args,
+                                          attn_error *error) {
+    TRY(check_announced(config, ATTN_INPUT_SOFT_CAP, "args.soft_cap", args->soft_cap != 0, error));
+    TRY(check_announced(config, ATTN_INPUT_SINKS, "args.sinks", args->sinks, error));
+    TRY(check_announced(config, ATTN_INPUT_ALIBI, "args.alibi_slopes", args->alibi_slopes, error));
+    TRY(check_announced(config, ATTN_INPUT_MASK, "args.mask", args->mask, error));
+    TRY(check_announced(config, ATTN_INPUT_SPLIT_QK, "args.q_tail", args->q_tail, error));
+    TRY(check_announced(config, ATTN_INPUT_ROPE, "args.rope_frequencies", args->rope_frequencies,
+                        error));
+    return check_announced(config, ATTN_INPUT_SELECTED_PAGES, "args.selected_pages",
+                           args->selected_pages, error);
+}
+
+static attn_status check_pool(const char *name, const struct pool_view *pool, attn_dtype dtype,
+                              int32_t dim, attn_error *error) {
+    if (!pool->dtype)
+        return check_given(name, NULL, error);
+    TRY(check_dtype(name, pool->dtype, DTYPE_BIT(dtype), error));
+    if (pool->dim != dim)
+        return fail(error, ATTN_INVALID_ARGUMENT, "%s: has %d channels, and the config has %d",
+                    name, pool->dim, dim);
+    return ATTN_OK;
+}
+
+static attn_status set_cache(const attn_plan *plan, const attn_cache *cache,
+                             struct run_params *params, attn_error *error) {
+    const attn_config *config = &plan->config;
+    TRY(view_plan_cache(plan, cache, &params->cache, error));
+    TRY(check_pool("cache.k", &params->cache.k, config->k_dtype, config->qk_dim, error));
+    return check_pool("cache.v", &params->cache.v, config->v_dtype, config->v_dim, error);
+}
+
+static attn_status set_tokens(const attn_plan *plan, const attn_args *args,
+                              struct run_params *params, attn_error *error) {
+    const attn_config *config = &plan->config;
+    const struct tensor_rule q = {TENSOR_CHANNELS,
+                                  DTYPE_BIT(config->q_dtype),
+                                  3,
+                                  {ANY_EXTENT, config->q_heads, config->qk_dim}};
+    const struct tensor_rule out = {TENSOR_CHANNELS | TENSOR_OUTPUT,
+                                    DTYPE_BIT(config->out_dtype),
+                                    3,
+                                    {ANY_EXTENT, config->q_heads, config->v_dim}};
+    const struct tensor_rule lse = {
+        TENSOR_OPTIONAL | TENSOR_OUTPUT, DTYPE_BIT(ATTN_F32), 2, {ANY_EXTENT, config->q_heads}};
+    TRY(view_tokens(plan->ctx, "args.q", args->q, &q, &params->q, error));
+    TRY(view_tokens(plan->ctx, "args.out", args->out, &out, &params->out, error));
+    TRY(view_tokens(plan->ctx, "args.lse", args->lse, &lse, &params->lse, error));
+    params->tokens = min32(params->q.tokens, params->out.tokens);
+    if (params->tokens && params->out.base == params->q.base)
+        return fail(error, ATTN_INVALID_ARGUMENT, "args.out: must not overlap args.q");
+    if (args->lse)
+        params->tokens = min32(params->tokens, params->lse.tokens);
+    return ATTN_OK;
+}
+
+static attn_status set_scores(const attn_plan *plan, const attn_args *args,
+                              struct run_params *params, attn_error *error) {
+    const attn_config *config = &plan->config;
+    TRY(resolve_scale("args.scale", args->scale, (float)(1 / sqrt(config->qk_dim)), &params->scale,
+                      error));
+    TRY(resolve_scale("args.out_scale", args->out_scale, 1.0F, &params->out_scale, error));
+    TRY(resolve_scale("args.soft_cap", args->soft_cap, 0.0F, &params->soft_cap, error));
+    if (args->soft_cap < 0)
+        return fail(error, ATTN_INVALID_ARGUMENT, "args.soft_cap: must not be negative, and is %g",
+                    args->soft_cap);
+    params->symmetric_slopes = (config->flags & ATTN_PLAN_ALIBI_SYMMETRIC) != 0;
+    TRY(view_heads(plan->ctx, "args.sinks", args->sinks, config->q_heads, &params->sinks, error));
+    return view_heads(plan->ctx, "args.alibi_slopes", args->alibi_slopes, config->q_heads,
+                      &params->slopes, error);
+}
+
+static attn_status set_mask(const attn_plan *plan, const attn_args *args, struct mask_view *view,
+                            attn_error *error) {
+    const attn_tensor *mask = args->mask;
+    if (!mask && args->mask_offsets)
+        return fail(error, ATTN_INVALID_ARGUMENT, "args.mask_offsets: needs args.mask");
+    if (!mask)
+        return ATTN_OK;
+    const bool by_head = mask->desc.dtype != ATTN_U8 && mask->desc.rank > 1;
+    const struct tensor_rule rule = {
+        TENSOR_CHANNELS,
+        FLOAT_DTYPES | DTYPE_BIT(ATTN_U8),
+        by_head ? 2 : 1,
+        {by_head ? plan->config.q_heads : ANY_LONG_EXTENT, ANY_LONG_EXTENT}};
+    TRY(tensor_check(plan->ctx, "args.mask", mask, &rule, error));
+    *view = (struct mask_view){.base = tensor_base(mask),
+                               .length = mask->desc.shape[rule.rank - 1],
+                               .head_stride = by_head ? mask->steps[0] : 0,
+                               .dtype = mask->desc.dtype,
+                               .tail = (plan->config.flags & ATTN_PLAN_MASK_TAIL) != 0};
+    return view_indices(plan->ctx, "args.mask_offsets", args->mask_offsets, ANY_EXTENT,
+                        TENSOR_OPTIONAL, &view->offsets, error);
+}
+
+static attn_status set_scratch(const attn_plan *plan, const attn_tensor *scratch,
+                               struct run_params *params, attn_error *error) {
+    if (!scratch && (plan->config.flags & ATTN_PLAN_CALLER_SCRATCH))
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "args.scratch: must be given with ATTN_PLAN_CALLER_SCRATCH");
+    const struct tensor_rule rule = {
+        TENSOR_OPTIONAL | TENSOR_CHANNELS, DTYPE_BIT(ATTN_U8), 1, {ANY_LONG_EXTENT}};
+    TRY(tensor_check(plan->ctx, "args.scratch", scratch, &rule, error));
+    if (scratch && (uint64_t)scratch->elements < plan->choice.scratch_bytes)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "args.scratch: has %" PRId64 " bytes, and the plan needs %" PRIu64,
+                    scratch->elements, plan->choice.scratch_bytes);
+    if (scratch && scratch->desc.address % SCRATCH_ALIGNMENT)
+        return fail(error, ATTN_INVALID_ARGUMENT, "args.scratch: must start on a %d-byte boundary",
+                    SCRATCH_ALIGNMENT);
+    choice_place_partials(params, scratch ? tensor_base(scratch) : plan->scratch);
+    return ATTN_OK;
+}
+
+static attn_status make_params(const attn_plan *plan, const attn_cache *cache,
+                               const attn_args *given, struct run_params *params,
+                               attn_error *error) {
+    attn_args args;
+    TRY(STRUCT_READ("args", given, &args, error));
+    TRY(check_flags("args.flags", args.flags, ATTN_LSE_BASE2 | ATTN_ZERO_PADDING, error));
+    TRY(check_flags("args.reserved", args.reserved, 0, error));
+    TRY(check_announced_fields(&plan->config, &args, error));
+    *params = (struct run_params){
+        .shape = plan->choice.shape,
+        .list = choice_work_list(&plan->choice, plan->config.max_requests, plan->memory),
+        .fault = plan->device_fault,
+        .flags = args.flags,
+    };
+    TRY(set_cache(plan, cache, params, error));
+    TRY(set_tokens(plan, &args, params, error));
+    TRY(set_scores(plan, &args, params, error));
+    TRY(set_mask(plan, &args, &params->mask, error));
+    return set_scratch(plan, args.scratch, params, error);
+}
+
+struct run {
+    struct run_params params;
+    const struct variant *variant;
+};
+
+static attn_status prepare(const attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                           struct run *run, attn_error *error) {
+    TRY(check_given("plan", plan, error));
+    TRY(make_params(plan, cache, args, &run->params, error));
+    run->variant = choice_for_run(&plan->choice, &run->params);
+    if (run->variant->tier < plan->config.min_tier)
+        return fail(error, ATTN_UNSUPPORTED,
+                    "config.min_tier: these views would get the slower kernel %s; every row of "
+                    "args.q, args.out, cache.k and cache.v must start on a 16-byte boundary",
+                    run->variant->kernel);
+    return ATTN_OK;
+}
+
+attn_status attn_plan_run(attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                          attn_stream stream, attn_error *error) {
+    struct run run;
+    TRY(prepare(plan, cache, args, &run, error));
+    TRY(check_stream(plan->ctx, stream, error));
+    return plan->ctx->backend->run(plan, run.variant, &run.params, stream, ERROR_OR_SPARE(error));
+}
+
+attn_status attn_plan_inspect(const attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                              attn_support *support, attn_error *error) {
+    struct run run;
+    TRY(prepare(plan, cache, args, &run, error));
+    return support_write(support, &plan->choice, run.variant, error);
+}

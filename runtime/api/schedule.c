@@ -1,0 +1,121 @@
+/* From an attn_batch to the parameters of the schedule. */
+#include <inttypes.h>
+
+#include "api/context.h"
+#include "core/config.h"
+#include "core/error.h"
+#include "core/structs.h"
+#include "core/views.h"
+
+static attn_status check_announced_fields(const attn_config *config, const attn_batch *batch,
+                                          attn_error *error) {
+    TRY(check_announced(config, ATTN_INPUT_POSITIONS, "batch.positions", batch->positions, error));
+    TRY(check_announced(config, ATTN_INPUT_KEY_RANGES, "batch.key_ranges", batch->key_ranges,
+                        error));
+    return check_announced(config, ATTN_INPUT_PREFIXES, "batch.prefixes", batch->prefixes, error);
+}
+
+/* Each length may be given in one way. */
+static attn_status check_forms(const attn_config *config, const attn_batch *batch,
+                               attn_error *error) {
+    const attn_status invalid = ATTN_INVALID_ARGUMENT;
+    if (batch->q_offsets && batch->q_len)
+        return fail(error, invalid, "batch.q_len: must be 0 if q_offsets is given");
+    if (batch->kv_lens && batch->kv_offsets)
+        return fail(error, invalid, "batch.kv_offsets: must be NULL if kv_lens is given");
+    if ((batch->kv_lens || batch->kv_offsets) && batch->kv_len)
+        return fail(error, invalid, "batch.kv_len: must be 0 if kv_lens or kv_offsets is given");
+    if (batch->last_page_len && !batch->kv_offsets)
+        return fail(error, invalid, "batch.last_page_len: needs kv_offsets, counted in pages");
+    if (batch->last_page_len && !config->page_size)
+        return fail(error, invalid, "batch.last_page_len: needs config.page_size above 0");
+    return ATTN_OK;
+}
+
+/* Views the lists that describe each request, and settles how many requests there are. */
+static attn_status view_lists(const attn_plan *plan, const attn_batch *batch,
+                              struct schedule_params *params, attn_error *error) {
+    const struct {
+        const char *name;
+        const attn_tensor *tensor;
+        struct index_view *view;
+        int32_t extra; /* entries past one for each request */
+    } lists[] = {
+        {"batch.q_offsets", batch->q_offsets, &params->q_offsets, 1},
+        {"batch.kv_lens", batch->kv_lens, &params->kv_lens, 0},
+        {"batch.kv_offsets", batch->kv_offsets, &params->kv_offsets, 1},
+        {"batch.last_page_len", batch->last_page_len, &params->last_page_len, 0},
+    };
+    const char *counted_by = batch->requests ? "batch.requests" : NULL;
+    params->requests = batch->requests;
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+        if (!lists[i].tensor)
+            continue;
+        TRY(view_indices(plan->ctx, lists[i].name, lists[i].tensor, ANY_EXTENT, 0, lists[i].view,
+                         error));
+        const int32_t described = lists[i].view->count - lists[i].extra;
+        if (described < 0)
+            return fail(error, ATTN_INVALID_ARGUMENT,
+                        "%s: is empty; it needs one entry more than there are requests",
+                        lists[i].name);
+        if (!counted_by) {
+            counted_by = lists[i].name;
+            params->requests = described;
+        }
+        if (batch->requests ? described < batch->requests : described != params->requests)
+            return fail(error, ATTN_INVALID_ARGUMENT, "%s: describes %d requests, and %s gives %d",
+                        lists[i].name, described, counted_by, params->requests);
+    }
+    if (params->requests > plan->config.max_requests)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "%s: gives %d requests, and config.max_requests is %d", counted_by,
+                    params->requests, plan->config.max_requests);
+    return ATTN_OK;
+}
+
+static attn_status check_uniform_queries(const struct schedule_params *params, attn_error *error) {
+    const int64_t tokens = (int64_t)params->requests * params->q_len;
+    if (params->q_len > params->max_q_len)
+        return fail(error, ATTN_INVALID_ARGUMENT, "batch.q_len: is %d, and config.max_q_len is %d",
+                    params->q_len, params->max_q_len);
+    if (tokens > params->max_tokens)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "batch.q_len: gives %" PRId64 " tokens in all, and config.max_tokens is %d",
+                    tokens, params->max_tokens);
+    return ATTN_OK;
+}
+
+static attn_status make_params(const attn_plan *plan, const attn_batch *given,
+                               struct schedule_params *params, attn_error *error) {
+    const attn_config *config = &plan->config;
+    attn_batch batch;
+    TRY(STRUCT_READ("batch", given, &batch, error));
+    TRY(check_range("batch.requests", batch.requests, 0, INT32_MAX, error));
+    TRY(check_range("batch.q_len", batch.q_len, 0, INT32_MAX, error));
+    TRY(check_range("batch.kv_len", batch.kv_len, 0, ATTN_MAX_KV_LEN, error));
+    TRY(check_announced_fields(config, &batch, error));
+    TRY(check_forms(config, &batch, error));
+    *params = (struct schedule_params){
+        .shape = plan->choice.shape,
+        .list = choice_work_list(&plan->choice, config->max_requests, plan->memory),
+        .fault = plan->device_fault,
+        .q_len = batch.q_len,
+        .kv_len = batch.kv_len,
+        .page_size = config->page_size,
+        .max_tokens = config->max_tokens,
+        .max_q_len = config->max_q_len,
+    };
+    TRY(view_lists(plan, &batch, params, error));
+    TRY(view_indices(plan->ctx, "batch.live_requests", batch.live_requests, 1, TENSOR_OPTIONAL,
+                     &params->live_requests, error));
+    return check_uniform_queries(params, error);
+}
+
+attn_status attn_plan_schedule(attn_plan *plan, const attn_batch *batch, attn_stream stream,
+                               attn_error *error) {
+    struct schedule_params params;
+    TRY(check_given("plan", plan, error));
+    TRY(check_stream(plan->ctx, stream, error));
+    TRY(make_params(plan, batch, &params, error));
+    return plan->ctx->backend->schedule(plan, &params, stream, ERROR_OR_SPARE(error));
+}
