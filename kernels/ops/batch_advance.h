@@ -4,8 +4,8 @@
 #include "contract/fault.h"
 #include "contract/operators.h"
 
-/* Updates a request's length and returns the tokens that it gains. A request whose length is bad,
- * before or after the drop, is reported with that length and left as it is. */
+/* Updates a request's length and returns the tokens that it gains. A request is reported and left
+ * as it is if its length, its rejected tokens or their difference is not a valid length. */
 SHARED int32_t advance_request(const struct advance_params *params, int32_t request) {
     const int64_t length = index_load(&params->kv_lens, request);
     if (length == 0)
@@ -15,12 +15,12 @@ SHARED int32_t advance_request(const struct advance_params *params, int32_t requ
         return 0;
     }
     const int64_t rejected = params->rejected.dtype ? index_load(&params->rejected, request) : 0;
-    /* The floor keeps a wild count from overflowing the difference. */
-    const int64_t kept = length - max64(rejected, INT64_MIN / 2);
-    if (kept < 0 || kept > length) {
-        fault_report(params->fault, ATTN_FAULT_KV_LEN, request, kept);
+    if (rejected < 0 || rejected > length) {
+        fault_report(params->fault, ATTN_FAULT_KV_LEN, request,
+                     rejected < 0 ? rejected : length - rejected);
         return 0;
     }
+    const int64_t kept = length - rejected;
     int64_t next = min64(kept + params->q_len, ATTN_MAX_KV_LEN);
     if (params->kv_limits.dtype)
         next = max64(kept, min64(next, index_load(&params->kv_limits, request)));

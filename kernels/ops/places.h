@@ -25,7 +25,7 @@ SHARED bool place_of_slot(const struct place_list *list, int32_t index, int64_t 
 SHARED bool place_of_page(const struct place_list *list, int32_t index, int64_t page,
                           uint64_t *fault, struct kv_place *place) {
     if (page < 0 || page >= list->page_count) {
-        fault_report(fault, ATTN_FAULT_PAGE_ID, index, page);
+        fault_report(fault, ATTN_FAULT_SLOT, index, page);
         return false;
     }
     place->page = (int32_t)page;
