@@ -1,8 +1,6 @@
 /* What the files of the CUDA back end share. */
 #pragma once
 
-#include <pthread.h>
-
 #include "core/backend.h"
 #include "cuda/driver.h"
 #include "cuda/lifetime.h"
@@ -14,8 +12,6 @@ struct cuda_ctx {
     CUcontext context; /* the device's primary one */
     CUstream stream;   /* for zeroing new memory without touching the caller's streams */
     uint64_t *fault;
-    pthread_mutex_t lock; /* guards `libraries` */
-    struct library *libraries;
     CUfunction operators[OPERATOR_COUNT];
 };
 
@@ -31,6 +27,10 @@ struct cuda_plan {
     CUfunction first;
     CUfunction fallback;
 };
+
+static inline CUstream cuda_stream(attn_stream stream) {
+    return (CUstream)(uintptr_t)stream; // NOLINT(performance-no-int-to-ptr): the ABI's form of it
+}
 
 /* ---- scope.c: borrowing the calling thread ---- */
 
@@ -54,11 +54,10 @@ void cuda_leave(const struct cuda_scope *scope);
 /* ---- launch.c: loading and launching kernels ---- */
 
 /* Loads a kernel completely, so that its first launch has nothing left to do. `shared_bytes` is
- * the most dynamic shared memory that a launch will ask for. Call it within a relaxed scope. */
+ * the most dynamic shared memory that any plan will launch it with, since all share one function.
+ * Call it within a relaxed scope. */
 attn_status cuda_kernel_load(attn_ctx *ctx, const struct image *image, const char *name,
                              int32_t shared_bytes, CUfunction *function, attn_error *error);
-
-void cuda_kernels_unload(struct cuda_ctx *cuda);
 
 struct cuda_launch {
     CUfunction function;
@@ -72,6 +71,15 @@ struct cuda_launch {
  * keeps the state of `ctx` alive, and that of `plan` unless it is NULL. */
 attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
                         int count, attn_stream stream, attn_error *error);
+
+/* ---- handles.c: the device resources of contexts and plans ---- */
+
+attn_status cuda_device_count(int32_t *count, attn_error *error);
+attn_status cuda_device_describe(int32_t index, attn_device_info *info, attn_error *error);
+attn_status cuda_open(attn_ctx *ctx, attn_error *error);
+void cuda_close(attn_ctx *ctx);
+attn_status cuda_plan_open(attn_plan *plan, attn_error *error);
+void cuda_plan_close(attn_plan *plan);
 
 /* ---- attention.c: a plan's kernels ---- */
 

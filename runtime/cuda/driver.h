@@ -22,7 +22,6 @@
     X(cuCtxSetCurrent, 4000)                                                                       \
     X(cuThreadExchangeStreamCaptureMode, 10010)                                                    \
     X(cuLibraryLoadData, 12000)                                                                    \
-    X(cuLibraryUnload, 12000)                                                                      \
     X(cuLibraryGetModule, 12000)                                                                   \
     X(cuModuleGetFunction, 2000)                                                                   \
     X(cuFuncSetAttribute, 9000)                                                                    \
@@ -62,7 +61,8 @@ extern struct driver driver;
 /* Loads and starts the driver, unless that is done. Thread-safe. */
 attn_status driver_open(attn_error *error);
 
-/* Fails in the forked child of a process that had opened the driver, where no call to it is safe. */
+/* Fails in the forked child of a process that had opened the driver, where no call to it is safe.
+ */
 attn_status driver_check_process(attn_error *error);
 
 /* Turns the result of `function` into a status. */

@@ -1,0 +1,124 @@
+/* Loading kernels from the embedded images, and launching them. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "cuda/device.h"
+
+enum {
+    LARGE_SHARED_BYTES = 16 * 1024 /* from here on, shared memory limits the blocks on an SM */
+};
+
+/* A CUDA library belongs to no context, and puts its code on a device when a context first asks.
+ * Each stays loaded for the life of the process: unloading would have to know that no queued work
+ * needs it, and can break a capture. Its code leaves a device with that device's context. */
+struct library {
+    const struct image *image;
+    CUlibrary handle;
+    struct library *next;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct library *libraries; /* guarded by `lock` */
+
+static CUresult library_of(const struct image *image, CUlibrary *handle) {
+    for (const struct library *known = libraries; known; known = known->next) {
+        if (known->image == image) {
+            *handle = known->handle;
+            return CUDA_SUCCESS;
+        }
+    }
+    struct library *added = malloc(sizeof *added);
+    if (!added)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    const CUresult result =
+        driver.cuLibraryLoadData(handle, image->bytes, NULL, NULL, 0, NULL, NULL, 0);
+    if (result != CUDA_SUCCESS) {
+        free(added);
+        return result;
+    }
+    *added = (struct library){.image = image, .handle = *handle, .next = libraries};
+    libraries = added;
+    return CUDA_SUCCESS;
+}
+
+/* Which step finds that an image has nothing for the GPU depends on CUDA_MODULE_LOADING. */
+static attn_status check_load(const attn_ctx *ctx, const char *kernel, CUresult result,
+                              const char *function, attn_error *error) {
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+        return fail(error, ATTN_UNSUPPORTED,
+                    "device %d: this build has no code of %s that runs on this GPU as sm%u; see "
+                    "the build options architectures and older_on_sm90",
+                    ctx->options.device_index, kernel, ctx->target.arch);
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return fail(error, ATTN_UNSUPPORTED,
+                    "device %d: this GPU needs %s compiled from PTX, which takes a driver for "
+                    "CUDA %d.%d or later",
+                    ctx->options.device_index, kernel, CUDA_VERSION / 1000,
+                    CUDA_VERSION % 1000 / 10);
+    return driver_check(result, function, error);
+}
+
+attn_status cuda_kernel_load(attn_ctx *ctx, const struct image *image, const char *name,
+                             int32_t shared_bytes, CUfunction *function, attn_error *error) {
+    CUlibrary library = NULL;
+    pthread_mutex_lock(&lock);
+    CUresult result = library_of(image, &library);
+    pthread_mutex_unlock(&lock);
+    TRY(check_load(ctx, name, result, "cuLibraryLoadData", error));
+
+    /* Under lazy loading, cuModuleGetFunction is the call that is defined to load a kernel. */
+    CUmodule module = NULL;
+    result = driver.cuLibraryGetModule(&module, library);
+    TRY(check_load(ctx, name, result, "cuLibraryGetModule", error));
+    result = driver.cuModuleGetFunction(function, module, name);
+    TRY(check_load(ctx, name, result, "cuModuleGetFunction", error));
+
+    if (shared_bytes >= LARGE_SHARED_BYTES) {
+        TRY(DRIVER(error, cuFuncSetAttribute, *function,
+                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
+        TRY(DRIVER(error, cuFuncSetAttribute, *function,
+                   CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                   CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
+    }
+    return ATTN_OK;
+}
+
+static attn_status launch_all(const attn_ctx *ctx, const struct cuda_launch *launches, int count,
+                              CUstream stream, attn_error *error) {
+    /* Only sm90 code waits for the kernel before it, so only it may start early. */
+    const bool dependent =
+        ctx->target.arch == ATTN_ARCH_SM90 && !(ctx->options.flags & ATTN_CTX_NO_DEPENDENT_LAUNCH);
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    for (const struct cuda_launch *launch = launches; launch < launches + count; launch++) {
+        const CUlaunchConfig config = {
+            .gridDimX = launch->blocks,
+            .gridDimY = 1,
+            .gridDimZ = 1,
+            .blockDimX = launch->threads,
+            .blockDimY = 1,
+            .blockDimZ = 1,
+            .sharedMemBytes = launch->shared_bytes,
+            .hStream = stream,
+            .attrs = dependent ? &early : NULL,
+            .numAttrs = dependent ? 1 : 0,
+        };
+        TRY(DRIVER(error, cuLaunchKernelEx, &config, launch->function, launch->arguments, NULL));
+    }
+    return ATTN_OK;
+}
+
+attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
+                        int count, attn_stream stream, attn_error *error) {
+    struct cuda_ctx *cuda = ctx->state;
+    /* A plan's state holds its context's. */
+    struct lifetime *used = plan ? &((struct cuda_plan *)plan->state)->lifetime : &cuda->lifetime;
+    struct cuda_scope scope;
+    TRY(cuda_enter(cuda, &scope, error));
+    attn_status status = lifetime_join_capture(used, cuda_stream(stream), error);
+    if (status == ATTN_OK)
+        status = launch_all(ctx, launches, count, cuda_stream(stream), error);
+    cuda_leave(&scope);
+    return status;
+}

@@ -1,0 +1,11 @@
+runtime_sources += files(
+    'attention.c',
+    'backend.c',
+    'driver.c',
+    'handles.c',
+    'launch.c',
+    'lifetime.c',
+    'operators.c',
+    'scope.c',
+    'tensor_map.c',
+)
