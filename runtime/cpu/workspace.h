@@ -7,7 +7,7 @@ enum {
     LINE_BYTES = 64,
     LINE_FLOATS = LINE_BYTES / sizeof(float),
     BLOCK_ROWS = 192, /* the most rows that the kernel takes at a time */
-    BLOCK_KEYS = 128  /* the most keys in one step of the online softmax */
+    BLOCK_KEYS = 64   /* the most keys in one step of the online softmax */
 };
 
 /* Floats from one row of `dim` channels to the next: whole vectors of any instruction set, and an

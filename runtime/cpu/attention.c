@@ -1,0 +1,94 @@
+/* A run on the CPU: threads claim the work list's items, then merge what was split. */
+#include <string.h>
+
+#include "contract/balance.h"
+#include "contract/items.h"
+#include "cpu/cpu.h"
+#include "cpu/isa.h"
+
+/* A rough time on one thread, which decides only how many threads share the merges. */
+static const double merge_channel_ns = 0.2;
+
+struct run {
+    const struct run_params *params;
+    const struct isa *isa;
+    float *workspaces;
+    atomic_llong *claimed; /* [QUEUE_KINDS] */
+};
+
+static float *workspace_of(const struct run *run, int32_t seat) {
+    const struct cache_view *cache = &run->params->cache;
+    return run->workspaces + seat * workspace_floats(cache->k.dim, cache->v.dim);
+}
+
+static void empty_queue(const struct run *run, enum queue_kind kind, int32_t seat) {
+    const struct run_params *params = run->params;
+    for (;;) {
+        const long long ticket = atomic_fetch_add(&run->claimed[kind], 1);
+        if (ticket >= params->list.header->queues[kind].tickets)
+            return;
+        const struct work_item item =
+            work_ticket_item(&params->shape, &params->list, kind, (int32_t)ticket);
+        run->isa->attend(params, &item, workspace_of(run, seat));
+    }
+}
+
+static void work(const void *job, int32_t worker, int32_t seat) {
+    const struct run *run = job;
+    const bool streams = worker < run->params->list.header->queues[QUEUE_STREAM].workers;
+    empty_queue(run, streams ? QUEUE_STREAM : QUEUE_TILE, seat);
+    empty_queue(run, streams ? QUEUE_TILE : QUEUE_STREAM, seat);
+}
+
+static void merge(const void *job, int32_t index, int32_t seat) {
+    const struct run *run = job;
+    run->isa->merge(run->params, &run->params->list.merges[index], workspace_of(run, seat));
+}
+
+/* The time that one thread would take over all items, by the schedule's cost model. */
+static double work_ns(const struct run_params *params) {
+    double ns = 0;
+    for (int32_t kind = 0; kind < QUEUE_KINDS; kind++) {
+        const struct queue_shape *queue = &params->shape.queues[kind];
+        for (int32_t i = 0; i < params->list.header->queues[kind].entries; i++) {
+            const struct request_load load =
+                load_of(&params->shape, &params->list.entries[kind][i].lengths);
+            ns += load.keys * queue->worker_key_ns + (float)load.items * queue->item_ns;
+        }
+    }
+    return ns;
+}
+
+static void zero_padding(const struct run_params *params, int32_t heads) {
+    const size_t row_bytes = (size_t)params->cache.v.dim * attn_dtype_size(params->out.dtype);
+    for (int32_t token = params->list.header->tokens; token < params->out.tokens; token++)
+        for (int32_t head = 0; head < heads; head++)
+            memset(token_at(&params->out, token, head), 0, row_bytes);
+    for (int32_t token = params->list.header->tokens; token < params->lse.tokens; token++)
+        for (int32_t head = 0; head < heads; head++)
+            *(float *)token_at(&params->lse, token, head) = -INFINITY;
+}
+
+attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct run_params *params,
+                    attn_stream stream, attn_error *error) {
+    (void)variant, (void)stream, (void)error;
+    const struct work_header *header = params->list.header;
+    if (!run_is_ready(params, header))
+        return ATTN_OK;
+
+    const struct cpu_context *context = plan->ctx->state;
+    struct cpu_plan *own = plan->state;
+    atomic_llong claimed[QUEUE_KINDS] = {0, 0};
+    const struct run run = {params, context->isa, own->workspaces, claimed};
+    const int64_t items =
+        (int64_t)header->queues[QUEUE_STREAM].tickets + header->queues[QUEUE_TILE].tickets;
+    pool_run(context->pool, work, &run, (int32_t)min64(items, params->shape.workers),
+             work_ns(params));
+
+    const int32_t heads = plan->config.q_heads;
+    const double merge_ns = merge_channel_ns * header->most_parts * heads * params->cache.v.dim;
+    pool_run(context->pool, merge, &run, header->merges, header->merges * merge_ns);
+    if (params->flags & ATTN_ZERO_PADDING)
+        zero_padding(params, heads);
+    return ATTN_OK;
+}

@@ -1,0 +1,68 @@
+/* The steps that both ways of attending take for a row: its query, its scores and its result. */
+#pragma once
+
+#include "contract/finish.h"
+#include "contract/score.h"
+#include "cpu/kernel/convert.h"
+#include "cpu/workspace.h"
+
+/* An item of at most BLOCK_ROWS rows, in the hands of one thread. */
+struct job {
+    const struct run_params *params;
+    struct work_item item;
+    struct item_inputs inputs;
+    struct workspace space;
+};
+
+INLINE struct work_row job_row(const struct job *job, int32_t row) {
+    return work_row_of(&job->params->shape, &job->item, row);
+}
+
+/* A row's query with the scale in it, so that its product with a key is a base-2 exponent. */
+static void job_load_query(const struct job *job, int32_t row, float *query) {
+    const struct run_params *params = job->params;
+    const struct work_row place = job_row(job, row);
+    const char *given = token_at(&params->q, row_token(&job->item, place), place.head);
+    WITH_DTYPE(params->q.dtype, row_decode, given, params->cache.k.dim, query);
+    const float scale = score_scale(params, job->item.head);
+    for (int32_t channel = 0; channel < params->cache.k.dim; channel += LANES)
+        vec_store(query + channel, vec_load(query + channel) * scale);
+}
+
+/* Completes a row's scores for `keys`, which lie `stride` apart. Those that it does not see become
+ * -inf, whatever they were. */
+INLINE void job_adjust_scores(const struct job *job, int32_t row, struct key_range keys,
+                              float *scores, ptrdiff_t stride) {
+    const struct run_params *params = job->params;
+    const struct work_row place = job_row(job, row);
+    const struct key_range seen = row_keys(&params->shape, &job->item, place);
+    const int32_t count = keys.end - keys.begin;
+    const int32_t begin = max32(0, min32(seen.begin - keys.begin, count));
+    const int32_t end = max32(begin, min32(seen.end - keys.begin, count));
+    for (int32_t i = 0; i < begin; i++)
+        scores[i * stride] = -INFINITY;
+    for (int32_t i = end; i < count; i++)
+        scores[i * stride] = -INFINITY;
+    if (params->soft_cap != 0) {
+        for (int32_t i = begin; i < end; i++)
+            scores[i * stride] = score_capped(scores[i * stride], params->soft_cap * LOG2_E);
+    }
+    if (scores_need_adjusting(params)) {
+        const struct score_row terms =
+            score_row_of(params, &job->item, job->inputs.mask_start, place);
+        for (int32_t i = begin; i < end; i++)
+            scores[i * stride] = score_adjusted(params, &terms, keys.begin + i, scores[i * stride]);
+    }
+}
+
+/* What to subtract from scores: their maximum, or 0 while that is -inf and would give NaN. */
+INLINE vec softmax_origin(vec max) {
+    return (vec)((vec_bits)max & (vec_bits)(max != -INFINITY));
+}
+
+static void job_finish_row(const struct job *job, int32_t row, struct softmax_state state,
+                           const float *output) {
+    const struct row_target target =
+        finish_row(job->params, &job->item, job_row(job, row), state, true);
+    row_encode(target.dtype, output, target.factor, job->params->cache.v.dim, target.out);
+}

@@ -1,0 +1,198 @@
+/* Vectors as wide as the instruction set that this file is compiled for. Arithmetic, comparisons
+ * and bit operations are the compiler's own; each set supplies only what has no operator. */
+#pragma once
+
+#include <math.h>
+#include <string.h>
+
+#include "formats/element.h"
+
+/* For functions that are specialised by their constant arguments, or are a few instructions. */
+#define INLINE static inline __attribute__((always_inline))
+
+#if defined(CPU_AVX512)
+#define THIS_ISA isa_avx512
+#define ISA_NAME "avx512"
+#define LANES 16
+#define REGISTERS 32
+#elif defined(CPU_AVX2)
+#define THIS_ISA isa_avx2
+#define ISA_NAME "avx2"
+#define LANES 8
+#define REGISTERS 16
+#else
+#define THIS_ISA isa_portable
+#define ISA_NAME "portable"
+#define LANES 4
+#define REGISTERS 16
+#endif
+
+typedef float vec __attribute__((vector_size(LANES * 4)));
+typedef uint32_t vec_bits __attribute__((vector_size(LANES * 4)));
+typedef int32_t vec_ints __attribute__((vector_size(LANES * 4)));
+typedef uint16_t vec_halves __attribute__((vector_size(LANES * 2)));
+typedef float quad __attribute__((vector_size(16)));
+
+/* vec_fma          a * b + c
+ * vec_max          b if either is NaN
+ * vec_sums         the sum of the lanes of each of four vectors
+ * vec_from_f16     decodes
+ * vec_to_f16       encodes, to nearest even
+ * halves_widen     extends the sign
+ * halves_of_bytes  loads LANES bytes and extends the sign */
+#if defined(CPU_AVX512) || defined(CPU_AVX2)
+#include <immintrin.h>
+
+INLINE quad sums_of_eights(__m256 a, __m256 b, __m256 c, __m256 d) {
+    const __m256 ab = _mm256_unpacklo_ps(a, b) + _mm256_unpackhi_ps(a, b);
+    const __m256 cd = _mm256_unpacklo_ps(c, d) + _mm256_unpackhi_ps(c, d);
+    const __m256 abcd = _mm256_shuffle_ps(ab, cd, 0x44) + _mm256_shuffle_ps(ab, cd, 0xEE);
+    return _mm256_castps256_ps128(abcd) + _mm256_extractf128_ps(abcd, 1);
+}
+#endif
+
+#if defined(CPU_AVX512)
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    return _mm512_max_ps(a, b);
+}
+
+INLINE __m256 fold(vec a) {
+    return _mm512_castps512_ps256(a) + (__m256)_mm512_extractf64x4_pd((__m512d)a, 1);
+}
+
+INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
+    return sums_of_eights(fold(a), fold(b), fold(c), fold(d));
+}
+
+INLINE vec vec_from_f16(vec_halves codes) {
+    return _mm512_cvtph_ps((__m256i)codes);
+}
+
+INLINE vec_halves vec_to_f16(vec a) {
+    return (vec_halves)_mm512_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE vec_ints halves_widen(vec_halves codes) {
+    return (vec_ints)_mm512_cvtepi16_epi32((__m256i)codes);
+}
+
+INLINE vec_halves halves_of_bytes(const char *bytes) {
+    return (vec_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)bytes));
+}
+
+#elif defined(CPU_AVX2)
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
+    return sums_of_eights(a, b, c, d);
+}
+
+INLINE vec vec_from_f16(vec_halves codes) {
+    return _mm256_cvtph_ps((__m128i)codes);
+}
+
+INLINE vec_halves vec_to_f16(vec a) {
+    return (vec_halves)_mm256_cvtps_ph(a, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE vec_ints halves_widen(vec_halves codes) {
+    return (vec_ints)_mm256_cvtepi16_epi32((__m128i)codes);
+}
+
+INLINE vec_halves halves_of_bytes(const char *bytes) {
+    return (vec_halves)_mm_cvtepi8_epi16(_mm_loadl_epi64((const void *)bytes));
+}
+
+#else
+
+INLINE vec vec_fma(vec a, vec b, vec c) {
+    return a * b + c;
+}
+
+INLINE vec vec_max(vec a, vec b) {
+    const vec_bits greater = (vec_bits)(a > b);
+    return (vec)((greater & (vec_bits)a) | (~greater & (vec_bits)b));
+}
+
+INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
+    quad sums = {0};
+    for (int i = 0; i < LANES; i++)
+        sums += (quad){a[i], b[i], c[i], d[i]};
+    return sums;
+}
+
+INLINE vec vec_from_f16(vec_halves codes) {
+    return (vec){f16_decode(codes[0]), f16_decode(codes[1]), f16_decode(codes[2]),
+                 f16_decode(codes[3])};
+}
+
+INLINE vec_halves vec_to_f16(vec a) {
+    return (vec_halves){f16_encode(a[0]), f16_encode(a[1]), f16_encode(a[2]), f16_encode(a[3])};
+}
+
+INLINE vec_ints halves_widen(vec_halves codes) {
+    typedef int16_t signed_halves __attribute__((vector_size(sizeof codes)));
+    return __builtin_convertvector((signed_halves)codes, vec_ints);
+}
+
+INLINE vec_halves halves_of_bytes(const char *bytes) {
+    int8_t codes __attribute__((vector_size(LANES)));
+    memcpy(&codes, bytes, sizeof codes);
+    return __builtin_convertvector(codes, vec_halves);
+}
+
+#endif
+
+INLINE vec vec_all(float value) {
+    return value - (vec){0};
+}
+
+INLINE vec vec_load(const float *from) {
+    vec a;
+    memcpy(&a, from, sizeof a);
+    return a;
+}
+
+INLINE void vec_store(float *to, vec a) {
+    memcpy(to, &a, sizeof a);
+}
+
+INLINE float vec_largest(vec a) {
+    float largest = a[0];
+    for (int i = 1; i < LANES; i++)
+        largest = a[i] > largest ? a[i] : largest;
+    return largest;
+}
+
+INLINE int32_t round_up(int32_t count, int32_t multiple) {
+    return ceil_div(count, multiple) * multiple;
+}
+
+/* 2^x for x <= 0, within two units in the last place. It is exactly 1 at 0, exactly 0 from -127
+ * down to -inf, and NaN for NaN. */
+INLINE vec vec_exp2(vec x) {
+    /* The last place of this number is 1, so adding it leaves round(x) + 127 in the low bits. */
+    const float anchor = 0x1.8p23F + F32_BIAS;
+    /* ln(2)^k / k!, from k = 7 down. */
+    const float series[] = {1.5252734e-5F, 1.5403530e-4F, 1.3333558e-3F, 9.6181291e-3F,
+                            5.5504109e-2F, 2.4022651e-1F, LN_2,          1.0F};
+    x = vec_max(vec_all(-F32_BIAS), x);
+    const vec anchored = x + anchor;
+    const vec fraction = x - (anchored - anchor);
+    vec power = vec_all(series[0]);
+    for (size_t k = 1; k < sizeof series / sizeof *series; k++)
+        power = vec_fma(power, fraction, vec_all(series[k]));
+    return power * (vec)((vec_bits)anchored << F32_MANTISSA);
+}
