@@ -138,7 +138,7 @@ attn_status cuda_open(attn_ctx *ctx, attn_error *error) {
     struct cuda_ctx *cuda = calloc(1, sizeof *cuda);
     if (!cuda) {
         driver.cuDevicePrimaryCtxRelease(device);
-        return fail(error, ATTN_OUT_OF_MEMORY, "ctx: no host memory");
+        return fail_no_memory(error, "ctx");
     }
     lifetime_init(&cuda->lifetime, destroy_ctx);
     cuda->device = device;
@@ -184,7 +184,7 @@ attn_status cuda_plan_open(attn_plan *plan, attn_error *error) {
     lifetime_collect();
     struct cuda_plan *state = calloc(1, sizeof *state);
     if (!state)
-        return fail(error, ATTN_OUT_OF_MEMORY, "plan: no host memory");
+        return fail_no_memory(error, "plan");
     lifetime_init(&state->lifetime, destroy_plan);
     state->owner = plan->ctx->state;
     lifetime_retain(&state->owner->lifetime);

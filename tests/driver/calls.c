@@ -1,0 +1,185 @@
+/* Which driver calls the library makes, and what it does when one fails. */
+#include <pthread.h>
+
+#include "app.h"
+#include "contract/fault.h"
+
+enum {
+    STEP_CALLS = 7, /* in app_step */
+    THREADS = 8
+};
+
+/* This is the first step, for which nothing may be left to load. */
+START_TEST(a_step_only_launches) {
+    struct app app = {0};
+    CUcontext primary = NULL;
+    EXPECT_OK(app, app_open(&app));
+    fake.api.cuDevicePrimaryCtxRetain(&primary, 0);
+    fake.api.cuCtxSetCurrent(primary);
+    forget_calls();
+    EXPECT_OK(app, app_step(&app));
+    EXPECT_OK(app, attn_plan_status(app.plan, &app.error));
+    EXPECT_OK(app, attn_ctx_status(app.ctx, &app.error));
+
+    ck_assert_int_ge(fake.calls[CALL_cuLaunchKernelEx], STEP_CALLS);
+    for (int id = 0; id < FAKE_FUNCTIONS; id++)
+        if (id != CALL_cuLaunchKernelEx && id != CALL_cuCtxGetCurrent &&
+            id != CALL_cuStreamGetCaptureInfo && id != CALL_cuTensorMapEncodeTiled)
+            ck_assert_msg(fake.calls[id] == 0, "a step called %s", fake_names[id]);
+    app_close(&app);
+    fake.api.cuDevicePrimaryCtxRelease(0);
+}
+
+static const struct {
+    int arch;
+    attn_ctx_options options;
+    int dependent;
+} launches[] = {
+    {90, {0}, 1},
+    {90, {.flags = ATTN_CTX_NO_DEPENDENT_LAUNCH}, 0},
+    {90, {.arch_cap = ATTN_ARCH_SM80}, 0},
+    {89, {0}, 0},
+    {100, {0}, 0},
+};
+
+START_TEST(only_sm90_kernels_start_early) {
+    struct app app = {.options = launches[_i].options};
+    const attn_tensor_desc desc = {
+        .struct_size = sizeof desc, .dtype = ATTN_I32, .rank = 1, .shape = {4}};
+    fake.arch = launches[_i].arch;
+    EXPECT_OK(app, app_open_context(&app));
+    EXPECT_OK(app, attn_tensor_alloc(app.ctx, &desc, &app.tensors[APP_LENS], &app.error));
+    const attn_advance advance = {.struct_size = sizeof advance, .kv_lens = app.tensors[APP_LENS]};
+    EXPECT_OK(app, attn_batch_advance(app.ctx, &advance, 0, &app.error));
+    ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], 1);
+    ck_assert_int_eq(fake.dependent_launches, launches[_i].dependent);
+    app_close(&app);
+}
+
+START_TEST(a_new_plan_is_zeroed_and_sized_as_the_query_says) {
+    struct app app = {0};
+    attn_target target = {.struct_size = sizeof target};
+    attn_support support = {.struct_size = sizeof support};
+    attn_plan *lean = NULL;
+    EXPECT_OK(app, app_open(&app));
+    ck_assert_int_eq(fake.calls[CALL_cuMemsetD8Async], 1);
+    ck_assert_int_eq(fake.unfinished_fills, 0);
+    EXPECT_OK(app, attn_ctx_target(app.ctx, &target, &app.error));
+    EXPECT_OK(app, attn_query(&target, &app.config, &support, &app.error));
+    ck_assert_uint_lt(fake.last_device_bytes - support.state_bytes - support.scratch_bytes, 256);
+
+    app.config.flags |= ATTN_PLAN_CALLER_SCRATCH;
+    EXPECT_OK(app, attn_plan_create(app.ctx, &app.config, &lean, &app.error));
+    ck_assert_uint_lt(fake.last_device_bytes - support.state_bytes, 256);
+    attn_plan_destroy(lean);
+    app_close(&app);
+}
+
+START_TEST(a_fault_in_mapped_memory_reaches_the_status_call) {
+    struct app app = {0};
+    EXPECT_OK(app, app_open(&app));
+    fault_report(fake.last_host_block, ATTN_FAULT_PAGE_ID, 1, -5);
+    EXPECT_OK(app, attn_ctx_status(app.ctx, &app.error));
+    ck_assert_uint_eq(attn_plan_status(app.plan, &app.error), ATTN_DEVICE_FAULT);
+    ck_assert_int_eq(app.error.value, -5);
+    EXPECT_OK(app, attn_plan_status(app.plan, &app.error));
+    app_close(&app);
+}
+
+START_TEST(the_default_stream_cannot_be_captured) {
+    struct app app = {0};
+    EXPECT_OK(app, app_open_context(&app));
+    EXPECT_ERROR(app.error, attn_graph_begin(app.ctx, (attn_stream)_i, &app.error),
+                 ATTN_INVALID_ARGUMENT, "stream: ");
+    app_close(&app);
+}
+
+static attn_status do_everything(struct app *app) {
+    TRY(app_open(app));
+    TRY(app_step(app));
+    TRY(app_capture(app));
+    TRY(attn_graph_launch(app->graph, app->stream, &app->error));
+    return attn_stream_sync(app->ctx, app->stream, &app->error);
+}
+
+static void expect_thread_state(CUcontext context) {
+    CUcontext current = NULL;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    fake.api.cuCtxGetCurrent(&current);
+    fake.api.cuThreadExchangeStreamCaptureMode(&mode);
+    ck_assert_ptr_eq(current, context);
+    ck_assert_int_eq(mode, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+}
+
+/* Fails the function's first call, then its second, and so on. Returns how many there were. */
+static int fail_in_turn(const char *function, attn_status wanted, CUcontext context) {
+    fake.only = function;
+    for (int turn = 1;; turn++) {
+        struct app app = {0};
+        fake.countdown = turn;
+        fake.failed = NULL;
+        const attn_status status = do_everything(&app);
+        fake.countdown = 0;
+        app_close(&app);
+        expect_nothing_live();
+        expect_thread_state(context);
+        if (!fake.failed) {
+            EXPECT_OK(app, status);
+            return turn - 1;
+        }
+        EXPECT_ERROR(app.error, status, wanted, function);
+        ck_assert_ptr_nonnull(strstr(app.error.message, "CUDA_ERROR_"));
+    }
+}
+
+/* On even runs the thread has no context. On odd ones it has another library's, and the failure is
+ * a lack of memory. */
+START_TEST(each_call_fails_in_turn) {
+    const int id = _i / 2;
+    const bool odd = _i % 2;
+    CUcontext context = odd ? (CUcontext)&fake : NULL;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+    fake.api.cuCtxSetCurrent(context);
+    fake.api.cuThreadExchangeStreamCaptureMode(&mode);
+    fake.failure = odd ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
+    const attn_status wanted = odd ? ATTN_OUT_OF_MEMORY : ATTN_DRIVER_ERROR;
+    const int turns =
+        fail_in_turn(fake_names[id], id == CALL_cuInit ? ATTN_NO_DEVICE : wanted, context);
+    if (id == CALL_cuLaunchKernelEx)
+        ck_assert_int_gt(turns, STEP_CALLS);
+}
+
+static void *open_and_step(void *argument) {
+    struct app *app = argument;
+    if (app_open(app) == ATTN_OK)
+        app_step(app);
+    app_close(app);
+    return NULL;
+}
+
+START_TEST(threads_load_each_image_once) {
+    struct app apps[THREADS] = {0};
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, open_and_step, &apps[i]), 0);
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+        EXPECT_OK(apps[i], apps[i].error.status);
+    }
+    ck_assert_int_eq(fake.calls[CALL_cuInit], 1);
+    ck_assert_int_le(fake.calls[CALL_cuLibraryLoadData],
+                     fake.calls[CALL_cuModuleGetFunction] / THREADS);
+}
+
+TCase *call_tests(void) {
+    TCase *tests = tcase_create("calls");
+    tcase_add_test(tests, a_step_only_launches);
+    tcase_add_loop_test(tests, only_sm90_kernels_start_early, 0,
+                        sizeof launches / sizeof *launches);
+    tcase_add_test(tests, a_new_plan_is_zeroed_and_sized_as_the_query_says);
+    tcase_add_test(tests, a_fault_in_mapped_memory_reaches_the_status_call);
+    tcase_add_loop_test(tests, the_default_stream_cannot_be_captured, 0, 2);
+    tcase_add_loop_test(tests, each_call_fails_in_turn, 0, 2 * FAKE_FUNCTIONS);
+    tcase_add_test(tests, threads_load_each_image_once);
+    return tests;
+}

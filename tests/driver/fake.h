@@ -1,0 +1,57 @@
+/* A stand-in for libcuda.so.1. It runs no kernel: it keeps count of calls and resources, fails on
+ * demand, and notes each breach of the driver's rules. The tests link to it, so that is what the
+ * library's dlopen finds. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "cuda/driver.h"
+
+enum fake_function {
+#define FAKE_ID(name, version) CALL_##name,
+    DRIVER_FUNCTIONS(FAKE_ID)
+#undef FAKE_ID
+    FAKE_FUNCTIONS
+};
+
+enum fake_resource {
+    FAKE_CONTEXTS, /* references to the primary context */
+    FAKE_DEVICE_BLOCKS,
+    FAKE_HOST_BLOCKS,
+    FAKE_STREAMS,
+    FAKE_GRAPHS,
+    FAKE_USER_OBJECTS,
+    FAKE_RESOURCES
+};
+
+struct fake {
+    /* The machine. */
+    int version;
+    int devices;
+    int arch;
+    int sms;
+    bool stub;
+    const char *missing; /* a function that it lacks */
+
+    /* The call that takes `countdown` to 0 returns `failure`. Calls that only give something back
+     * or restore the thread do not count, since nothing could be done about their failure. */
+    int countdown;
+    const char *only; /* if set, only this function counts */
+    CUresult failure;
+    const char *failed;
+
+    /* What has happened. */
+    atomic_int calls[FAKE_FUNCTIONS];
+    atomic_int live[FAKE_RESOURCES];
+    atomic_int unfinished_fills;
+    atomic_int dependent_launches;
+    _Atomic(uint64_t *) last_host_block;
+    atomic_size_t last_device_bytes;
+    _Atomic(const char *) breach; /* the last rule that was broken */
+    _Atomic(const char *) breacher;
+
+    struct driver api; /* for a test that plays an application with its own CUDA calls */
+};
+
+extern struct fake fake;
+extern const char *const fake_names[FAKE_FUNCTIONS];

@@ -1,0 +1,23 @@
+fake_driver = shared_library(
+    'cuda',
+    'fake.c',
+    c_args: '-Wno-unused-parameter', # it has the driver's signatures
+    include_directories: internal_include,
+    dependencies: cuda_include,
+    soversion: '1',
+)
+
+driver_tests = executable(
+    'driver-tests',
+    'app.c',
+    'calls.c',
+    'devices.c',
+    'lifetimes.c',
+    'main.c',
+    include_directories: internal_include,
+    link_with: fake_driver,
+    dependencies: [attn_dep, cuda_include, check, threads],
+)
+test('driver', driver_tests, suite: 'driver', timeout: 120)
+
+subdir('absent')
