@@ -1,0 +1,10 @@
+replay = executable(
+    'replay',
+    'engine.c',
+    'model.c',
+    'replay.c',
+    'sample.c',
+    'trace.c',
+    dependencies: [attn_dep, libm],
+)
+test('replay', find_program('replay_test.sh'), args: replay, suite: 'examples', timeout: 120)
