@@ -51,9 +51,13 @@ static double work_ns(const struct run_params *params) {
     for (int32_t kind = 0; kind < QUEUE_KINDS; kind++) {
         const struct queue_shape *queue = &params->shape.queues[kind];
         for (int32_t i = 0; i < params->list.header->queues[kind].entries; i++) {
-            const struct request_load load =
-                load_of(&params->shape, &params->list.entries[kind][i].lengths);
-            ns += load.keys * queue->worker_key_ns + (float)load.items * queue->item_ns;
+            const struct work_request *lengths = &params->list.entries[kind][i].lengths;
+            const struct request_load load = load_of(&params->shape, lengths);
+            /* The model prices whole tiles, but the kernel computes only the rows that are there.
+             */
+            const int32_t rows = min32(lengths->q_len * params->shape.group, queue->rows);
+            const double fill = kind == QUEUE_TILE ? (double)rows / queue->rows : 1;
+            ns += fill * load.keys * queue->worker_key_ns + (double)load.items * queue->item_ns;
         }
     }
     return ns;
