@@ -30,12 +30,18 @@ version_script = files('abi/attn.map')
 
 subdir('kernels')
 subdir('runtime')
+if get_option('python')
+    subdir('bindings/python')
+endif
+subdir('tools/attn-info')
+subdir('examples')
 
 install_headers(public_header)
 import('pkgconfig').generate(
     libattn_shared,
     name: 'attn',
     description: 'Attention for LLM serving',
+    libraries_private: runtime_dependencies,
 )
 
 summary('CUDA', with_cuda, bool_yn: true)

@@ -31,6 +31,7 @@ libattn_shared = shared_library(
     dependencies: runtime_dependencies,
     link_args: [
         '-static-libgcc',
+        '-Wl,-z,nodelete', # a captured graph calls back into the library when it is destroyed
         '-Wl,--version-script=' + meson.project_source_root() / 'abi/attn.map',
     ],
     link_depends: version_script,

@@ -28,15 +28,6 @@ attn_status fail_no_memory(attn_error *error, const char *name) {
     return fail(error, ATTN_OUT_OF_MEMORY, "%s: no host memory for it", name);
 }
 
-attn_status check_range(const char *name, int64_t value, int64_t least, int64_t most,
-                        attn_error *error) {
-    if (value >= least && value <= most)
-        return ATTN_OK;
-    return fail(error, ATTN_INVALID_ARGUMENT,
-                "%s: must be from %" PRId64 " to %" PRId64 ", not %" PRId64, name, least, most,
-                value);
-}
-
 attn_status check_flags(const char *name, uint32_t flags, uint32_t known, attn_error *error) {
     if (!(flags & ~known))
         return ATTN_OK;

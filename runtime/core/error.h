@@ -1,6 +1,7 @@
 /* Filling the caller's attn_error, and the checks of single values. */
 #pragma once
 
+#include <inttypes.h>
 #include <stdbool.h>
 
 #include "attn.h"
@@ -25,8 +26,14 @@ static inline attn_status check_given(const char *name, const void *pointer, att
 }
 
 /* Refuses a value outside [least, most]. */
-attn_status check_range(const char *name, int64_t value, int64_t least, int64_t most,
-                        attn_error *error);
+static inline attn_status check_range(const char *name, int64_t value, int64_t least, int64_t most,
+                                      attn_error *error) {
+    if (value >= least && value <= most)
+        return ATTN_OK;
+    fail(error, ATTN_INVALID_ARGUMENT, "%s: must be from %" PRId64 " to %" PRId64 ", not %" PRId64,
+         name, least, most, value);
+    return ATTN_INVALID_ARGUMENT;
+}
 
 /* Refuses bits outside `known`. A reserved field knows none. */
 attn_status check_flags(const char *name, uint32_t flags, uint32_t known, attn_error *error);

@@ -4,6 +4,7 @@ runtime_sources += files(
     'config.c',
     'error.c',
     'fault.c',
+    'shape.c',
     'structs.c',
     'tensor.c',
     'views.c',

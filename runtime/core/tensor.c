@@ -171,7 +171,7 @@ static attn_status check_strides(const char *name, const attn_tensor *tensor, ui
                                  attn_error *error) {
     const attn_tensor_desc *desc = &tensor->desc;
     const int32_t last = desc->rank - 1;
-    if ((flags & TENSOR_CHANNELS) && tensor->elements && desc->shape[last] > 1 &&
+    if ((flags & TENSOR_CHANNELS) && last >= 0 && tensor->elements && desc->shape[last] > 1 &&
         desc->strides[last] != 1)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "%s: the stride of its last axis must be 1, not %" PRId64, name,

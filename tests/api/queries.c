@@ -1,0 +1,179 @@
+/* Configs, and what each target answers without a device. */
+#include <stddef.h>
+#include <string.h>
+
+#include "api.h"
+
+static const attn_target cpu = {sizeof cpu, ATTN_ARCH_CPU, 0};
+
+/* Each with its default workers. */
+static const attn_target targets[] = {
+    {sizeof cpu, ATTN_ARCH_CPU, 64},
+    {sizeof cpu, ATTN_ARCH_SM75, 40},
+    {sizeof cpu, ATTN_ARCH_SM80, 108},
+    {sizeof cpu, ATTN_ARCH_SM86, 84},
+    {sizeof cpu, ATTN_ARCH_SM89, 142},
+    {sizeof cpu, ATTN_ARCH_SM90, 132},
+    {sizeof cpu, 120, 132},
+};
+
+/* Every field of a config has 32 bits. */
+#define FIELD(name) "config." #name, offsetof(attn_config, name)
+
+static const struct {
+    const char *argument;
+    size_t offset;
+    int32_t value;
+    attn_status status;
+} refusals[] = {
+    {FIELD(flags), 64, ATTN_INVALID_ARGUMENT},
+    {FIELD(inputs), 2048, ATTN_INVALID_ARGUMENT},
+    {FIELD(q_heads), 0, ATTN_INVALID_ARGUMENT},
+    {FIELD(q_heads), ATTN_MAX_HEADS + 2, ATTN_INVALID_ARGUMENT},
+    {FIELD(kv_heads), 3, ATTN_INVALID_ARGUMENT},
+    {FIELD(kv_heads), -2, ATTN_INVALID_ARGUMENT},
+    {FIELD(qk_dim), 0, ATTN_INVALID_ARGUMENT},
+    {FIELD(qk_dim), ATTN_MAX_HEAD_DIM + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(v_dim), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(q_dtype), 0, ATTN_INVALID_ARGUMENT},
+    {FIELD(q_dtype), ATTN_E4M3, ATTN_INVALID_ARGUMENT},
+    {FIELD(k_dtype), ATTN_I32, ATTN_INVALID_ARGUMENT},
+    {FIELD(v_dtype), 99, ATTN_INVALID_ARGUMENT},
+    {FIELD(out_dtype), ATTN_I8, ATTN_INVALID_ARGUMENT},
+    {FIELD(page_size), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(max_requests), 0, ATTN_INVALID_ARGUMENT},
+    {FIELD(max_requests), ATTN_MAX_REQUESTS + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(max_tokens), 0, ATTN_INVALID_ARGUMENT},
+    {FIELD(max_tokens), ATTN_MAX_TOKENS + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(max_q_len), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(min_tier), ATTN_TIER_TUNED + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(window), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(window_right), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(chunk), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(keep_first), -1, ATTN_INVALID_ARGUMENT},
+    {FIELD(min_tier), ATTN_TIER_GENERAL, ATTN_UNSUPPORTED},
+    {FIELD(keep_first), 4, ATTN_UNSUPPORTED},
+    {FIELD(flags), ATTN_PLAN_BATCH_INVARIANT, ATTN_UNSUPPORTED},
+    {FIELD(flags), ATTN_PLAN_ROPE_INTERLEAVED, ATTN_UNSUPPORTED},
+    {FIELD(k_dtype), ATTN_U4X2, ATTN_UNSUPPORTED},
+    {FIELD(v_dtype), ATTN_U4X2, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_POSITIONS, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_KEY_RANGES, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_PREFIXES, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_TOKEN_SCALES, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_SPLIT_QK, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_ROPE, ATTN_UNSUPPORTED},
+    {FIELD(inputs), ATTN_INPUT_SELECTED_PAGES, ATTN_UNSUPPORTED},
+};
+
+START_TEST(a_query_and_a_plan_refuse_alike) {
+    attn_config config = small_config();
+    memcpy((char *)&config + refusals[_i].offset, &refusals[_i].value, sizeof(int32_t));
+    attn_ctx *ctx = NULL;
+    attn_plan *plan = NULL;
+    OK(attn_ctx_create(NULL, &ctx, &error));
+    EXPECT(refusals[_i].status, refusals[_i].argument, attn_query(&cpu, &config, NULL, &error));
+    EXPECT(refusals[_i].status, refusals[_i].argument,
+           attn_plan_create(ctx, &config, &plan, &error));
+    ck_assert_ptr_null(plan);
+    attn_ctx_destroy(ctx);
+}
+
+START_TEST(the_rows_of_a_kv_head_are_limited) {
+    attn_config config = small_config();
+    config.q_heads = 128;
+    config.kv_heads = 1;
+    config.max_tokens = (1 << 30) / 128;
+    OK(attn_query(&cpu, &config, NULL, &error));
+    config.max_tokens++;
+    INVALID("config.max_tokens", attn_query(&cpu, &config, NULL, &error));
+}
+
+START_TEST(bad_targets_are_refused) {
+    const attn_config config = small_config();
+    attn_target target = {sizeof target, 70, 0};
+    UNSUPPORTED("target.arch", attn_query(&target, &config, NULL, &error));
+    target = (attn_target){sizeof target, ATTN_ARCH_CPU, 1024};
+    OK(attn_query(&target, &config, NULL, &error));
+    target.workers++;
+    INVALID("target.workers", attn_query(&target, &config, NULL, &error));
+    target.workers = -1;
+    INVALID("target.workers", attn_query(&target, &config, NULL, &error));
+}
+
+static attn_variant variant_of(const attn_target *target, int32_t index) {
+    attn_variant variant = {.struct_size = sizeof variant};
+    OK(attn_variant_describe(target, index, &variant, &error));
+    return variant;
+}
+
+static int32_t count_of(const attn_target *target) {
+    int32_t count = -1;
+    OK(attn_variant_count(target, &count, &error));
+    return count;
+}
+
+/* A layer that the variant says it takes, and no slower tier may have. */
+static attn_config config_for(const attn_variant *variant) {
+    attn_config config = small_config();
+    config.kv_heads = config.q_heads;
+    config.qk_dim = variant->head_dim;
+    config.q_dtype = variant->q_dtype ? variant->q_dtype : ATTN_F32;
+    config.k_dtype = variant->kv_dtype;
+    config.page_size = 16;
+    config.max_tokens = 2048;
+    config.max_q_len = variant->max_rows;
+    config.min_tier = variant->tier;
+    return config;
+}
+
+START_TEST(each_listed_variant_answers_for_its_layer) {
+    const attn_target *target = &targets[_i];
+    const int32_t count = count_of(target);
+    for (int32_t i = 0; i < count; i++) {
+        const attn_variant variant = variant_of(target, i);
+        const attn_config config = config_for(&variant);
+        attn_support support = {.struct_size = sizeof support};
+        OK(attn_query(target, &config, &support, &error));
+        ck_assert_uint_ge(support.tier, variant.tier);
+        ck_assert_uint_gt(support.state_bytes, 0);
+        int32_t named = 0;
+        for (int32_t other = 0; other < count; other++)
+            named += strcmp(variant_of(target, other).kernel, support.kernel) == 0;
+        ck_assert_int_eq(named, 1);
+    }
+    attn_variant variant = {.struct_size = sizeof variant};
+    INVALID("index", attn_variant_describe(target, count, &variant, &error));
+    INVALID("index", attn_variant_describe(target, -1, &variant, &error));
+}
+
+START_TEST(a_target_runs_f32_exactly_if_the_build_has_kernels_for_it) {
+    const attn_config config = small_config();
+    const attn_target by_default = {sizeof by_default, targets[_i].arch, 0};
+    attn_support given = {.struct_size = sizeof given};
+    attn_support found = {.struct_size = sizeof found};
+    if (count_of(&by_default) == 0) {
+        ck_assert_uint_ne(by_default.arch, ATTN_ARCH_CPU);
+        ck_assert_uint_eq(attn_query(&by_default, &config, &found, &error), ATTN_UNSUPPORTED);
+        ck_assert_str_ne(error.message, "");
+        error = (attn_error){0};
+        return;
+    }
+    OK(attn_query(&by_default, &config, &found, &error));
+    OK(attn_query(&targets[_i], &config, &given, &error));
+    ck_assert_uint_eq(found.tier, ATTN_TIER_PLAIN);
+    ck_assert_mem_eq(&found, &given, sizeof found);
+}
+
+Suite *queries_suite(void) {
+    TCase *tests = tcase_create("queries");
+    tcase_add_loop_test(tests, a_query_and_a_plan_refuse_alike, 0, COUNT(refusals));
+    tcase_add_test(tests, the_rows_of_a_kv_head_are_limited);
+    tcase_add_test(tests, bad_targets_are_refused);
+    tcase_add_loop_test(tests, each_listed_variant_answers_for_its_layer, 0, COUNT(targets));
+    tcase_add_loop_test(tests, a_target_runs_f32_exactly_if_the_build_has_kernels_for_it, 0,
+                        COUNT(targets));
+    Suite *suite = suite_create("queries");
+    suite_add_tcase(suite, tests);
+    return suite;
+}

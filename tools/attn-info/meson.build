@@ -1,0 +1,7 @@
+attn_info = executable(
+    'attn-info',
+    files('json.c', 'main.c', 'report.c', 'survey.c', 'table.c'),
+    dependencies: attn_dep,
+    install: true,
+    install_rpath: '$ORIGIN/..' / get_option('libdir'),
+)

@@ -1,0 +1,128 @@
+#include "survey.h"
+
+#include <err.h>
+#include <stdio.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+void name_arch(attn_arch arch, char name[NAME_BYTES]) {
+    if (arch == ATTN_ARCH_CPU)
+        snprintf(name, NAME_BYTES, "cpu");
+    else
+        snprintf(name, NAME_BYTES, "sm%u", arch);
+}
+
+const char *tier_name(attn_tier tier) {
+    static const char *const names[] = {"any", "plain", "general", "tuned"};
+    return tier < COUNT(names) ? names[tier] : "unknown";
+}
+
+const char *kernel_dtype_name(attn_dtype dtype) {
+    return dtype ? attn_dtype_name(dtype) : "any";
+}
+
+static void add_device(struct survey *survey, attn_device kind, int32_t index) {
+    struct device *device = &survey->devices[survey->device_count++];
+    attn_error error;
+    snprintf(device->id, sizeof device->id, kind == ATTN_DEVICE_CPU ? "cpu:%d" : "cuda:%d", index);
+    device->info = (attn_device_info){.struct_size = sizeof device->info};
+    if (attn_device_describe(kind, index, &device->info, &error) != ATTN_OK)
+        errx(1, "%s: %s", device->id, error.message);
+}
+
+void survey_find_devices(struct survey *survey) {
+    int32_t gpus = 0;
+    add_device(survey, ATTN_DEVICE_CPU, 0);
+    attn_device_count(ATTN_DEVICE_CUDA, &gpus, &survey->no_cuda);
+    for (int32_t i = 0; i < gpus && survey->device_count < MAX_DEVICES; i++)
+        add_device(survey, ATTN_DEVICE_CUDA, i);
+}
+
+void survey_add_target(struct survey *survey, attn_arch arch, int32_t workers) {
+    for (int i = 0; i < survey->target_count; i++)
+        if (survey->targets[i].target.arch == arch)
+            return;
+    if (survey->target_count == MAX_TARGETS)
+        errx(2, "--target: at most %d may be given", MAX_TARGETS);
+    struct target *added = &survey->targets[survey->target_count++];
+    name_arch(arch, added->name);
+    added->target = (attn_target){sizeof added->target, arch, workers};
+    int32_t kernels = 0;
+    attn_error error;
+    if (attn_variant_count(&added->target, &kernels, &error) != ATTN_OK)
+        errx(2, "%s", error.message);
+}
+
+/* Fills in a mainstream layer wherever the probe leaves a zero. */
+static void add_probe(struct survey *survey, struct probe probe) {
+    attn_config *config = &probe.config;
+    config->struct_size = sizeof *config;
+    config->flags |= ATTN_PLAN_CAUSAL;
+    config->q_heads = 32;
+    config->kv_heads = 8;
+    config->qk_dim = config->qk_dim ? config->qk_dim : 128;
+    config->q_dtype = config->q_dtype ? config->q_dtype : ATTN_F16;
+    config->k_dtype = config->k_dtype ? config->k_dtype : config->q_dtype;
+    config->page_size = config->page_size ? config->page_size : 16;
+    config->max_requests = 256;
+    config->max_tokens = 2048;
+    survey->probes[survey->probe_count++] = probe;
+}
+
+static const attn_dtype type_pairs[][2] = {
+    {ATTN_F16, ATTN_F16},   {ATTN_F16, ATTN_E4M3},  {ATTN_F16, ATTN_E5M2},
+    {ATTN_F16, ATTN_I8},    {ATTN_BF16, ATTN_BF16}, {ATTN_BF16, ATTN_E4M3},
+    {ATTN_BF16, ATTN_E5M2}, {ATTN_BF16, ATTN_I8},   {ATTN_F32, ATTN_F32},
+};
+
+static const int32_t head_dims[] = {64, 96, 128, 256, ATTN_MAX_HEAD_DIM};
+
+static const struct probe features[] = {
+    {"decode only", {.max_q_len = 1}},
+    {"page size 1", {.page_size = 1}},
+    {"page size 24", {.page_size = 24}},
+    {"qk_dim 192, v_dim 128", {.qk_dim = 192, .v_dim = 128}},
+    {"f32 output", {.out_dtype = ATTN_F32}},
+    {"f16 keys, e4m3 values", {.v_dtype = ATTN_E4M3}},
+    {"window", {.window = 4096}},
+    {"chunk", {.chunk = 8192}},
+    {"soft cap", {.inputs = ATTN_INPUT_SOFT_CAP}},
+    {"sinks", {.inputs = ATTN_INPUT_SINKS}},
+    {"ALiBi", {.inputs = ATTN_INPUT_ALIBI}},
+    {"mask or bias", {.inputs = ATTN_INPUT_MASK}},
+    {"tree mask", {.flags = ATTN_PLAN_MASK_TAIL, .inputs = ATTN_INPUT_MASK}},
+    {"keep_first", {.window = 4096, .keep_first = 4}},
+    {"batch invariance", {.flags = ATTN_PLAN_BATCH_INVARIANT}},
+    {"4-bit cache", {.k_dtype = ATTN_U4X2}},
+    {"positions", {.inputs = ATTN_INPUT_POSITIONS}},
+    {"key ranges", {.inputs = ATTN_INPUT_KEY_RANGES}},
+    {"shared prefixes", {.inputs = ATTN_INPUT_PREFIXES}},
+    {"scales by token", {.inputs = ATTN_INPUT_TOKEN_SCALES}},
+    {"split q and k", {.inputs = ATTN_INPUT_SPLIT_QK}},
+    {"fused RoPE", {.inputs = ATTN_INPUT_ROPE}},
+    {"selected pages", {.inputs = ATTN_INPUT_SELECTED_PAGES}},
+};
+
+_Static_assert(COUNT(type_pairs) * COUNT(head_dims) + COUNT(features) <= MAX_PROBES,
+               "a survey holds every probe");
+
+void survey_add_probes(struct survey *survey) {
+    for (size_t pair = 0; pair < COUNT(type_pairs); pair++)
+        for (size_t dim = 0; dim < COUNT(head_dims); dim++)
+            add_probe(survey, (struct probe){.config = {.qk_dim = head_dims[dim],
+                                                        .q_dtype = type_pairs[pair][0],
+                                                        .k_dtype = type_pairs[pair][1]}});
+    for (size_t i = 0; i < COUNT(features); i++)
+        add_probe(survey, features[i]);
+}
+
+struct answer ask(const struct target *target, const struct probe *probe) {
+    struct answer answer = {.support.struct_size = sizeof answer.support};
+    answer.status = attn_query(&target->target, &probe->config, &answer.support, &answer.error);
+    return answer;
+}
+
+bool kernel_at(const struct target *target, int32_t index, attn_variant *kernel) {
+    *kernel = (attn_variant){.struct_size = sizeof *kernel};
+    return attn_variant_describe(&target->target, index, kernel, NULL) == ATTN_OK;
+}
