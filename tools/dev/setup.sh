@@ -1,0 +1,60 @@
+# The part of ./dev that installs tools and configures build folders.
+
+venv=$root/.cache/venv
+
+# Installs the Debian packages named after `--` unless the command before it succeeds.
+need_packages() {
+    local probe=() as_root=()
+    while [[ $1 != -- ]]; do
+        probe+=("$1")
+        shift
+    done
+    shift
+    "${probe[@]}" &>/dev/null && return
+    command -v apt-get >/dev/null || die "install the equivalents of Debian's packages $*"
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq "$@"
+}
+
+# Installs tools/dev/requirements/NAME.txt, unless the venv's copy of it is the same.
+need_wheels() {
+    local pins=tools/dev/requirements/$1.txt
+    cmp -s "$pins" "$venv/$1.txt" && return
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
+    cp "$pins" "$venv/$1.txt"
+}
+
+need_build_tools() {
+    need_packages hash cc c++ objcopy -- build-essential ca-certificates
+    if [[ ! -x $venv/bin/pip ]]; then
+        need_packages python3 -c 'import ensurepip' -- python3-venv
+        python3 -m venv "$venv"
+    fi
+    PATH=$venv/bin:$PATH
+    need_wheels build
+}
+
+need_check() {
+    need_packages pkg-config --exists check -- check pkg-config
+}
+
+# Takes a folder and Meson's options.
+configure() {
+    meson setup --reconfigure "$@"
+}
+
+# The same with the CUDA compiler that is installed, or else with a pinned one.
+configure_cuda() {
+    local nvcc
+    if ! nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v nvcc); then
+        need_wheels cuda
+        nvcc=$(echo "$venv"/lib/python3*/site-packages/nvidia/cu13/bin/nvcc)
+    fi
+    configure "$@" -Dcuda=enabled -Dnvcc="$nvcc"
+}
+
+# The path of a program in a build folder.
+program_in() {
+    find "$1" -type f -name "$2" -executable | grep . || die "$1 has no program $2"
+}
