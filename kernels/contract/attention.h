@@ -30,6 +30,13 @@ struct mask_view {
     uint32_t tail;    /* it covers the last q_len keys alone */
 };
 
+/* A row's denominator is sum * 2^max. The two stay apart because one float cannot hold both a huge
+ * max and the logarithm of the sum. With no keys it is {-inf, 0}. */
+struct softmax_state {
+    ALIGNED(8) float max;
+    float sum;
+};
+
 /* Defaults are resolved: no scale is 0, and no flag is unknown. */
 struct run_params {
     struct work_shape shape;
@@ -39,10 +46,10 @@ struct run_params {
     struct token_view q;
     struct token_view out;
     struct token_view lse;
-    /* Scratch. A partial state is a row of out, normalised and with every scale applied, and its
-     * base-2 LSE without the sink. */
-    float *partial_out; /* [work_partial_rows, v.dim] */
-    float *partial_lse; /* [work_partial_rows] */
+    /* Scratch. A partial row is the sum of 2^(score - max) * value, with every scale applied but
+     * not yet divided by its state's sum. The sink joins only the final state. */
+    float *partial_out;                   /* [work_partial_rows, v.dim] */
+    struct softmax_state *partial_states; /* [work_partial_rows] */
     struct head_view sinks;
     struct head_view slopes;
     struct mask_view mask;

@@ -12,9 +12,8 @@ struct image {
 enum family {
     FAMILY_CPU,
     FAMILY_PLAIN,
-    FAMILY_STREAM, /* stream work alone */
-    FAMILY_MMA,    /* both kinds of work on mma.sync */
-    FAMILY_WGMMA   /* stream work on mma.sync, tiles on wgmma and TMA */
+    FAMILY_MMA,  /* both queues on mma.sync */
+    FAMILY_WGMMA /* the stream queue on mma.sync, tiles on wgmma and TMA */
 };
 
 /* One attention kernel: a row of the table that kernels/variants.py generates. */
@@ -23,19 +22,22 @@ struct variant {
     const struct image *image;
     enum family family;
     attn_tier tier;
-    attn_arch min_arch;
-    attn_arch max_arch;
+    attn_arch arch;      /* of a tensor-core kernel: sm75, sm80 or sm90 */
     attn_dtype q_dtype;  /* 0 if it takes any */
     attn_dtype kv_dtype; /* 0 if it takes any */
     int32_t head_dim;
     int32_t max_rows; /* 0 is any */
     int32_t threads;
     int32_t shared_bytes;
-    int32_t blocks_per_sm;
     int32_t tile_rows;
     int32_t tile_keys;
+    int32_t stream_rows;
     int32_t stream_keys;
+    int32_t stream_lanes;
 };
+
+/* Fastest first, up to a row with no kernel. */
+extern const struct variant variant_table[];
 
 struct choice {
     const struct variant *first;
@@ -58,5 +60,5 @@ const struct variant *choice_for_run(const struct choice *choice, const struct r
 /* The parts of a plan's state_bytes of memory. */
 struct work_list choice_work_list(const struct choice *choice, int32_t max_requests, char *memory);
 
-/* Sets the partial_out and partial_lse of `params`, whose shape and cache are already set. */
+/* Sets the partial_out and partial_states of `params`, whose shape and cache are already set. */
 void choice_place_partials(struct run_params *params, char *scratch);

@@ -1,0 +1,195 @@
+/* Dividing a batch among workers. A schedule sums its requests' loads, tries a few ways to split
+ * each queue, takes the one that a simple model finds fastest, and lists the requests. */
+#pragma once
+
+#include <math.h>
+
+#include "contract/items.h"
+
+enum {
+    SPLIT_WAYS = 8,     /* see split_density */
+    TEAM_SHIFTS = 4,    /* teams of 1, 2, 4 and 8 lanes */
+    LENGTH_CLASSES = 64 /* see length_class */
+};
+
+/* One request's work, for a request that has queries. */
+struct request_load {
+    enum queue_kind kind;
+    int32_t items;    /* before any splitting */
+    int32_t blocks;   /* of its longest item */
+    int32_t out_rows; /* q_len * q_heads */
+    float keys;       /* over all its items, in whole blocks */
+    float read_keys;  /* distinct ones, over all heads */
+};
+
+SHARED struct request_load load_of(const struct work_shape *shape,
+                                   const struct work_request *lengths) {
+    const int32_t rows = lengths->q_len * shape->group;
+    const enum queue_kind kind =
+        rows <= shape->queues[QUEUE_STREAM].rows ? QUEUE_STREAM : QUEUE_TILE;
+    const struct queue_shape *queue = &shape->queues[kind];
+    const struct key_range all = blocks_of_keys(queue, keys_of_rows(shape, lengths, 0, rows));
+    struct request_load load = {kind, shape->kv_heads, all.end - all.begin, 0, 0.0F, 0.0F};
+    load.out_rows = (int32_t)min64((int64_t)rows * shape->kv_heads, INT32_MAX);
+    load.keys = load.read_keys = (float)(load.blocks * queue->block_keys) * (float)shape->kv_heads;
+    if (rows > queue->rows) {
+        const struct key_range first =
+            blocks_of_keys(queue, keys_of_rows(shape, lengths, 0, queue->rows));
+        const struct key_range last =
+            blocks_of_keys(queue, keys_of_rows(shape, lengths, rows - queue->rows, queue->rows));
+        load.items *= ceil_div(rows, queue->rows);
+        load.blocks = max32(first.end - first.begin, last.end - last.begin);
+        load.keys = 0.5F * (float)(first.end - first.begin + last.end - last.begin) *
+                    (float)queue->block_keys * (float)load.items;
+    }
+    return load;
+}
+
+/* The sums over a queue's requests. */
+struct queue_load {
+    float items;
+    float keys;
+    float read_keys;
+};
+
+/* Parts for each block of an item, under one way of splitting. The ways aim at no splitting, and
+ * at half an item to sixteen items for each worker. */
+SHARED float split_density(const struct work_shape *shape, enum queue_kind kind, float keys,
+                           int32_t way) {
+    const int32_t halves = way < 2 ? way : way < 6 ? 2 * (way - 1) : 16 << (way - 6);
+    return 0.5F * (float)(halves * shape->workers * shape->queues[kind].block_keys) /
+           fmaxf(keys, 1.0F);
+}
+
+/* Rounding down keeps a queue within the number of items that its density aims at. */
+SHARED int32_t parts_of(const struct request_load *load, float density) {
+    const float parts = fminf((float)load->blocks * density * 1.0001F, (float)load->blocks);
+    return max32(1, (int32_t)parts);
+}
+
+/* What one way of splitting makes of a queue. */
+struct split_trial {
+    uint32_t extra_items;
+    uint32_t partial_rows;
+    uint32_t longest; /* in blocks */
+};
+
+/* One request's share. Only requests of few items are split, so the sums stay small. */
+SHARED struct split_trial trial_of(const struct request_load *load, float density) {
+    const int32_t parts = parts_of(load, density);
+    struct split_trial trial = {0, 0, (uint32_t)load->blocks};
+    if (parts > 1) {
+        trial.extra_items = (uint32_t)(load->items * (parts - 1));
+        trial.partial_rows = (uint32_t)(load->out_rows * parts);
+        trial.longest = (uint32_t)ceil_div(load->blocks, parts);
+    }
+    return trial;
+}
+
+/* The time that a batch needs however it is divided, and the workers' time that each queue takes. */
+struct batch_bound {
+    float ns;
+    float worker_ns[QUEUE_KINDS];
+};
+
+SHARED struct batch_bound bound_of(const struct work_shape *shape, const struct queue_load *loads) {
+    struct batch_bound bound;
+    for (int32_t kind = 0; kind < QUEUE_KINDS; kind++) {
+        const struct queue_shape *queue = &shape->queues[kind];
+        bound.worker_ns[kind] = loads[kind].keys * queue->worker_key_ns +
+                                loads[kind].items * queue->item_ns / (float)queue->lanes;
+    }
+    bound.ns =
+        fmaxf((loads[QUEUE_STREAM].read_keys + loads[QUEUE_TILE].read_keys) * shape->memory_key_ns,
+              (bound.worker_ns[QUEUE_STREAM] + bound.worker_ns[QUEUE_TILE]) / (float)shape->workers);
+    return bound;
+}
+
+/* The modelled time of a queue, or infinity if it cannot run this way. Items run in waves, each as
+ * slow as memory or as one item alone, whichever is slower. `shared` says that the other queue's
+ * workers will come and go, which small items make easier. */
+SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
+                      const struct queue_load *load, const struct split_trial *trial,
+                      int32_t workers, int32_t team_shift, float bound_ns, bool shared) {
+    const struct queue_shape *queue = &shape->queues[kind];
+    if (trial->partial_rows > (uint32_t)queue->partial_rows || queue->lanes >> team_shift == 0)
+        return INFINITY;
+    const float items = load->items + (float)trial->extra_items;
+    const float teams = (float)(workers * (queue->lanes >> team_shift));
+    const float key_ns = fmaxf(queue->lane_key_ns / (float)(1 << team_shift), queue->worker_key_ns);
+    const float mean_keys = load->keys / items;
+    const float longest_keys = (float)trial->longest * (float)queue->block_keys;
+    const float alone_ns = queue->item_ns + mean_keys * key_ns;
+    const float memory_ns = load->read_keys / items * shape->memory_key_ns;
+    const float full_waves = floorf((items - 0.5F) / teams);
+    const float rest = items - full_waves * teams;
+    /* Memory is shared unevenly among a part of the workers, so idle ones are not quite free. */
+    const float last_wave_ns = fmaxf((rest + 0.06F * (teams - rest)) * memory_ns, alone_ns);
+    float ns = full_waves * fmaxf(teams * memory_ns, alone_ns) + last_wave_ns +
+               fmaxf(0.0F, longest_keys - (full_waves + 1.0F) * mean_keys) * key_ns;
+    /* Even a long queue ends with stragglers, and memory waits while the first items start. */
+    if (kind == QUEUE_STREAM)
+        ns = fmaxf(ns, bound_ns) +
+             (shared ? 0.5F : full_waves > 0.0F ? 0.2F : 0.1F) * longest_keys * key_ns;
+    else
+        ns = fmaxf(ns, bound_ns);
+    if (trial->partial_rows)
+        ns += shape->combine_ns + (float)trial->partial_rows * queue->partial_ns;
+    return ns;
+}
+
+/* The workers that tiles can count on, once the stream queue has what it needs. */
+SHARED int32_t tile_workers_at_most(const struct work_shape *shape,
+                                    const struct batch_bound *bound) {
+    const float needed = bound->worker_ns[QUEUE_STREAM] / fmaxf(bound->ns, 1.0F);
+    return max32(1, shape->workers - (int32_t)needed);
+}
+
+/* The workers that start on tiles: enough to finish them in whole waves a little early, so that
+ * the stream queue's smaller items level the end. */
+SHARED int32_t tile_workers_of(const struct work_shape *shape, const struct queue_load *loads,
+                               const struct batch_bound *bound, const struct split_trial *trial) {
+    if (loads[QUEUE_TILE].items == 0.0F)
+        return 0;
+    if (loads[QUEUE_STREAM].items == 0.0F)
+        return shape->workers;
+    const float items = loads[QUEUE_TILE].items + (float)trial->extra_items;
+    const float busy_ns =
+        (bound->worker_ns[QUEUE_STREAM] + bound->worker_ns[QUEUE_TILE]) / (float)shape->workers;
+    const float early_ns = 0.95F * fmaxf(busy_ns, 0.75F * bound->ns);
+    const float waves = fmaxf(1.0F, floorf(early_ns * items / bound->worker_ns[QUEUE_TILE]));
+    return (int32_t)fminf(ceilf(items / waves), (float)(shape->workers - 1));
+}
+
+/* Sorting by this, ascending, puts longer items first, to within a quarter of an octave. */
+SHARED int32_t length_class(const struct request_load *load, int32_t parts) {
+    const float blocks = (float)load->blocks / (float)parts;
+    return max32(0, LENGTH_CLASSES - 1 - (int32_t)(4.0F * log2f(blocks + 1.0F)));
+}
+
+/* What an entry takes of its queue's tickets, of scratch and of the merge list. */
+struct entry_extent {
+    int32_t tickets;
+    int32_t partial_rows;
+    int32_t merges;
+};
+
+SHARED struct entry_extent extent_of(const struct request_load *load, int32_t q_len,
+                                     int32_t parts) {
+    const struct entry_extent extent = {load->items * parts, parts > 1 ? load->out_rows * parts : 0,
+                                        parts > 1 ? q_len : 0};
+    return extent;
+}
+
+/* Gives an entry its place, after entries whose extents sum to `before`. */
+SHARED void entry_place(const struct work_shape *shape, struct work_entry *entry,
+                        struct entry_extent before, struct work_merge *merges) {
+    entry->first_ticket = before.tickets;
+    entry->first_partial = before.partial_rows;
+    const int32_t rows = entry->parts * shape->kv_heads * shape->group;
+    for (int32_t query = 0; entry->parts > 1 && query < entry->lengths.q_len; query++) {
+        const struct work_merge merge = {entry->lengths.q_start + query,
+                                         before.partial_rows + query * rows, entry->parts};
+        merges[before.merges + query] = merge;
+    }
+}

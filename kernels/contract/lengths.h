@@ -1,0 +1,61 @@
+/* Reading a batch's lengths, which may be anything. */
+#pragma once
+
+#include "contract/attention.h"
+#include "contract/fault.h"
+
+/* The number of requests, or -1 if that voids the batch. */
+SHARED int32_t batch_requests(const struct schedule_params *params) {
+    if (!params->live_requests.dtype)
+        return params->requests;
+    const int64_t live = index_load(&params->live_requests, 0);
+    if (live >= 0 && live <= params->requests)
+        return (int32_t)live;
+    fault_report(params->fault, ATTN_FAULT_REQUEST_COUNT, 0, live);
+    return -1;
+}
+
+/* A bad length is reported and taken as 0. */
+SHARED int32_t batch_kv_len(const struct schedule_params *params, int32_t request) {
+    int64_t length = params->kv_len;
+    if (params->kv_lens.dtype) {
+        length = index_load(&params->kv_lens, request);
+    } else if (params->kv_offsets.dtype) {
+        length = (int64_t)((uint64_t)index_load(&params->kv_offsets, request + 1) -
+                           (uint64_t)index_load(&params->kv_offsets, request));
+        if (params->last_page_len.dtype && length > 0 && length <= ATTN_MAX_KV_LEN) {
+            const int64_t last = index_load(&params->last_page_len, request);
+            if (last < 1 || last > params->page_size) {
+                fault_report(params->fault, ATTN_FAULT_LAST_PAGE_LEN, request, last);
+                return 0;
+            }
+            length = (length - 1) * params->page_size + last;
+        }
+    }
+    if (length >= 0 && length <= ATTN_MAX_KV_LEN)
+        return (int32_t)length;
+    fault_report(params->fault, ATTN_FAULT_KV_LEN, request, length);
+    return 0;
+}
+
+/* A request's lengths, without kv_start. A q_len of -1 voids the batch. */
+SHARED struct work_request batch_request(const struct schedule_params *params, int32_t request) {
+    int64_t begin = (int64_t)request * params->q_len;
+    int64_t end = begin + params->q_len;
+    if (params->q_offsets.dtype) {
+        begin = index_load(&params->q_offsets, request);
+        end = index_load(&params->q_offsets, request + 1);
+    }
+    struct work_request lengths = {0, -1, batch_kv_len(params, request), 0};
+    if (request == 0 && begin != 0) {
+        fault_report(params->fault, ATTN_FAULT_Q_OFFSETS, request, begin);
+    } else if (begin < 0 || begin > params->max_tokens) {
+        /* The request before this one reports it. */
+    } else if (end < begin || end > params->max_tokens || end - begin > params->max_q_len) {
+        fault_report(params->fault, ATTN_FAULT_Q_OFFSETS, request, end);
+    } else {
+        lengths.q_start = (int32_t)begin;
+        lengths.q_len = (int32_t)(end - begin);
+    }
+    return lengths;
+}

@@ -1,0 +1,82 @@
+# Each kernel becomes a fatbin. One generated C file embeds them all and holds the variant table.
+
+variants_script = find_program('variants.py')
+architectures = with_cuda ? get_option('architectures') : []
+selection = [','.join(architectures), ','.join(get_option('head_dims'))]
+fatbins = []
+cuda_include = declare_dependency()
+
+if with_cuda
+    # nvcc knows where its own headers are, however it was installed.
+    dry_run = run_command(nvcc, '--dryrun', '-E', '-x', 'cu', '/dev/null', check: true)
+    cuda_headers = dry_run.stderr().split('INCLUDES="-I')[1].split('"')[0]
+    cuda_include = declare_dependency(compile_args: ['-isystem', cuda_headers])
+
+    # sm80 code also runs on sm86 and sm89, and its PTX serves the GPUs after sm90.
+    gencode = {
+        '75': ['-gencode=arch=compute_75,code=sm_75'],
+        '80': ['-gencode=arch=compute_80,code=[sm_80,compute_80]'],
+        '90': ['-gencode=arch=compute_90a,code=sm_90a'],
+    }
+    if get_option('older_on_sm90')
+        gencode += {
+            '75': ['-gencode=arch=compute_75,code=[sm_75,sm_90]'],
+            '80': ['-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]'],
+        }
+    endif
+
+    # These serve every architecture, so each has the machine code of all that are built.
+    everywhere = []
+    foreach arch : architectures
+        number = arch.substring(2)
+        everywhere += '-gencode=arch=compute_@0@,code=sm_@0@'.format(number)
+    endforeach
+    if 'sm80' in architectures
+        everywhere += '-gencode=arch=compute_80,code=compute_80'
+    endif
+    if get_option('older_on_sm90') and 'sm90' not in architectures
+        everywhere += '-gencode=arch=compute_90,code=sm_90'
+    endif
+
+    rules = [
+        ['attn_schedule', 'schedule/schedule.cu', everywhere],
+        ['attn_combine', 'schedule/combine.cu', everywhere],
+        ['attn_plain', 'plain/attention.cu', everywhere],
+    ]
+    operator_kernels = ['batch_advance', 'kv_copy', 'kv_write', 'merge', 'plan_slots']
+    foreach name : operator_kernels
+        rules += [[name, 'ops' / name + '.cu', everywhere]]
+    endforeach
+    foreach line : run_command(variants_script, 'rules', selection, check: true).stdout().split('\n')
+        words = line.split()
+        if words.length() > 0
+            flags = gencode[words[1]]
+            foreach word : words
+                flags += word.startswith('-D') ? [word] : []
+            endforeach
+            rules += [[words[0], words[2], flags]]
+        endif
+    endforeach
+
+    compile_script = find_program('compile.py')
+    foreach rule : rules
+        fatbins += custom_target(
+            input: rule[1],
+            output: rule[0] + '.fatbin',
+            depfile: rule[0] + '.d',
+            command: [
+                compile_script,
+                nvcc,
+                ['-fatbin', '-std=c++17', '-Werror=all-warnings', '-Xfatbin=-compress-all'],
+                ['-I', meson.project_source_root() / 'abi', '-I', meson.current_source_dir()],
+                ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
+                rule[2],
+            ],
+        )
+    endforeach
+endif
+
+kernel_sources = custom_target(
+    output: 'variants.c',
+    command: [variants_script, 'table', selection, '@OUTPUT@', fatbins],
+)

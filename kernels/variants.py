@@ -1,0 +1,157 @@
+#!/usr/bin/env python3
+"""The variant table: every attention kernel that a build can hold.
+
+The compile rules, the runtime's dispatch table, the capability answers and the list that the tests
+walk all come from here.
+
+    variants.py rules ARCHS DIMS             one line a kernel: name, architecture, source, -D flags
+    variants.py table ARCHS DIMS OUT FATBIN...  the C source of the table and the embedded images
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+KIB = 1024
+MAX_HEAD_DIM = 576
+
+
+class Variant(NamedTuple):
+    """The fields of `struct variant`; a kernel sees the numbers as its Traits."""
+
+    kernel: str
+    family: str
+    tier: str
+    arch: int
+    q_dtype: str = "DTYPE_DEFAULT"
+    kv_dtype: str = "DTYPE_DEFAULT"
+    head_dim: int = MAX_HEAD_DIM
+    threads: int = 0
+    shared_bytes: int = 0
+    stream_rows: int = 16
+    stream_keys: int = 16
+    stream_lanes: int = 1
+    tile_rows: int = 0  # 0 in a kernel that takes stream work alone
+    tile_keys: int = 0
+
+    def values(self) -> dict[str, str]:
+        """Each field but the name, as a C expression."""
+        values = {field: str(value) for field, value in self._asdict().items() if field != "kernel"}
+        values.update(
+            family=f"FAMILY_{self.family}",
+            tier=f"ATTN_TIER_{self.tier}",
+            q_dtype=f"ATTN_{self.q_dtype}",
+            kv_dtype=f"ATTN_{self.kv_dtype}",
+        )
+        return values
+
+
+CPU = Variant("attn_cpu", "CPU", "PLAIN", 0, stream_keys=64, tile_rows=192, tile_keys=64)
+PLAIN = Variant(
+    "attn_plain", "PLAIN", "PLAIN", 0, threads=128, stream_rows=4, tile_rows=4, tile_keys=32
+)
+SOURCES = {"MMA": "sm80/attention.cu", "WGMMA": "sm90/attention.cu"}
+
+
+def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Variant]:
+    """The kernels for one architecture, head dim and pair of types, fastest first."""
+
+    def variant(kind: str, family: str, tier: str, **shape: int) -> Variant:
+        types = q if kv == q else f"{q}_{kv}"
+        name = f"attn_sm{arch}_{kind}_{types}_d{dim}".lower()
+        return Variant(name, family, tier, arch, q, kv, dim, **shape)
+
+    if arch == 90:
+        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=192 * KIB, stream_lanes=8)
+    if arch == 90 and kv == q:
+        yield variant(
+            "mixed",
+            "WGMMA",
+            "TUNED",
+            threads=384,
+            shared_bytes=227 * KIB,
+            stream_lanes=8,
+            tile_rows=128,
+            tile_keys=80 if dim == 256 else 128,
+        )
+    # 64 KiB is all that sm75 has, and lets two blocks share an SM on sm80 and sm90. A warp's
+    # results then have room for only 15 rows of 256 channels.
+    four_warps = {
+        "threads": 128,
+        "shared_bytes": 64 * KIB,
+        "stream_lanes": 4,
+        "stream_rows": 15 if dim == 256 else 16,
+        "tile_keys": 32 if dim == 256 else 64,
+    }
+    if arch == 80 and kv == q:
+        yield variant("mixed", "MMA", "TUNED", tile_rows=64 if dim == 256 else 128, **four_warps)
+    yield variant("general", "MMA", "GENERAL", tile_rows=64, **four_warps)
+
+
+def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:
+    """Tensor-core kernels in the order of choice: by tier, then by head dim."""
+    found = [
+        variant
+        for arch in archs
+        for dim in sorted(dims)
+        for q in (["F16"] if arch == 75 else ["F16", "BF16"])
+        for kv in (q, "E4M3")
+        for variant in tensor_core_variants(arch, dim, q, kv)
+    ]
+    return sorted(found, key=lambda variant: variant.tier != "TUNED")
+
+
+def rule(variant: Variant) -> str:
+    defines = {"kernel": variant.kernel, **variant.values()}
+    flags = [f"-DVARIANT_{field.upper()}={value}" for field, value in defines.items()]
+    flags.append(f"-DVARIANT_MMA_TYPE={variant.q_dtype.lower()}")
+    return " ".join([variant.kernel, str(variant.arch), SOURCES[variant.family], *flags])
+
+
+def image(fatbin: Path) -> str:
+    name = fatbin.stem
+    assembly = (
+        f".pushsection .rodata\\n.balign 16\\nfatbin_{name}: "
+        f'.incbin \\"{fatbin.resolve()}\\"\\n.popsection'
+    )
+    return (
+        f'__asm__("{assembly}");\n'
+        f'extern const unsigned char fatbin_{name}[] __attribute__((visibility("hidden")));\n'
+        f"const struct image image_{name} = {{fatbin_{name}}};\n"
+    )
+
+
+def row(variant: Variant) -> str:
+    fields = {"kernel": f'"{variant.kernel}"', **variant.values()}
+    if variant is not CPU:
+        fields["image"] = f"&image_{variant.kernel}"
+    if not variant.tile_rows:
+        fields["max_rows"] = str(variant.stream_rows)
+    return "    {" + ", ".join(f".{field} = {value}" for field, value in fields.items()) + "},\n"
+
+
+def table(variants: list[Variant], fatbins: list[Path]) -> str:
+    rows = [*variants, *([PLAIN] if fatbins else []), CPU]
+    return (
+        '#include "core/choice.h"\n\n'
+        + "".join(map(image, fatbins))
+        + f"\nconst struct variant variant_table[] = {{\n{''.join(map(row, rows))}    {{0}}}};\n"
+    )
+
+
+def main(command: str, archs: str, dims: str, *files: str) -> None:
+    variants = built_variants(
+        [int(arch[2:]) for arch in archs.split(",") if arch],
+        [int(dim) for dim in dims.split(",") if dim],
+    )
+    if command == "rules":
+        print("\n".join(map(rule, variants)))
+    else:
+        Path(files[0]).write_text(table(variants, [Path(file) for file in files[1:]]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,159 @@
+#include "core/choice.h"
+
+#include "core/error.h"
+#include "core/shape.h"
+
+/* The architecture whose kernels a GPU runs. */
+static attn_arch kernel_arch(attn_arch arch) {
+    if (arch < ATTN_ARCH_SM80)
+        return ATTN_ARCH_SM75;
+    return arch == ATTN_ARCH_SM90 ? ATTN_ARCH_SM90 : ATTN_ARCH_SM80;
+}
+
+const struct variant *variant_at(attn_arch arch, int32_t index) {
+    bool built = false; /* the plain kernel exists for the architectures that the others do */
+    for (const struct variant *variant = variant_table; variant->kernel; variant++) {
+        const bool own = arch != ATTN_ARCH_CPU && variant->arch == kernel_arch(arch);
+        built |= own;
+        const bool runs = variant->family == FAMILY_CPU     ? arch == ATTN_ARCH_CPU
+                          : variant->family == FAMILY_PLAIN ? built
+                                                            : own;
+        if (runs && index-- == 0)
+            return variant;
+    }
+    return NULL;
+}
+
+/* The tests that a tensor-core kernel puts a config to, in order. Each but the last names what
+ * keeps the config from a faster tier. */
+enum obstacle {
+    OBSTACLE_Q_DTYPE,
+    OBSTACLE_KV_DTYPE,
+    OBSTACLE_OUT_DTYPE,
+    OBSTACLE_HEAD_DIM,
+    OBSTACLE_ROW_BYTES,
+    OBSTACLE_ROWS,
+    OBSTACLE_INPUTS,
+    OBSTACLE_NONE
+};
+
+static const char *const obstacle_reasons[] = {
+    [OBSTACLE_Q_DTYPE] = "no faster kernel takes this q_dtype",
+    [OBSTACLE_KV_DTYPE] = "no faster kernel takes this k_dtype and v_dtype",
+    [OBSTACLE_OUT_DTYPE] = "faster kernels need out_dtype to be q_dtype or f32",
+    [OBSTACLE_HEAD_DIM] = "no faster kernel takes so large a qk_dim or v_dim",
+    [OBSTACLE_ROW_BYTES] = "faster kernels need qk_dim and v_dim to fill multiples of 16 bytes",
+    [OBSTACLE_ROWS] = "the faster kernel is for decode, and max_q_len is too large for it",
+    [OBSTACLE_INPUTS] = "faster kernels take no mask or ALiBi slopes in prefill",
+};
+
+static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
+    if (variant->tier == ATTN_TIER_PLAIN)
+        return OBSTACLE_NONE;
+    const int32_t size = (int32_t)attn_dtype_size(variant->kv_dtype);
+    if (config->q_dtype != variant->q_dtype)
+        return OBSTACLE_Q_DTYPE;
+    if (config->k_dtype != variant->kv_dtype || config->v_dtype != variant->kv_dtype)
+        return OBSTACLE_KV_DTYPE;
+    if (config->out_dtype != config->q_dtype && config->out_dtype != ATTN_F32)
+        return OBSTACLE_OUT_DTYPE;
+    if (max32(config->qk_dim, config->v_dim) > variant->head_dim)
+        return OBSTACLE_HEAD_DIM;
+    if (config->qk_dim * size % 16 || config->v_dim * size % 16)
+        return OBSTACLE_ROW_BYTES;
+    if (variant->max_rows)
+        return config->max_q_len * (config->q_heads / config->kv_heads) > variant->max_rows
+                   ? OBSTACLE_ROWS
+                   : OBSTACLE_NONE;
+    if (variant->tier == ATTN_TIER_TUNED && config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_ALIBI))
+        return OBSTACLE_INPUTS;
+    return OBSTACLE_NONE;
+}
+
+static attn_status refuse_tier(attn_arch arch, const attn_config *config, attn_error *error) {
+    const char *reason = "this target has no faster kernel";
+    int32_t furthest = -1;
+    const struct variant *variant = NULL;
+    for (int32_t i = 0; (variant = variant_at(arch, i)) && variant->tier >= config->min_tier; i++)
+        furthest = max32(furthest, (int32_t)obstacle_of(variant, config));
+    if (furthest >= 0)
+        reason = obstacle_reasons[furthest];
+    return fail(error, ATTN_UNSUPPORTED, "config.min_tier: only a slower tier fits: %s", reason);
+}
+
+/* Byte offsets of the parts of a plan's state. */
+struct state_layout {
+    size_t requests;
+    size_t entries[QUEUE_KINDS];
+    size_t merges;
+    size_t end;
+};
+
+static struct state_layout layout_of(const struct work_shape *shape, int32_t max_requests) {
+    /* A warp prefetches the first 32 entries before it knows how many there are. */
+    const size_t entry_bytes = (size_t)max32(max_requests, 32) * sizeof(struct work_entry);
+    const int32_t merges = work_partial_rows(shape) / (2 * shape->kv_heads * shape->group) + 1;
+    struct state_layout layout = {.entries = {128, 128 + entry_bytes}};
+    static_assert(sizeof(struct work_header) <= 128, "the entries follow the header");
+    layout.requests = layout.entries[QUEUE_TILE] + entry_bytes;
+    layout.merges = layout.requests + (size_t)max_requests * sizeof(struct work_request);
+    layout.end = layout.merges + (size_t)merges * sizeof(struct work_merge);
+    return layout;
+}
+
+/* The partial states come first in scratch, and the rows after them on a 16-byte boundary. */
+static size_t partial_state_bytes(const struct work_shape *shape) {
+    return ((size_t)work_partial_rows(shape) * sizeof(struct softmax_state) + 127) / 128 * 128;
+}
+
+attn_status choice_make(const attn_target *target, const attn_config *config, struct choice *choice,
+                        attn_error *error) {
+    *choice = (struct choice){0};
+    const struct variant *variant = NULL;
+    for (int32_t i = 0; (variant = variant_at(target->arch, i)); i++) {
+        if (!choice->first && obstacle_of(variant, config) == OBSTACLE_NONE)
+            choice->first = variant;
+        choice->fallback = variant;
+    }
+    if (!choice->first)
+        return fail(error, ATTN_UNSUPPORTED, "target.arch: this build has no kernels for sm%u",
+                    target->arch);
+    if (choice->first->tier < config->min_tier)
+        return refuse_tier(target->arch, config, error);
+    choice->shape = shape_of(target, config, choice->first);
+    choice->state_bytes = layout_of(&choice->shape, config->max_requests).end;
+    choice->scratch_bytes = partial_state_bytes(&choice->shape) +
+                            (size_t)work_partial_rows(&choice->shape) * config->v_dim * sizeof(float);
+    return ATTN_OK;
+}
+
+static uint64_t token_address_bits(const struct token_view *view) {
+    return (uintptr_t)view->base | (uint64_t)(view->token_stride | view->head_stride);
+}
+
+static uint64_t pool_address_bits(const struct pool_view *pool) {
+    return (uintptr_t)pool->base |
+           (uint64_t)(pool->page_stride | pool->slot_stride | pool->head_stride);
+}
+
+const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params) {
+    const uint64_t bits = token_address_bits(&params->q) | token_address_bits(&params->out) |
+                          pool_address_bits(&params->cache.k) | pool_address_bits(&params->cache.v);
+    return bits % 16 == 0 ? choice->first : choice->fallback;
+}
+
+struct work_list choice_work_list(const struct choice *choice, int32_t max_requests, char *memory) {
+    const struct state_layout layout = layout_of(&choice->shape, max_requests);
+    return (struct work_list){
+        .header = (struct work_header *)memory,
+        .requests = (struct work_request *)(memory + layout.requests),
+        .entries = {(struct work_entry *)(memory + layout.entries[QUEUE_STREAM]),
+                    (struct work_entry *)(memory + layout.entries[QUEUE_TILE])},
+        .merges = (struct work_merge *)(memory + layout.merges),
+    };
+}
+
+void choice_place_partials(struct run_params *params, char *scratch) {
+    params->partial_states = (struct softmax_state *)scratch;
+    params->partial_out = (float *)(scratch + partial_state_bytes(&params->shape));
+}

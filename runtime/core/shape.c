@@ -1,0 +1,106 @@
+#include "core/shape.h"
+
+/* A plan's scratch stays within this, whatever its capacities. */
+enum {
+    SCRATCH_LIMIT = 96 << 20
+};
+
+/* What the cost model knows of a device. The sm90 figures are measured on an H100 SXM. The others
+ * are estimates from data sheets: an error costs some balance, never a result. */
+struct rates {
+    float memory;        /* bytes a nanosecond, for the whole device */
+    float worker_memory; /* the most that one worker's stream lanes can take */
+    float lane_memory;   /* and one lane */
+    float worker_flops;  /* a nanosecond, in tiles */
+    float stream_item_ns;
+    float tile_item_ns;
+    float combine_ns;
+    int32_t cache_bytes;
+};
+
+static struct rates rates_of(attn_arch arch, const struct variant *variant) {
+    if (variant->family == FAMILY_CPU)
+        return (struct rates){60, 8, 8, 50, 1000, 5000, 5000, 8 << 20};
+    if (variant->family == FAMILY_PLAIN)
+        return (struct rates){1000, 1, 1, 4, 3000, 3000, 1500, 4 << 20};
+    if (arch == ATTN_ARCH_SM90 && variant->tier == ATTN_TIER_TUNED)
+        return (struct rates){3150, 70, 14, 5700, 3000, 1000, 1000, 16 << 20};
+    if (arch == ATTN_ARCH_SM90 || arch == ATTN_ARCH_SM80)
+        return (struct rates){arch == ATTN_ARCH_SM90 ? 3150 : 1800, 30, 9, 1000, 3000, 3000, 1500,
+                              16 << 20};
+    return (struct rates){arch == ATTN_ARCH_SM75 ? 300 : 800, 20, 6, 700, 3000, 3000, 2500, 3 << 20};
+}
+
+static int32_t blocks_per_sm(attn_arch arch, const struct variant *variant) {
+    if (variant->family == FAMILY_PLAIN)
+        return 4;
+    const int32_t sm_shared_kib = arch == ATTN_ARCH_SM90 ? 228 : arch == ATTN_ARCH_SM80 ? 164 : 100;
+    /* Registers allow two blocks of four warps, and the driver keeps 1 KiB for each. */
+    return variant->threads == 128 && 2 * (variant->shared_bytes / 1024 + 1) <= sm_shared_kib ? 2 : 1;
+}
+
+static struct key_rule rule_of(const attn_config *config) {
+    return (struct key_rule){config->window,
+                             config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right,
+                             config->chunk};
+}
+
+/* Scratch for four items in each lane of each worker: splitting further gains nothing. */
+static int32_t partial_rows_of(const attn_config *config, int32_t workers, int32_t lanes,
+                               int32_t rows) {
+    const int64_t row_bytes = config->v_dim * sizeof(float) + sizeof(struct softmax_state);
+    return (int32_t)min64((int64_t)4 * workers * lanes * rows,
+                          SCRATCH_LIMIT / QUEUE_KINDS / row_bytes);
+}
+
+struct work_shape shape_of(const attn_target *target, const attn_config *config,
+                           const struct variant *variant) {
+    const struct rates rates = rates_of(target->arch, variant);
+    const int32_t group = config->q_heads / config->kv_heads;
+    const int32_t most_rows = config->max_q_len * group;
+    const int32_t workers = target->workers * blocks_per_sm(target->arch, variant);
+    const int32_t key_bytes = config->qk_dim * (int32_t)attn_dtype_size(config->k_dtype) +
+                              config->v_dim * (int32_t)attn_dtype_size(config->v_dtype);
+    const float partial_ns = 2.0F * sizeof(float) * (float)config->v_dim / rates.memory;
+    struct work_shape shape = {
+        .rule = rule_of(config),
+        .kv_heads = config->kv_heads,
+        .group = group,
+        .by_kv_heads = divisor_of(config->kv_heads),
+        .by_group = divisor_of(group),
+        .workers = workers,
+        .memory_key_ns = (float)key_bytes / rates.memory,
+        .combine_ns = rates.combine_ns,
+        .cache_keys = rates.cache_bytes / key_bytes,
+    };
+    shape.queues[QUEUE_STREAM] = (struct queue_shape){
+        .rows = variant->stream_rows,
+        .block_keys = variant->stream_keys,
+        .by_block_keys = divisor_of(variant->stream_keys),
+        .lanes = variant->stream_lanes,
+        .partial_rows = partial_rows_of(config, workers, variant->stream_lanes,
+                                        min32(variant->stream_rows, most_rows)),
+        .lane_key_ns = (float)key_bytes / rates.lane_memory,
+        .worker_key_ns = (float)key_bytes / rates.worker_memory,
+        .item_ns = rates.stream_item_ns,
+        .partial_ns = partial_ns,
+    };
+    shape.queues[QUEUE_TILE].lanes = 1;
+    if (most_rows > variant->stream_rows) {
+        /* Tensor-core kernels pad both dims to their bucket. */
+        const int32_t channels = variant->arch ? 2 * variant->head_dim : config->qk_dim + config->v_dim;
+        const float key_ns = (float)(2 * variant->tile_rows * channels) / rates.worker_flops;
+        shape.queues[QUEUE_TILE] = (struct queue_shape){
+            .rows = variant->tile_rows,
+            .block_keys = variant->tile_keys,
+            .by_block_keys = divisor_of(variant->tile_keys),
+            .lanes = 1,
+            .partial_rows = partial_rows_of(config, workers, 1, min32(variant->tile_rows, most_rows)),
+            .lane_key_ns = key_ns,
+            .worker_key_ns = key_ns,
+            .item_ns = rates.tile_item_ns,
+            .partial_ns = partial_ns,
+        };
+    }
+    return shape;
+}
