@@ -98,13 +98,16 @@ static bool overlaps_itself(const attn_tensor *tensor) {
 
 attn_status tensor_init_shape(attn_tensor *tensor, const attn_tensor_desc *desc,
                               attn_error *error) {
-    *tensor = (attn_tensor){0};
+    *tensor = (attn_tensor){.channel_stride = 1};
     TRY(STRUCT_READ("desc", desc, &tensor->desc, error));
     TRY(check_fields(&tensor->desc, error));
     TRY(set_strides(tensor, error));
     if (tensor->elements == 0)
         return ATTN_OK;
     TRY(set_steps(tensor, error));
+    const int32_t last = tensor->desc.rank - 1;
+    if (last >= 0 && tensor->desc.shape[last] > 1)
+        tensor->channel_stride = tensor->desc.strides[last];
     tensor->overlaps_itself = overlaps_itself(tensor);
     return ATTN_OK;
 }
@@ -169,13 +172,10 @@ static attn_status check_shape(const char *name, const attn_tensor_desc *desc,
 
 static attn_status check_strides(const char *name, const attn_tensor *tensor, uint32_t flags,
                                  attn_error *error) {
-    const attn_tensor_desc *desc = &tensor->desc;
-    const int32_t last = desc->rank - 1;
-    if ((flags & TENSOR_CHANNELS) && last >= 0 && tensor->elements && desc->shape[last] > 1 &&
-        desc->strides[last] != 1)
+    if ((flags & TENSOR_CHANNELS) && tensor->channel_stride != 1)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "%s: the stride of its last axis must be 1, not %" PRId64, name,
-                    desc->strides[last]);
+                    tensor->channel_stride);
     if ((flags & TENSOR_OUTPUT) && tensor->overlaps_itself)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "%s: is written to, so its strides must keep its elements apart", name);

@@ -11,6 +11,7 @@ struct attn_tensor {
     /* Strides in bytes. They are 0 on an axis of one element, and on all axes if it is empty. */
     int64_t steps[ATTN_MAX_RANK];
     int64_t elements;
+    int64_t channel_stride; /* of the last axis, in elements; 1 if it is never taken */
     bool overlaps_itself;
     attn_ctx *owner; /* the context that allocated its memory, or NULL if it borrows */
 };
