@@ -24,7 +24,7 @@ struct workload {
     int requests, seats, step_tokens, max_prompt, max_output;
 };
 static const struct workload gpu_workload = {512, SEATS, 2048, MAX_LEN - 256, 256};
-static const struct workload cpu_workload = {24, 8, 128, 256, 32};
+static const struct workload cpu_workload = {96, 8, 128, 256, 32};
 
 static attn_ctx *ctx;
 static attn_stream stream;

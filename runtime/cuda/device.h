@@ -29,7 +29,7 @@ struct cuda_plan {
 };
 
 static inline CUstream cuda_stream(attn_stream stream) {
-    return (CUstream)(uintptr_t)stream; // NOLINT(performance-no-int-to-ptr): the ABI's form of it
+    return (CUstream)(uintptr_t)stream;
 }
 
 /* ---- scope.c: borrowing the calling thread ---- */

@@ -70,7 +70,7 @@ static attn_status find_target(attn_ctx *ctx, CUdevice device, attn_error *error
 }
 
 static void *pointer_to(CUdeviceptr address) {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): for kernels to follow
+    return (void *)(uintptr_t)address;
 }
 
 /* A zeroed word of host memory that kernels can write. If `*host` is set, the caller frees it. */

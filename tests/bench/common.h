@@ -14,9 +14,9 @@ enum {
     KV_ROW = KV_HEADS * DIM
 };
 
-/* Zeroed memory, or an exit. */
+/* Zeroed memory for at least one element, or an exit. */
 static inline void *allocate(int64_t count, size_t size) {
-    void *memory = calloc(count > 0 ? (size_t)count : 1, size);
+    void *memory = count > 0 ? calloc((size_t)count, size) : NULL;
     if (!memory)
         errx(1, "out of host memory");
     return memory;

@@ -74,7 +74,7 @@ static void choose_batch(struct engine *engine) {
 }
 
 int32_t engine_measure(struct trace trace, int32_t steps, struct capacity *capacity) {
-    capacity->pages = capacity->columns = 0;
+    capacity->pages = capacity->columns = 1;
     struct engine engine = engine_create(trace, *capacity);
     int32_t step = 0;
     for (; step < steps; step++) {

@@ -202,8 +202,8 @@ static bool check(const struct sample *samples, int32_t count, const struct mode
     for (const struct sample *sample = samples; sample < samples + count; sample++) {
         const double error = sample_error(sample, model);
         if (!(error <= tolerance) && wrong++ < 10)
-            warnx("step %d, layer %d, row %d of %d keys: relative L2 error %g", sample->step,
-                  sample->layer, sample->rows[sample->keys - 1], sample->keys, error);
+            warnx("step %d, layer %d, query at position %d: relative L2 error %g", sample->step,
+                  sample->layer, sample->keys - 1, error);
         if (isnan(error) || error > worst)
             worst = error;
     }

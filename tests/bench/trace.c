@@ -103,7 +103,7 @@ struct trace trace_read(const char *path) {
     size_t capacity = 0;
     while (getline(&text, &capacity, file) >= 0) {
         reader.line++;
-        if (text[strspn(text, " \t\r\n,")] == '\0')
+        if (strspn(text, " \t\r\n,") == strlen(text))
             continue;
         if (reader.fields == 0)
             read_header(&reader, text);

@@ -124,7 +124,7 @@ void app_close(struct app *app) {
 }
 
 CUstream app_stream(const struct app *app) {
-    return (CUstream)(uintptr_t)app->stream; // NOLINT(performance-no-int-to-ptr)
+    return (CUstream)(uintptr_t)app->stream;
 }
 
 void forget_calls(void) {

@@ -69,11 +69,12 @@ static CUresult begin_call(enum fake_function id, int traits) {
     if ((traits & UNSAFE) && captures > 0)
         require(capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED, id, "broke a capture");
     const bool counts = (traits & FALLIBLE) && (!fake.only || !strcmp(fake.only, fake_names[id]));
-    if (counts && fake.countdown > 0 && --fake.countdown == 0) {
-        fake.failed = fake_names[id];
-        return fake.failure;
-    }
-    return CUDA_SUCCESS;
+    if (!counts || fake.countdown == 0)
+        return CUDA_SUCCESS;
+    if (--fake.countdown > 0)
+        return CUDA_SUCCESS;
+    fake.failed = fake_names[id];
+    return fake.failure;
 }
 
 #define BEGIN(name, traits)                                                                        \
@@ -95,16 +96,21 @@ static CUresult destroy(enum fake_resource kind, void *resource) {
 }
 
 static void *pointer_to(CUdeviceptr address) {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): it came from calloc
+    return (void *)(uintptr_t)address;
 }
+
+// NOLINTBEGIN(misc-unused-parameters, readability-non-const-parameter): the driver's signatures
 
 /* ---- Devices and contexts ---- */
 
 static CUresult fake_cuGetErrorName(CUresult result, const char **name) {
-    *name = result == CUDA_ERROR_OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY"
-            : result == CUDA_ERROR_NO_DEVICE   ? "CUDA_ERROR_NO_DEVICE"
-            : result == CUDA_ERROR_UNKNOWN     ? "CUDA_ERROR_UNKNOWN"
-                                               : NULL;
+    *name = NULL;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        *name = "CUDA_ERROR_OUT_OF_MEMORY";
+    if (result == CUDA_ERROR_NO_DEVICE)
+        *name = "CUDA_ERROR_NO_DEVICE";
+    if (result == CUDA_ERROR_UNKNOWN)
+        *name = "CUDA_ERROR_UNKNOWN";
     return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -127,9 +133,14 @@ static CUresult fake_cuDeviceGet(CUdevice *device, int index) {
 
 static CUresult fake_cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     BEGIN(cuDeviceGetAttribute, FALLIBLE);
-    *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? fake.arch / 10
-             : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? fake.arch % 10
-                                                                     : fake.sms;
+    if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        *value = fake.arch / 10;
+    else if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        *value = fake.arch % 10;
+    else if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        *value = fake.sms;
+    else
+        return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;
 }
 
@@ -180,7 +191,6 @@ static CUresult fake_cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode
 
 /* ---- Kernels ---- */
 
-// NOLINTBEGIN(readability-non-const-parameter): the driver's signature
 static CUresult fake_cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *jit,
                                        void **jit_values, unsigned jit_count,
                                        CUlibraryOption *options, void **values, unsigned count) {
@@ -190,7 +200,6 @@ static CUresult fake_cuLibraryLoadData(CUlibrary *library, const void *code, CUj
     *library = (CUlibrary)code;
     return CUDA_SUCCESS;
 }
-// NOLINTEND(readability-non-const-parameter)
 
 static CUresult fake_cuLibraryGetModule(CUmodule *module, CUlibrary library) {
     BEGIN(cuLibraryGetModule, FALLIBLE | IN_CONTEXT | UNSAFE);
@@ -248,7 +257,8 @@ static CUresult fake_cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataTyp
 
 static CUresult fake_cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     BEGIN(cuMemAlloc, FALLIBLE | IN_CONTEXT | UNSAFE);
-    require(bytes > 0, CALL_cuMemAlloc, "asked for nothing");
+    if (bytes == 0)
+        return CUDA_ERROR_INVALID_VALUE;
     fake.last_device_bytes = bytes;
     *address = (uintptr_t)create(FAKE_DEVICE_BLOCKS, bytes);
     return CUDA_SUCCESS;
@@ -436,6 +446,7 @@ CUresult cuDriverGetVersion(int *version) {
     return CUDA_SUCCESS;
 }
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 CUresult cuGetProcAddress_v2(const char *symbol, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *found) {
 #define FAKE_ADDRESS(name, version) (const void *)&fake.api.name,
@@ -448,3 +459,5 @@ CUresult cuGetProcAddress_v2(const char *symbol, void **function, int version, c
     *found = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     return CUDA_SUCCESS;
 }
+
+// NOLINTEND(misc-unused-parameters, readability-non-const-parameter)
