@@ -109,7 +109,7 @@ static attn_status cpu_plan_open(attn_plan *plan, attn_error *error) {
 }
 
 static void *pointer_to(uint64_t address) {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr): the ABI's form
+    return (void *)(uintptr_t)address;
 }
 
 static attn_status cpu_alloc(attn_ctx *ctx, uint64_t bytes, uint64_t *address, attn_error *error) {

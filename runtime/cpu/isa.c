@@ -35,6 +35,7 @@ static enum level level_of_processor(void) {
     if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !has_all(ecx, bit_OSXSAVE | bit_FMA | bit_F16C))
         return PORTABLE;
     uint32_t saved = 0; /* the registers that the operating system preserves */
+    // NOLINTNEXTLINE(portability-no-assembler): the intrinsic needs a compiler flag
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
     if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || !has_all(ebx, bit_AVX2) ||
         !has_all(saved, ymm_state))

@@ -12,7 +12,6 @@ enum {
 
 /* Zero in every format. It stands for the rows of a bad page, and for those past the last key. */
 static const ALIGNED(LINE_BYTES) float zero_row[ATTN_MAX_HEAD_DIM];
-#define ZEROS ((const char *)zero_row)
 
 /* The rows of some consecutive keys, and of the PREFETCH_KEYS after them. */
 struct block {
@@ -21,25 +20,26 @@ struct block {
     const char *v[BLOCK_KEYS + PREFETCH_KEYS];
 };
 
-/* The block of at most `size` keys that starts at one of the job's. */
-static void block_find(const struct job *job, int32_t begin, int32_t size, struct block *block) {
+/* The block that starts at one of the job's keys. */
+static void block_find(const struct job *job, int32_t begin, struct block *block) {
     const struct cache_view *cache = &job->params->cache;
     const struct work_item *item = &job->item;
-    const int32_t real = min32(item->keys.end - begin, size + PREFETCH_KEYS);
-    block->keys = (struct key_range){begin, begin + min32(real, size)};
+    const int32_t real = min32(item->keys.end - begin, BLOCK_KEYS + PREFETCH_KEYS);
+    block->keys = (struct key_range){begin, begin + min32(real, BLOCK_KEYS)};
+    const char *zeros = (const char *)zero_row;
     int32_t i = 0;
     while (i < real) {
         const struct kv_place place = kv_place_of(cache, &job->inputs.source, begin + i);
         const bool valid = kv_page_is_valid(cache, place.page, item->request, job->params->fault);
         const int32_t run = min32(real - i, cache->page_size - place.slot);
         for (int32_t slot = place.slot; slot < place.slot + run; slot++, i++) {
-            block->k[i] = valid ? pool_at(&cache->k, place.page, slot, item->head) : ZEROS;
-            block->v[i] = valid ? pool_at(&cache->v, place.page, slot, item->head) : ZEROS;
+            block->k[i] = valid ? pool_at(&cache->k, place.page, slot, item->head) : zeros;
+            block->v[i] = valid ? pool_at(&cache->v, place.page, slot, item->head) : zeros;
         }
     }
-    for (; i < size + PREFETCH_KEYS; i++) {
-        block->k[i] = ZEROS;
-        block->v[i] = ZEROS;
+    for (; i < BLOCK_KEYS + PREFETCH_KEYS; i++) {
+        block->k[i] = zeros;
+        block->v[i] = zeros;
     }
 }
 

@@ -6,18 +6,16 @@
 
 enum {
     STREAM_ROWS = 16,
-    STREAM_KEYS = 64,
     QUAD = 4,                 /* keys in registers at a time */
     QUAD_ROWS = REGISTERS / 8 /* and rows */
 };
 
-static_assert(2 * STREAM_ROWS <= BLOCK_ROWS && STREAM_KEYS <= (int)BLOCK_KEYS,
-              "the workspace is short");
+static_assert(2 * STREAM_ROWS <= BLOCK_ROWS, "the workspace holds two outputs for each row");
 
 /* One of the two products: of queries with keys, or of weights with values. */
 struct product {
     float *channels; /* [rows, pitch]: the queries, or the sums of weighted values */
-    float *scores;   /* [rows, STREAM_KEYS]: the scores, or the weights */
+    float *scores;   /* [rows, BLOCK_KEYS]: the scores, or the weights */
     int32_t rows;
     int32_t dim; /* a multiple of LANES */
     ptrdiff_t pitch;
@@ -43,7 +41,7 @@ INLINE void quad_prefetch(attn_dtype dtype, const struct quad_keys *keys, size_t
 INLINE void quad_score(attn_dtype dtype, const struct product *product, ptrdiff_t row, int rows,
                        const struct quad_keys *keys) {
     const float *queries = product->channels + row * product->pitch;
-    float *scores = product->scores + row * STREAM_KEYS + keys->first;
+    float *scores = product->scores + row * BLOCK_KEYS + keys->first;
     vec sums[QUAD_ROWS][QUAD] = {0};
     for (ptrdiff_t channel = 0; channel < product->dim; channel += LANES) {
         if (row == 0)
@@ -57,7 +55,7 @@ INLINE void quad_score(attn_dtype dtype, const struct product *product, ptrdiff_
     }
     for (ptrdiff_t r = 0; r < rows; r++) {
         const quad four = vec_sums(sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
-        memcpy(scores + r * STREAM_KEYS, &four, sizeof four);
+        memcpy(scores + r * BLOCK_KEYS, &four, sizeof four);
     }
 }
 
@@ -65,11 +63,11 @@ INLINE void quad_score(attn_dtype dtype, const struct product *product, ptrdiff_
 INLINE void quad_gather(attn_dtype dtype, const struct product *product, ptrdiff_t row, int rows,
                         const struct quad_keys *keys) {
     float *outputs = product->channels + row * product->pitch;
-    const float *scores = product->scores + row * STREAM_KEYS + keys->first;
+    const float *scores = product->scores + row * BLOCK_KEYS + keys->first;
     vec weights[QUAD_ROWS][QUAD];
     for (int r = 0; r < rows; r++)
         for (int j = 0; j < QUAD; j++)
-            weights[r][j] = vec_all(scores[r * STREAM_KEYS + j]);
+            weights[r][j] = vec_all(scores[r * BLOCK_KEYS + j]);
     for (ptrdiff_t channel = 0; channel < product->dim; channel += LANES) {
         if (row == 0)
             quad_prefetch(dtype, keys, (size_t)channel);
@@ -98,7 +96,8 @@ INLINE void multiply_as(attn_dtype dtype, bool gather, const struct product *pro
                         const char *const *cached, int32_t count) {
     for (int32_t first = 0; first < count; first += QUAD) {
         struct quad_keys keys = {.later = cached + first + PREFETCH_KEYS, .first = first};
-        memcpy(keys.rows, cached + first, sizeof keys.rows);
+        for (int j = 0; j < QUAD; j++)
+            keys.rows[j] = cached[first + j];
         int32_t row = 0;
         for (; row + QUAD_ROWS <= product->rows; row += QUAD_ROWS)
             quad_multiply(dtype, gather, product, row, QUAD_ROWS, &keys);
@@ -110,7 +109,8 @@ INLINE void multiply_as(attn_dtype dtype, bool gather, const struct product *pro
     }
 }
 
-/* A vector load would overrun a row that ends inside a vector, so such rows go through `spare`. */
+/* A vector load would overrun a row that ends inside a vector, so such rows are decoded
+ * first, and `cached` is pointed at the copies. */
 INLINE void multiply(bool gather, const struct job *job, float *channels, const char **cached,
                      int32_t count) {
     const struct pool_view *pool = gather ? &job->params->cache.v : &job->params->cache.k;
@@ -166,12 +166,12 @@ static void stream_attend(const struct job *job) {
     }
 
     struct block block;
-    for (int32_t key = job->item.keys.begin; key < job->item.keys.end; key += STREAM_KEYS) {
-        block_find(job, key, STREAM_KEYS, &block);
+    for (int32_t key = job->item.keys.begin; key < job->item.keys.end; key += BLOCK_KEYS) {
+        block_find(job, key, &block);
         const int32_t count = block.keys.end - key;
         multiply(false, job, space->queries, block.k, count);
         for (int32_t row = 0; row < rows; row++) {
-            float *scores = space->scores + (ptrdiff_t)row * STREAM_KEYS;
+            float *scores = space->scores + (ptrdiff_t)row * BLOCK_KEYS;
             job_adjust_scores(job, row, block.keys, scores, 1);
             decays[row] = stream_softmax(scores, count, &states[row]);
         }

@@ -161,7 +161,7 @@ static void tile_attend(const struct job *job) {
 
     struct block block;
     for (int32_t key = job->item.keys.begin; key < job->item.keys.end; key += BLOCK_KEYS) {
-        block_find(job, key, BLOCK_KEYS, &block);
+        block_find(job, key, &block);
         rows_decode(&cache->k, block.k, round_up(block.keys.end - key, PATCH), job->space.keys);
         rows_decode(&cache->v, block.v, block.keys.end - key, job->space.values);
         for (int32_t i = 0; i < count; i++)

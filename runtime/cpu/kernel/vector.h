@@ -10,7 +10,7 @@
 /* For functions that are specialised by their constant arguments, or are a few instructions. */
 #define INLINE static inline __attribute__((always_inline))
 
-#if defined(CPU_AVX512)
+#ifdef CPU_AVX512
 #define THIS_ISA isa_avx512
 #define ISA_NAME "avx512"
 #define LANES 16
@@ -51,7 +51,7 @@ INLINE quad sums_of_eights(__m256 a, __m256 b, __m256 c, __m256 d) {
 }
 #endif
 
-#if defined(CPU_AVX512)
+#ifdef CPU_AVX512
 
 INLINE vec vec_fma(vec a, vec b, vec c) {
     return _mm512_fmadd_ps(a, b, c);
@@ -121,9 +121,12 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return a * b + c;
 }
 
+INLINE vec vec_select(vec_ints mask, vec yes, vec no) {
+    return (vec)((mask & (vec_ints)yes) | (~mask & (vec_ints)no));
+}
+
 INLINE vec vec_max(vec a, vec b) {
-    const vec_bits greater = (vec_bits)(a > b);
-    return (vec)((greater & (vec_bits)a) | (~greater & (vec_bits)b));
+    return vec_select(a > b, a, b);
 }
 
 INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
@@ -134,8 +137,14 @@ INLINE quad vec_sums(vec a, vec b, vec c, vec d) {
 }
 
 INLINE vec vec_from_f16(vec_halves codes) {
-    return (vec){f16_decode(codes[0]), f16_decode(codes[1]), f16_decode(codes[2]),
-                 f16_decode(codes[3])};
+    const uint32_t rebias = (F32_BIAS - 15) << F32_MANTISSA;
+    const vec_bits bits = __builtin_convertvector(codes, vec_bits);
+    const vec_ints magnitude = (vec_ints)(bits & 0x7FFF);
+    const vec subnormal = __builtin_convertvector(magnitude, vec) * 0x1p-24F;
+    const vec_bits normal = ((vec_bits)magnitude << 13) + rebias;
+    const vec_bits special = (vec_bits)(magnitude >= F16_INFINITY) & F32_INFINITY;
+    const vec value = vec_select(magnitude < 0x400, subnormal, (vec)(normal | special));
+    return (vec)((vec_bits)value | (bits & 0x8000) << 16);
 }
 
 INLINE vec_halves vec_to_f16(vec a) {
