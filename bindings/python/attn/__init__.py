@@ -1,0 +1,73 @@
+"""libattn: attention for LLM serving. The header attn.h is the manual; names here follow it."""
+
+from . import constants
+from ._attention import attention
+from ._cache import Cache
+from ._context import Context
+from ._library import dtype_name, dtype_size, status_name, version
+from ._plan import Plan, RunOptions
+from ._streams import Graph, Stream
+from ._support import (
+    Config,
+    DeviceInfo,
+    Support,
+    Target,
+    Variant,
+    device_count,
+    device_info,
+    query,
+    variants,
+)
+from ._tensor import Tensor
+from ._view import View
+from .constants import Arch, Device, DType, Fault, Input, Layout, Status, Tier
+from .errors import (
+    DeviceFaultError,
+    DriverError,
+    Error,
+    InvalidArgumentError,
+    NoDeviceError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "Arch",
+    "Cache",
+    "Config",
+    "Context",
+    "DType",
+    "Device",
+    "DeviceFaultError",
+    "DeviceInfo",
+    "DriverError",
+    "Error",
+    "Fault",
+    "Graph",
+    "Input",
+    "InvalidArgumentError",
+    "Layout",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Plan",
+    "RunOptions",
+    "Status",
+    "Stream",
+    "Support",
+    "Target",
+    "Tensor",
+    "Tier",
+    "UnsupportedError",
+    "Variant",
+    "View",
+    "attention",
+    "constants",
+    "device_count",
+    "device_info",
+    "dtype_name",
+    "dtype_size",
+    "query",
+    "status_name",
+    "variants",
+    "version",
+]

@@ -1,0 +1,111 @@
+"""What differs between NumPy, torch, CuPy and JAX. None of them is ever imported from here."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, Callable
+
+from ._dlpack import dlpack_view
+from ._view import View, as_dtype
+from .constants import Device
+from .errors import InvalidArgumentError
+
+# An array of one of those libraries or any other with DLPack, a View, or a Tensor.
+Array = Any
+
+
+def _is_instance(array: Array, module: str, name: str) -> bool:
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+
+
+def is_torch(array: Array) -> bool:
+    return _is_instance(array, "torch", "Tensor")
+
+
+def is_jax(array: Array) -> bool:
+    return _is_instance(array, "jax", "Array")
+
+
+def _is_cupy(array: Array) -> bool:
+    return _is_instance(array, "cupy", "ndarray")
+
+
+def _is_numpy(array: Array) -> bool:
+    return _is_instance(array, "numpy", "ndarray")
+
+
+def _torch_view(tensor: Array) -> View:
+    if not (tensor.is_cuda or tensor.device.type == "cpu"):
+        raise InvalidArgumentError(f"device {tensor.device} is neither the CPU nor CUDA")
+    device = (Device.CUDA, tensor.get_device()) if tensor.is_cuda else (Device.CPU, 0)
+    shape = tuple(tensor.shape)
+    return View(tensor.data_ptr(), as_dtype(tensor.dtype), shape, tensor.stride(), *device)
+
+
+def _numpy_view(array: Array) -> View:
+    """NumPy's DLPack export lacks bf16 and fp8, and before NumPy 2.1 read-only arrays too."""
+    dtype, size = as_dtype(array.dtype), array.itemsize
+    if any(stride % size for stride in array.strides):
+        raise InvalidArgumentError(f"strides of {array.strides} bytes are not whole elements")
+    address, read_only = array.__array_interface__["data"]
+    strides = tuple(stride // size for stride in array.strides)
+    return View(address, dtype, array.shape, strides, read_only=read_only)
+
+
+def view_of(array: Array) -> View:
+    if is_torch(array):
+        return _torch_view(array)
+    if isinstance(array, View):
+        return array
+    if _is_numpy(array):
+        return _numpy_view(array)
+    if is_jax(array):
+        # JAX computes on streams of its own, and its export does not say that it is immutable.
+        return dlpack_view(array, wait=True)._replace(read_only=True)
+    if hasattr(array, "__dlpack__"):
+        return dlpack_view(array)
+    raise TypeError(f"expected an array, got {type(array).__name__}")
+
+
+def _torch_stream(device_index: int) -> Callable[[], int]:
+    # torch.cuda.current_stream() takes longer than all the rest of a run.
+    return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device_index)
+
+
+def _cupy_stream(device_index: int) -> Callable[[], int]:
+    return lambda: int(sys.modules["cupy"].cuda.get_current_stream(device_index).ptr)
+
+
+def stream_source(array: Array, view: View) -> Callable[[], int] | None:
+    """A function that gives the current stream of the array's library, if it has one."""
+    if view.device == Device.CUDA and is_torch(array):
+        return _torch_stream(view.device_index)
+    if _is_cupy(array):
+        return _cupy_stream(view.device_index)
+    return None
+
+
+def ambient_stream(device: Device, device_index: int) -> int:
+    """The stream for a call whose arrays have none: torch's if it uses CUDA, else CuPy's."""
+    if device == Device.CUDA:
+        if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+            return _torch_stream(device_index)()
+        if "cupy" in sys.modules:
+            return _cupy_stream(device_index)()
+    return 0
+
+
+def new_like(array: Array, shape: tuple[int, ...], *, float32: bool = False) -> Array:
+    """An uninitialised array of the same library and device, and of the same type or float32."""
+    if is_torch(array):
+        return array.new_empty(shape, dtype=sys.modules["torch"].float32 if float32 else None)
+    dtype = "float32" if float32 else array.dtype
+    if _is_numpy(array):
+        return sys.modules["numpy"].empty(shape, dtype)
+    if _is_cupy(array):
+        with array.device:
+            return sys.modules["cupy"].empty(shape, dtype)
+    if is_jax(array):
+        return array.__array_namespace__().zeros(shape, dtype, device=array.device)
+    raise TypeError(f"cannot make an output like a {type(array).__name__}; pass one")

@@ -1,0 +1,70 @@
+"""One layer's keys and values."""
+
+from __future__ import annotations
+
+from ._arrays import Array
+from ._library import assign
+from ._tensor import Operands
+from .constants import Layout
+from .errors import InvalidArgumentError
+
+_NUMBER = (int, float)
+
+
+class Cache:
+    """An attn_cache: keys and values as they lie, and how a request finds them.
+
+    It keeps its arrays alive and sees changes to their contents, so make one for each layer and
+    keep it.
+    """
+
+    def __init__(
+        self,
+        k: Array,
+        v: Array,
+        *,
+        layout: Layout = Layout.TABLE,
+        pages: Array | None = None,
+        starts: Array | None = None,
+        rows: Array | None = None,
+        k_scale: float = 0.0,
+        v_scale: float = 0.0,
+        k_scales: Array | None = None,
+        v_scales: Array | None = None,
+        k_zeros: Array | None = None,
+        v_zeros: Array | None = None,
+        k_tail: Array | None = None,
+    ) -> None:
+        self._operands = Operands("attn_cache")
+        self._struct = self._operands.struct
+        self._arrays = {
+            "k": k,
+            "v": v,
+            "pages": pages,
+            "starts": starts,
+            "rows": rows,
+            "k_scales": k_scales,
+            "v_scales": v_scales,
+            "k_zeros": k_zeros,
+            "v_zeros": v_zeros,
+            "k_tail": k_tail,
+        }
+        assign(self._struct, layout=layout, k_scale=k_scale, v_scale=v_scale)
+        self._operands.bind(self._arrays)
+
+    def rescale(self, k_scale: float | Array, v_scale: float | Array) -> None:
+        """Replace the scales, each with a number or with an array as for `k_scales`."""
+        struct, arrays = self._struct, self._arrays
+        struct.k_scale, k_scales = (k_scale, None) if isinstance(k_scale, _NUMBER) else (0, k_scale)
+        struct.v_scale, v_scales = (v_scale, None) if isinstance(v_scale, _NUMBER) else (0, v_scale)
+        if k_scales is not arrays["k_scales"] or v_scales is not arrays["v_scales"]:
+            arrays.update(k_scales=k_scales, v_scales=v_scales)
+            self._operands.bind(arrays)
+
+    def _require_writable(self, argument: str) -> None:
+        for name in ("k", "v", "k_tail"):
+            tensor = self._operands.tensors.get(name)
+            if tensor and tensor.read_only:
+                raise InvalidArgumentError(
+                    f"{argument}.{name}: the array is read-only, but the call writes to it"
+                )

@@ -1,0 +1,238 @@
+"""Generated from abi/attn.h by bindings/python/generate.py. Do not edit."""
+
+DECLARATIONS = """
+uint32_t attn_version(void);
+typedef uint32_t attn_status;
+typedef uint32_t attn_fault;
+typedef struct attn_error {
+    attn_status status;
+    attn_fault fault;
+    int64_t index;
+    int64_t value;
+    char message[232];
+} attn_error;
+const char *attn_status_name(attn_status status);
+typedef uint32_t attn_device;
+typedef uint32_t attn_arch;
+typedef uint64_t attn_stream;
+typedef struct attn_target {
+    uint32_t struct_size;
+    attn_arch arch;
+    int32_t workers;
+} attn_target;
+typedef struct attn_device_info {
+    uint32_t struct_size;
+    attn_arch arch;
+    int32_t workers;
+    int32_t driver_version;
+    uint64_t memory_bytes;
+    char name[96];
+} attn_device_info;
+attn_status attn_device_count(attn_device device, int32_t *count, attn_error *error);
+attn_status attn_device_describe(attn_device device, int32_t index, attn_device_info *info,
+                                 attn_error *error);
+typedef struct attn_ctx attn_ctx;
+typedef struct attn_ctx_options {
+    uint32_t struct_size;
+    uint32_t flags;
+    attn_device device;
+    int32_t device_index;
+    int32_t workers;
+    attn_arch arch_cap;
+} attn_ctx_options;
+attn_status attn_ctx_create(const attn_ctx_options *options, attn_ctx **ctx, attn_error *error);
+void attn_ctx_destroy(attn_ctx *ctx);
+attn_status attn_ctx_target(const attn_ctx *ctx, attn_target *target, attn_error *error);
+attn_status attn_ctx_status(attn_ctx *ctx, attn_error *error);
+typedef uint32_t attn_dtype;
+uint32_t attn_dtype_size(attn_dtype dtype);
+const char *attn_dtype_name(attn_dtype dtype);
+enum {
+    ATTN_MAX_RANK = 6
+};
+typedef struct attn_tensor attn_tensor;
+typedef struct attn_tensor_desc {
+    uint32_t struct_size;
+    attn_dtype dtype;
+    attn_device device;
+    int32_t device_index;
+    int32_t rank;
+    uint32_t reserved;
+    uint64_t address;
+    int64_t shape[ATTN_MAX_RANK];
+    int64_t strides[ATTN_MAX_RANK];
+} attn_tensor_desc;
+attn_status attn_tensor_create(const attn_tensor_desc *desc, attn_tensor **tensor,
+                               attn_error *error);
+attn_status attn_tensor_set(attn_tensor *tensor, const attn_tensor_desc *desc, attn_error *error);
+attn_status attn_tensor_describe(const attn_tensor *tensor, attn_tensor_desc *desc,
+                                 attn_error *error);
+void attn_tensor_destroy(attn_tensor *tensor);
+typedef uint32_t attn_tier;
+typedef struct attn_config {
+    uint32_t struct_size;
+    uint32_t flags;
+    uint32_t inputs;
+    int32_t q_heads;
+    int32_t kv_heads;
+    int32_t qk_dim;
+    int32_t v_dim;
+    attn_dtype q_dtype;
+    attn_dtype k_dtype;
+    attn_dtype v_dtype;
+    attn_dtype out_dtype;
+    int32_t page_size;
+    int32_t max_requests;
+    int32_t max_tokens;
+    int32_t max_q_len;
+    attn_tier min_tier;
+    int32_t window;
+    int32_t window_right;
+    int32_t chunk;
+    int32_t keep_first;
+} attn_config;
+typedef struct attn_support {
+    uint32_t struct_size;
+    attn_tier tier;
+    uint64_t state_bytes;
+    uint64_t scratch_bytes;
+    char kernel[64];
+} attn_support;
+attn_status attn_query(const attn_target *target, const attn_config *config, attn_support *support,
+                       attn_error *error);
+typedef struct attn_variant {
+    uint32_t struct_size;
+    attn_tier tier;
+    attn_dtype q_dtype;
+    attn_dtype kv_dtype;
+    int32_t head_dim;
+    int32_t max_rows;
+    char kernel[64];
+} attn_variant;
+attn_status attn_variant_count(const attn_target *target, int32_t *count, attn_error *error);
+attn_status attn_variant_describe(const attn_target *target, int32_t index, attn_variant *variant,
+                                  attn_error *error);
+typedef struct attn_batch {
+    uint32_t struct_size;
+    int32_t requests;
+    int32_t q_len;
+    int32_t kv_len;
+    const attn_tensor *q_offsets;
+    const attn_tensor *kv_lens;
+    const attn_tensor *kv_offsets;
+    const attn_tensor *last_page_len;
+    const attn_tensor *live_requests;
+    const attn_tensor *positions;
+    const attn_tensor *key_ranges;
+    const attn_tensor *prefixes;
+} attn_batch;
+typedef uint32_t attn_layout;
+typedef struct attn_cache {
+    uint32_t struct_size;
+    attn_layout layout;
+    const attn_tensor *k;
+    const attn_tensor *v;
+    const attn_tensor *pages;
+    const attn_tensor *starts;
+    const attn_tensor *rows;
+    float k_scale;
+    float v_scale;
+    const attn_tensor *k_scales;
+    const attn_tensor *v_scales;
+    const attn_tensor *k_zeros;
+    const attn_tensor *v_zeros;
+    const attn_tensor *k_tail;
+} attn_cache;
+typedef struct attn_args {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *q;
+    const attn_tensor *out;
+    const attn_tensor *lse;
+    const attn_tensor *scratch;
+    float scale;
+    float out_scale;
+    float soft_cap;
+    uint32_t reserved;
+    const attn_tensor *sinks;
+    const attn_tensor *alibi_slopes;
+    const attn_tensor *mask;
+    const attn_tensor *mask_offsets;
+    const attn_tensor *q_tail;
+    const attn_tensor *rope_frequencies;
+    const attn_tensor *selected_pages;
+} attn_args;
+typedef struct attn_plan attn_plan;
+attn_status attn_plan_create(attn_ctx *ctx, const attn_config *config, attn_plan **plan,
+                             attn_error *error);
+void attn_plan_destroy(attn_plan *plan);
+attn_status attn_plan_schedule(attn_plan *plan, const attn_batch *batch, attn_stream stream,
+                               attn_error *error);
+attn_status attn_plan_run(attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                          attn_stream stream, attn_error *error);
+attn_status attn_plan_inspect(const attn_plan *plan, const attn_cache *cache, const attn_args *args,
+                              attn_support *support, attn_error *error);
+attn_status attn_plan_status(attn_plan *plan, attn_error *error);
+typedef struct attn_slots {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *slots;
+    const attn_tensor *positions;
+    const attn_tensor *requests;
+} attn_slots;
+attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn_slots *slots,
+                            attn_stream stream, attn_error *error);
+typedef struct attn_write {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *k;
+    const attn_tensor *v;
+    const attn_tensor *slots;
+    const attn_tensor *k_tail;
+} attn_write;
+attn_status attn_kv_write(attn_ctx *ctx, const attn_cache *cache, const attn_write *write,
+                          attn_stream stream, attn_error *error);
+typedef struct attn_copy {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *sources;
+    const attn_tensor *targets;
+} attn_copy;
+attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache *to,
+                         const attn_copy *copy, attn_stream stream, attn_error *error);
+typedef struct attn_states {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *a;
+    const attn_tensor *a_lse;
+    const attn_tensor *b;
+    const attn_tensor *b_lse;
+    const attn_tensor *out;
+    const attn_tensor *lse;
+} attn_states;
+attn_status attn_merge(attn_ctx *ctx, const attn_states *states, attn_stream stream,
+                       attn_error *error);
+typedef struct attn_advance {
+    uint32_t struct_size;
+    int32_t q_len;
+    const attn_tensor *kv_lens;
+    const attn_tensor *q_offsets;
+    const attn_tensor *kv_limits;
+    const attn_tensor *rejected;
+} attn_advance;
+attn_status attn_batch_advance(attn_ctx *ctx, const attn_advance *advance, attn_stream stream,
+                               attn_error *error);
+attn_status attn_tensor_alloc(attn_ctx *ctx, const attn_tensor_desc *desc, attn_tensor **tensor,
+                              attn_error *error);
+attn_status attn_tensor_copy(attn_ctx *ctx, const attn_tensor *from, const attn_tensor *to,
+                             attn_stream stream, attn_error *error);
+attn_status attn_stream_create(attn_ctx *ctx, attn_stream *stream, attn_error *error);
+attn_status attn_stream_sync(attn_ctx *ctx, attn_stream stream, attn_error *error);
+void attn_stream_destroy(attn_ctx *ctx, attn_stream stream);
+typedef struct attn_graph attn_graph;
+attn_status attn_graph_begin(attn_ctx *ctx, attn_stream stream, attn_error *error);
+attn_status attn_graph_end(attn_ctx *ctx, attn_stream stream, attn_graph **graph,
+                           attn_error *error);
+attn_status attn_graph_launch(attn_graph *graph, attn_stream stream, attn_error *error);
+void attn_graph_destroy(attn_graph *graph);
+"""

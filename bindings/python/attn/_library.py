@@ -1,0 +1,125 @@
+"""Loads libattn and calls it."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Callable, TypeVar
+
+import cffi
+
+from ._declarations import DECLARATIONS
+from .constants import VERSION_MAJOR, VERSION_MINOR, DType, Status
+from .errors import Error, exception_for
+
+ffi: Any = cffi.FFI()
+ffi.cdef(DECLARATIONS)
+NULL = ffi.NULL
+
+
+def _version_of(library: Any) -> tuple[int, int, int]:
+    number = library.attn_version()
+    return number // 10000, number // 100 % 100, number % 100
+
+
+def _load() -> Any:
+    bundled = Path(__file__).with_name("libattn.so")
+    path = os.environ.get("ATTN_LIBRARY") or (str(bundled) if bundled.exists() else "libattn.so.1")
+    try:
+        # Never unloaded, because handles may be collected after this module.
+        library = ffi.dlopen(path, os.RTLD_NOW | os.RTLD_NODELETE)
+    except OSError as error:
+        raise ImportError(f"cannot load {path}; set ATTN_LIBRARY to libattn's path") from error
+    major, minor, patch = _version_of(library)
+    if major != VERSION_MAJOR or minor < VERSION_MINOR:
+        raise ImportError(
+            f"{path} is libattn {major}.{minor}.{patch}, "
+            f"but this package needs {VERSION_MAJOR}.{VERSION_MINOR} or a later {VERSION_MAJOR}.x"
+        )
+    return library
+
+
+lib = _load()
+
+
+def version() -> tuple[int, int, int]:
+    """The loaded library's major, minor and patch version."""
+    return _version_of(lib)
+
+
+def text(chars: Any) -> str:
+    return str(ffi.string(chars), "utf-8", "replace")
+
+
+def status_name(status: Status) -> str:
+    """A status in words, such as "invalid argument"."""
+    return text(lib.attn_status_name(status))
+
+
+def dtype_name(dtype: DType) -> str:
+    """A type's short name, such as "bf16"."""
+    return text(lib.attn_dtype_name(dtype))
+
+
+def dtype_size(dtype: DType) -> int:
+    """The bytes in one element."""
+    return int(lib.attn_dtype_size(dtype))
+
+
+def new_error() -> Any:
+    return ffi.new("attn_error *")
+
+
+def failure(error: Any) -> Error:
+    return exception_for(error, text(error.message))
+
+
+def call(function: Callable[..., int], *args: Any) -> None:
+    """Call a function whose last parameter is an attn_error, and raise if it fails."""
+    error = new_error()
+    if function(*args, error):
+        raise failure(error)
+
+
+def call_for(ctype: str, function: Callable[..., int], *args: Any) -> Any:
+    """Likewise for a function whose result, a `ctype`, comes just before the error."""
+    result = ffi.new(f"{ctype} *")
+    call(function, *args, result)
+    return result[0]
+
+
+def new_struct(ctype: str, **fields: Any) -> Any:
+    struct = ffi.new(f"{ctype} *")
+    struct.struct_size = ffi.sizeof(ctype)
+    assign(struct, **fields)
+    return struct
+
+
+def assign(struct: Any, **fields: Any) -> None:
+    for name, value in fields.items():
+        try:
+            setattr(struct, name, value)
+        except (TypeError, OverflowError) as error:
+            raise type(error)(f"{name}: {error}") from None
+
+
+Self = TypeVar("Self", bound="Handle")
+
+
+class Handle:
+    """Owns one of the library's objects, until it is closed or collected."""
+
+    _handle: Any = NULL
+
+    def _own(self, handle: Any, destroy: Callable[[Any], None]) -> None:
+        self._handle = ffi.gc(handle, destroy)
+
+    def close(self) -> None:
+        """Give the object up. Calls under way and objects that need it keep it until they end."""
+        self._handle = NULL
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

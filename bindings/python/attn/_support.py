@@ -1,0 +1,132 @@
+"""Configs, and what devices and builds can do. Nothing here needs a context."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from . import constants
+from ._library import call, call_for, lib, new_struct, text
+from ._view import as_dtype
+from .constants import Arch, Device, DType, Tier
+from .errors import InvalidArgumentError
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """An attn_config: one kind of layer, and the capacities of its batches. 0 is the default.
+
+    A type is a DType, its name, or a type of NumPy, torch, CuPy or JAX.
+    """
+
+    q_heads: int
+    qk_dim: int
+    q_dtype: Any
+    max_requests: int
+    max_tokens: int
+    kv_heads: int = 0
+    v_dim: int = 0
+    k_dtype: Any = DType.DEFAULT
+    v_dtype: Any = DType.DEFAULT
+    out_dtype: Any = DType.DEFAULT
+    page_size: int = 0
+    max_q_len: int = 0
+    min_tier: Tier = Tier.ANY
+    window: int = 0
+    window_right: int = 0
+    chunk: int = 0
+    keep_first: int = 0
+    inputs: int = 0  # of Input
+    # The ATTN_PLAN_* flags.
+    causal: bool = False
+    mask_tail: bool = False
+    alibi_symmetric: bool = False
+    caller_scratch: bool = False
+    batch_invariant: bool = False
+    rope_interleaved: bool = False
+
+    def _struct(self) -> Any:
+        fields = {"flags": 0}
+        for name, value in vars(self).items():
+            flag = getattr(constants, f"PLAN_{name.upper()}", None)
+            if flag:
+                fields["flags"] |= flag if value else 0
+                continue
+            try:
+                fields[name] = as_dtype(value) if name.endswith("_dtype") else value
+            except InvalidArgumentError as error:
+                raise InvalidArgumentError(f"{name}: {error}") from None
+        return new_struct("attn_config", **fields)
+
+
+class Target(NamedTuple):
+    """All that the choice of kernels depends on. It need not describe a device that is present."""
+
+    arch: int = Arch.CPU
+    workers: int = 0
+
+    def _struct(self) -> Any:
+        return new_struct("attn_target", arch=self.arch, workers=self.workers)
+
+
+class DeviceInfo(NamedTuple):
+    """An attn_device_info."""
+
+    name: str
+    arch: int
+    workers: int
+    driver_version: int
+    memory_bytes: int
+
+
+class Support(NamedTuple):
+    """An attn_support: the kernel that a config gets, and the memory that it needs."""
+
+    tier: Tier
+    kernel: str
+    state_bytes: int
+    scratch_bytes: int
+
+
+class Variant(NamedTuple):
+    """An attn_variant: one attention kernel of this build."""
+
+    tier: Tier
+    kernel: str
+    q_dtype: DType
+    kv_dtype: DType
+    head_dim: int
+    max_rows: int
+
+
+def support_from(function: Any, *args: Any) -> Support:
+    found = new_struct("attn_support")
+    call(function, *args, found)
+    return Support(Tier(found.tier), text(found.kernel), found.state_bytes, found.scratch_bytes)
+
+
+def device_count(device: Device = Device.CUDA) -> int:
+    """Count devices. Where CUDA cannot be used, NoDeviceError gives the reason."""
+    return int(call_for("int32_t", lib.attn_device_count, device))
+
+
+def device_info(device: Device = Device.CUDA, index: int = 0) -> DeviceInfo:
+    """Describe a device without creating a context on it."""
+    d = new_struct("attn_device_info")
+    call(lib.attn_device_describe, device, index, d)
+    return DeviceInfo(text(d.name), d.arch, d.workers, d.driver_version, d.memory_bytes)
+
+
+def query(target: Target, config: Config) -> Support:
+    """Say how a target would run a config. If it cannot, UnsupportedError gives the reason."""
+    return support_from(lib.attn_query, target._struct(), config._struct())
+
+
+def variants(target: Target) -> list[Variant]:
+    """The attention kernels that this build holds for a target."""
+    struct, v, found = target._struct(), new_struct("attn_variant"), []
+    for index in range(call_for("int32_t", lib.attn_variant_count, struct)):
+        call(lib.attn_variant_describe, struct, index, v)
+        types = DType(v.q_dtype), DType(v.kv_dtype)
+        found.append(Variant(Tier(v.tier), text(v.kernel), *types, v.head_dim, v.max_rows))
+    return found

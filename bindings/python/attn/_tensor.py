@@ -1,0 +1,177 @@
+"""Tensor handles, and the structs that point at them."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+from ._arrays import Array, is_torch, stream_source, view_of
+from ._library import NULL, Handle, call, call_for, failure, ffi, lib, new_error, new_struct
+from ._view import View, as_dtype
+from .constants import MAX_RANK, Device, DType
+from .errors import Error, InvalidArgumentError
+
+_tensor_set = lib.attn_tensor_set
+
+
+def _abi_strides(view: View) -> list[int]:
+    """Strides as the ABI reads them: none is negative, and all 0 means packed."""
+    if view.strides is None or 0 in view.shape:
+        return []
+    if len(view.strides) != len(view.shape):
+        raise InvalidArgumentError(f"strides {view.strides} do not match shape {view.shape}")
+    if any(stride < 0 and size > 1 for size, stride in zip(view.shape, view.strides)):
+        raise InvalidArgumentError(f"strides {view.strides} are negative; pass a copy")
+    strides = [max(stride, 0) for stride in view.strides]
+    if strides and not any(strides):
+        if 1 not in view.shape:
+            raise InvalidArgumentError("the array is broadcast on every axis; pass a copy")
+        strides[view.shape.index(1)] = 1  # never multiplied by anything but 0
+    return strides
+
+
+def new_desc(view: View) -> Any:
+    if len(view.shape) > MAX_RANK:
+        raise InvalidArgumentError(f"rank {len(view.shape)} is more than {MAX_RANK}")
+    return new_struct(
+        "attn_tensor_desc",
+        dtype=as_dtype(view.dtype),
+        device=view.device,
+        device_index=view.device_index,
+        rank=len(view.shape),
+        address=view.address,
+        shape=view.shape,
+        strides=_abi_strides(view),
+    )
+
+
+def _destroy(_kept: list[Array], handle: Any) -> None:
+    lib.attn_tensor_destroy(handle)
+
+
+class Tensor(Handle):
+    """A handle on an array's memory. Calls take arrays too, but a Tensor is described only once."""
+
+    def __init__(self, array: Array | None = None, *, name: str = "array") -> None:
+        self.name = name  # for errors
+        self.read_only = False
+        self.current_stream: Callable[[], int] | None = None
+        self._kept: list[Array] = [None]  # the handle holds this, and so the array
+        self._error = new_error()
+        # All that is needed to follow a torch tensor that differs from the last in address alone.
+        self._torch_type: type | None = None
+        self._layout: tuple[Any, ...] = ()
+        self._desc: Any = None
+        self._address = 0
+        self._offset = 0
+        if array is not None:
+            self.set(array)
+
+    def set(self, array: Array) -> None:
+        """Point at another array, and keep it alive."""
+        self.borrow(array)
+        self._kept[0] = array
+
+    def borrow(self, array: Array, arrange: Callable[[View], View] | None = None) -> None:
+        """Point at another array, or the part that `arrange` picks. The caller keeps it alive."""
+        if type(array) is not self._torch_type or self._layout != (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.get_device(),
+            arrange,
+        ):
+            try:
+                self._describe(array, arrange)
+            except (Error, TypeError, BufferError) as error:
+                raise type(error)(f"{self.name}: {error}") from None
+            return
+        address = array.data_ptr()
+        if address != self._address:
+            self._desc.address = address + self._offset
+            if _tensor_set(self._handle, self._desc, self._error):
+                raise failure(self._error)
+            self._address = address
+
+    def _describe(self, array: Array, arrange: Callable[[View], View] | None) -> None:
+        whole = view_of(array)
+        view = arrange(whole) if arrange else whole
+        desc = new_desc(view)
+        if self._handle == NULL:
+            created = call_for("attn_tensor *", lib.attn_tensor_create, desc)
+            self._own(created, functools.partial(_destroy, self._kept))
+        else:
+            call(_tensor_set, self._handle, desc)
+        self.read_only = view.read_only
+        self.current_stream = stream_source(array, view)
+        self._torch_type = None
+        if is_torch(array):
+            self._torch_type = type(array)
+            self._layout = (array.shape, array.stride(), array.dtype, array.get_device(), arrange)
+            self._desc = desc
+            self._address = whole.address
+            self._offset = view.address - whole.address
+
+    def describe(self) -> View:
+        """The memory as the library sees it."""
+        desc = new_struct("attn_tensor_desc")
+        call(lib.attn_tensor_describe, self._handle, desc)
+        return View(
+            desc.address,
+            DType(desc.dtype),
+            tuple(desc.shape[0 : desc.rank]),
+            tuple(desc.strides[0 : desc.rank]),
+            Device(desc.device),
+            desc.device_index,
+            self.read_only,
+        )
+
+    def close(self) -> None:
+        super().close()
+        self._kept, self._torch_type = [None], None
+
+
+def as_tensor(array: Array, spare: Tensor, *, written: bool = False) -> Tensor:
+    """The array if it is a Tensor, or else `spare` borrowing it. Errors have the spare's name."""
+    tensor = array if type(array) is Tensor else spare
+    if tensor is spare:
+        spare.borrow(array)
+    elif tensor._handle is NULL:
+        raise InvalidArgumentError(f"{spare.name}: the tensor is closed or was never set")
+    if written and tensor.read_only:
+        raise InvalidArgumentError(
+            f"{spare.name}: the array is read-only, but the call writes to it"
+        )
+    return tensor
+
+
+class Operands:
+    """A struct with tensor fields, kept from call to call so that little has to be set anew."""
+
+    def __init__(self, ctype: str, outputs: tuple[str, ...] = ()) -> None:
+        self.struct = new_struct(ctype)
+        self.tensors: dict[str, Tensor] = {}  # of the fields that are set
+        self._handles: dict[str, Any] = {}  # likewise; they outlive a Tensor that is closed
+        self._outputs = outputs
+        fields = ffi.typeof(ctype).fields
+        self._spares = {
+            name: Tensor(name=name) for name, field in fields if field.type.kind == "pointer"
+        }
+
+    def bind(self, arrays: dict[str, Array | None]) -> None:
+        """Point these fields at these arrays, which the caller keeps alive. Clear the others."""
+        handles, spares, outputs = self._handles, self._spares, self._outputs
+        count = 0
+        for name, array in arrays.items():
+            if name not in spares:
+                raise TypeError(f"unexpected keyword argument {name!r}")
+            if array is not None:
+                count += 1
+                tensor = as_tensor(array, spares[name], written=name in outputs)
+                if handles.get(name) is not tensor._handle:
+                    self.tensors[name], handles[name] = tensor, tensor._handle
+                    setattr(self.struct, name, tensor._handle)
+        if count != len(handles):
+            for name in [name for name in handles if arrays.get(name) is None]:
+                del self.tensors[name], handles[name]
+                setattr(self.struct, name, NULL)

@@ -1,0 +1,45 @@
+"""A description of memory, and the names of element types."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from .constants import Device, DType
+from .errors import InvalidArgumentError
+
+
+class View(NamedTuple):
+    """Memory as attn_tensor_desc describes it. It serves wherever an array does."""
+
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None = None  # in elements; None is packed row-major
+    device: Device = Device.CPU
+    device_index: int = 0
+    read_only: bool = False
+
+
+_DTYPES = {
+    "float32": DType.F32,
+    "float16": DType.F16,
+    "half": DType.F16,
+    "bfloat16": DType.BF16,
+    "float8_e4m3fn": DType.E4M3,
+    "float8_e5m2": DType.E5M2,
+    "int8": DType.I8,
+    "uint8": DType.U8,
+    "int32": DType.I32,
+    "int64": DType.I64,
+    **{dtype.name.lower(): dtype for dtype in DType},
+}
+
+
+def as_dtype(dtype: Any) -> DType:
+    """The DType for a name, or for a type of NumPy, torch, CuPy or JAX."""
+    if isinstance(dtype, DType):
+        return dtype
+    name = getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
+    if name not in _DTYPES:
+        raise InvalidArgumentError(f"{name} is not one of libattn's element types")
+    return _DTYPES[name]

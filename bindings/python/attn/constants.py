@@ -1,0 +1,103 @@
+"""Generated from abi/attn.h by bindings/python/generate.py. Do not edit."""
+
+import enum
+
+VERSION_MAJOR = 0
+VERSION_MINOR = 1
+VERSION_PATCH = 0
+CTX_NO_DEPENDENT_LAUNCH = 1
+MAX_RANK = 6
+PLAN_CAUSAL = 1
+PLAN_MASK_TAIL = 2
+PLAN_ALIBI_SYMMETRIC = 4
+PLAN_CALLER_SCRATCH = 8
+PLAN_BATCH_INVARIANT = 16
+PLAN_ROPE_INTERLEAVED = 32
+MAX_HEADS = 1024
+MAX_HEAD_DIM = 576
+MAX_REQUESTS = 1048576
+MAX_TOKENS = 16777216
+MAX_KV_LEN = 1073741824
+LSE_BASE2 = 1
+ZERO_PADDING = 2
+COPY_PAGES = 1
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    INVALID_ARGUMENT = 1
+    UNSUPPORTED = 2
+    OUT_OF_MEMORY = 3
+    NO_DEVICE = 4
+    DRIVER_ERROR = 5
+    DEVICE_FAULT = 6
+
+
+class Fault(enum.IntEnum):
+    NONE = 0
+    NO_SCHEDULE = 1
+    REQUEST_COUNT = 2
+    Q_OFFSETS = 3
+    TOKEN_COUNT = 4
+    KV_LEN = 5
+    LAST_PAGE_LEN = 6
+    TABLE = 7
+    PAGE_ID = 8
+    SLOT = 9
+    MASK = 10
+
+
+class Device(enum.IntEnum):
+    CPU = 0
+    CUDA = 1
+
+
+class Arch(enum.IntEnum):
+    CPU = 0
+    SM75 = 75
+    SM80 = 80
+    SM86 = 86
+    SM89 = 89
+    SM90 = 90
+
+
+class DType(enum.IntEnum):
+    DEFAULT = 0
+    F32 = 1
+    F16 = 2
+    BF16 = 3
+    E4M3 = 4
+    E5M2 = 5
+    I8 = 6
+    U4X2 = 7
+    U8 = 8
+    I32 = 9
+    I64 = 10
+
+
+class Tier(enum.IntEnum):
+    ANY = 0
+    PLAIN = 1
+    GENERAL = 2
+    TUNED = 3
+
+
+class Input(enum.IntFlag):
+    SOFT_CAP = 1
+    SINKS = 2
+    ALIBI = 4
+    MASK = 8
+    POSITIONS = 16
+    KEY_RANGES = 32
+    PREFIXES = 64
+    TOKEN_SCALES = 128
+    SPLIT_QK = 256
+    ROPE = 512
+    SELECTED_PAGES = 1024
+
+
+class Layout(enum.IntEnum):
+    TABLE = 0
+    CSR = 1
+    PADDED = 2
+    RAGGED = 3

@@ -1,0 +1,163 @@
+"""Batch decode over a paged cache."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from ..errors import InvalidArgumentError
+from ._settings import Settings, refuse, wants_invariance
+from ._wrapper import DTypeLike, PagedCache, Scale, Wrapper
+
+
+class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
+    """One query for each request, or a few, on a paged cache."""
+
+    def __init__(
+        self,
+        float_workspace_buffer: torch.Tensor,
+        kv_layout: str = "NHD",
+        use_cuda_graph: bool = False,
+        use_tensor_cores: bool = False,
+        paged_kv_indptr_buffer: torch.Tensor | None = None,
+        paged_kv_indices_buffer: torch.Tensor | None = None,
+        paged_kv_last_page_len_buffer: torch.Tensor | None = None,
+        backend: str = "auto",
+        jit_args: list[Any] | None = None,
+    ) -> None:
+        refuse(jit_args=jit_args)
+        buffers = {
+            "kv_indptr": paged_kv_indptr_buffer,
+            "indices": paged_kv_indices_buffer,
+            "last_page_len": paged_kv_last_page_len_buffer,
+        }
+        super().__init__(float_workspace_buffer, kv_layout, buffers, use_cuda_graph=use_cuda_graph)
+        self.use_tensor_cores = use_tensor_cores
+
+    def plan(
+        self,
+        indptr: torch.Tensor,
+        indices: torch.Tensor,
+        last_page_len: torch.Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim: int,
+        page_size: int,
+        pos_encoding_mode: str = "NONE",
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        q_data_type: DTypeLike | None = "float16",
+        kv_data_type: DTypeLike | None = None,
+        o_data_type: DTypeLike | None = None,
+        data_type: DTypeLike | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        non_blocking: bool = True,
+        block_tables: torch.Tensor | None = None,
+        seq_lens: torch.Tensor | None = None,
+        fixed_split_size: int | None = None,
+        disable_split_kv: bool = False,
+        q_len_per_req: int = 1,
+        *,
+        window_right: int = 0,
+    ) -> None:
+        """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
+        if q_len_per_req < 1:
+            raise InvalidArgumentError(f"q_len_per_req: {q_len_per_req} is less than 1")
+        settings = Settings(
+            q_heads=num_qo_heads,
+            kv_heads=num_kv_heads,
+            qk_dim=head_dim,
+            v_dim=head_dim,
+            page_size=page_size,
+            q_dtype=q_data_type or data_type,
+            kv_dtype=kv_data_type or data_type,
+            out_dtype=o_data_type,
+            causal=False,  # a window_right of 0 says the same
+            pos_encoding_mode=pos_encoding_mode,
+            window_left=window_left,
+            window_right=window_right,
+            logits_soft_cap=logits_soft_cap,
+            sm_scale=sm_scale,
+            batch_invariant=wants_invariance(fixed_split_size, disable_split_kv=disable_split_kv),
+            q_len=q_len_per_req,
+        )
+        batch = {"kv_indptr": indptr, "indices": indices, "last_page_len": last_page_len}
+        self._plan(settings, batch, non_blocking=non_blocking)
+
+    def run(
+        self,
+        q: torch.Tensor,
+        paged_kv_cache: PagedCache,
+        *,
+        q_scale: Scale = None,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        out: torch.Tensor | None = None,
+        lse: torch.Tensor | None = None,
+        return_lse: bool = False,
+        enable_pdl: bool | None = None,
+        window_left: int | None = None,
+        sinks: torch.Tensor | None = None,
+        q_len_per_req: int | None = None,
+        skip_softmax_threshold_scale_factor: float | None = None,
+        kv_cache_sf: PagedCache | None = None,
+    ) -> Any:
+        """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
+        if kv_cache_sf is not None or skip_softmax_threshold_scale_factor:
+            refuse(
+                kv_cache_sf=kv_cache_sf,
+                skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor,
+            )
+        if q_len_per_req is not None and q_len_per_req != self._current_layer().settings.q_len:
+            raise InvalidArgumentError("q_len_per_req: it differs from the planned one")
+        scales = (q_scale, k_scale, v_scale)
+        return self._run(q, paged_kv_cache, scales, out, lse, return_lse, window_left, sinks)
+
+    def forward(
+        self,
+        q: torch.Tensor,
+        paged_kv_cache: PagedCache,
+        pos_encoding_mode: str = "NONE",
+        q_scale: Scale = None,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        *,
+        return_lse: bool = False,
+    ) -> Any:
+        """The older form of `run`, whose options replace the planned ones."""
+        self._override(
+            pos_encoding_mode=pos_encoding_mode,
+            window_left=window_left,
+            logits_soft_cap=logits_soft_cap,
+            sm_scale=sm_scale,
+        )
+        return self._run(q, paged_kv_cache, (q_scale, k_scale, v_scale), None, None, return_lse)
+
+    begin_forward = plan
+    run_return_lse = functools.partialmethod(run, return_lse=True)
+    forward_return_lse = functools.partialmethod(forward, return_lse=True)
+
+
+class CUDAGraphBatchDecodeWithPagedKVCacheWrapper(BatchDecodeWithPagedKVCacheWrapper):
+    """The decode wrapper in CUDA-graph mode."""
+
+    def __init__(
+        self,
+        workspace_buffer: torch.Tensor,
+        indptr_buffer: torch.Tensor,
+        indices_buffer: torch.Tensor,
+        last_page_len_buffer: torch.Tensor,
+        kv_layout: str = "NHD",
+        use_tensor_cores: bool = False,
+    ) -> None:
+        buffers = indptr_buffer, indices_buffer, last_page_len_buffer
+        super().__init__(workspace_buffer, kv_layout, True, use_tensor_cores, *buffers)

@@ -1,0 +1,303 @@
+"""Batch prefill and append, over a paged or a ragged cache."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from ._settings import Settings, refuse, wants_invariance
+from ._wrapper import DTypeLike, PagedCache, Scale, Wrapper
+
+
+class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
+    """Any number of queries for each request, on a paged cache."""
+
+    def __init__(
+        self,
+        float_workspace_buffer: torch.Tensor,
+        kv_layout: str = "NHD",
+        use_cuda_graph: bool = False,
+        qo_indptr_buf: torch.Tensor | None = None,
+        paged_kv_indptr_buf: torch.Tensor | None = None,
+        paged_kv_indices_buf: torch.Tensor | None = None,
+        paged_kv_last_page_len_buf: torch.Tensor | None = None,
+        custom_mask_buf: torch.Tensor | None = None,
+        mask_indptr_buf: torch.Tensor | None = None,
+        backend: str = "auto",
+        jit_args: list[Any] | None = None,
+        jit_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        refuse(jit_args=jit_args)
+        buffers = {
+            "qo_indptr": qo_indptr_buf,
+            "kv_indptr": paged_kv_indptr_buf,
+            "indices": paged_kv_indices_buf,
+            "last_page_len": paged_kv_last_page_len_buf,
+        }
+        super().__init__(
+            float_workspace_buffer,
+            kv_layout,
+            buffers,
+            custom_mask_buf,
+            use_cuda_graph=use_cuda_graph,
+        )
+
+    def plan(
+        self,
+        qo_indptr: torch.Tensor,
+        paged_kv_indptr: torch.Tensor,
+        paged_kv_indices: torch.Tensor,
+        paged_kv_last_page_len: torch.Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim_qk: int,
+        page_size: int,
+        head_dim_vo: int | None = None,
+        custom_mask: torch.Tensor | None = None,
+        packed_custom_mask: torch.Tensor | None = None,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        sm_scale: float | None = None,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        q_data_type: DTypeLike = "float16",
+        kv_data_type: DTypeLike | None = None,
+        o_data_type: DTypeLike | None = None,
+        non_blocking: bool = True,
+        prefix_len_ptr: torch.Tensor | None = None,
+        token_pos_in_items_ptr: torch.Tensor | None = None,
+        token_pos_in_items_len: int = 0,
+        max_item_len_ptr: torch.Tensor | None = None,
+        seq_lens: torch.Tensor | None = None,
+        seq_lens_q: torch.Tensor | None = None,
+        block_tables: torch.Tensor | None = None,
+        max_token_per_sequence: int | None = None,
+        max_sequence_kv: int | None = None,
+        fixed_split_size: int | None = None,
+        disable_split_kv: bool = False,
+    ) -> None:
+        """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
+        refuse(prefix_len_ptr=prefix_len_ptr, token_pos_in_items_ptr=token_pos_in_items_ptr)
+        settings = Settings(
+            q_heads=num_qo_heads,
+            kv_heads=num_kv_heads,
+            qk_dim=head_dim_qk,
+            v_dim=head_dim_vo or head_dim_qk,
+            page_size=page_size,
+            q_dtype=q_data_type,
+            kv_dtype=kv_data_type,
+            out_dtype=o_data_type,
+            causal=causal,
+            pos_encoding_mode=pos_encoding_mode,
+            window_left=window_left,
+            logits_soft_cap=logits_soft_cap,
+            sm_scale=sm_scale,
+            batch_invariant=wants_invariance(fixed_split_size, disable_split_kv=disable_split_kv),
+        )
+        batch = {
+            "qo_indptr": qo_indptr,
+            "kv_indptr": paged_kv_indptr,
+            "indices": paged_kv_indices,
+            "last_page_len": paged_kv_last_page_len,
+        }
+        self._plan(settings, batch, custom_mask, packed_custom_mask, non_blocking=non_blocking)
+
+    def run(
+        self,
+        q: torch.Tensor,
+        paged_kv_cache: PagedCache,
+        *,
+        q_scale: Scale = None,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        out: torch.Tensor | None = None,
+        lse: torch.Tensor | None = None,
+        return_lse: bool = False,
+        enable_pdl: bool | None = None,
+        window_left: int | None = None,
+        sinks: torch.Tensor | None = None,
+        kv_cache_sf: PagedCache | None = None,
+        skip_softmax_threshold_scale_factor: float | None = None,
+        use_fp16_softmax: bool | None = None,
+        uses_spcompress: bool | None = None,
+    ) -> Any:
+        """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
+        if kv_cache_sf is not None or skip_softmax_threshold_scale_factor or uses_spcompress:
+            refuse(
+                kv_cache_sf=kv_cache_sf,
+                skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor or None,
+                uses_spcompress=uses_spcompress,
+            )
+        scales = (q_scale, k_scale, v_scale)
+        return self._run(q, paged_kv_cache, scales, out, lse, return_lse, window_left, sinks)
+
+    def forward(
+        self,
+        q: torch.Tensor,
+        paged_kv_cache: PagedCache,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        *,
+        return_lse: bool = False,
+    ) -> Any:
+        """The older form of `run`, whose options replace the planned ones."""
+        self._override(
+            causal=causal,
+            pos_encoding_mode=pos_encoding_mode,
+            window_left=window_left,
+            logits_soft_cap=logits_soft_cap,
+            sm_scale=sm_scale,
+        )
+        return self._run(q, paged_kv_cache, (None, k_scale, v_scale), None, None, return_lse)
+
+    begin_forward = plan
+    run_return_lse = functools.partialmethod(run, return_lse=True)
+    forward_return_lse = functools.partialmethod(forward, return_lse=True)
+
+
+class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
+    """Any number of queries for each request, on keys and values that lie end to end."""
+
+    def __init__(
+        self,
+        float_workspace_buffer: torch.Tensor,
+        kv_layout: str = "NHD",
+        use_cuda_graph: bool = False,
+        qo_indptr_buf: torch.Tensor | None = None,
+        kv_indptr_buf: torch.Tensor | None = None,
+        custom_mask_buf: torch.Tensor | None = None,
+        mask_indptr_buf: torch.Tensor | None = None,
+        backend: str = "auto",
+        jit_args: list[Any] | None = None,
+        jit_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        refuse(jit_args=jit_args)
+        buffers = {"qo_indptr": qo_indptr_buf, "kv_indptr": kv_indptr_buf}
+        super().__init__(
+            float_workspace_buffer,
+            kv_layout,
+            buffers,
+            custom_mask_buf,
+            use_cuda_graph=use_cuda_graph,
+        )
+
+    def plan(
+        self,
+        qo_indptr: torch.Tensor,
+        kv_indptr: torch.Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim_qk: int,
+        head_dim_vo: int | None = None,
+        custom_mask: torch.Tensor | None = None,
+        packed_custom_mask: torch.Tensor | None = None,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        q_data_type: DTypeLike = "float16",
+        kv_data_type: DTypeLike | None = None,
+        o_data_type: DTypeLike | None = None,
+        non_blocking: bool = True,
+        prefix_len_ptr: torch.Tensor | None = None,
+        token_pos_in_items_ptr: torch.Tensor | None = None,
+        token_pos_in_items_len: int = 0,
+        max_item_len_ptr: torch.Tensor | None = None,
+        fixed_split_size: int | None = None,
+        disable_split_kv: bool = False,
+        seq_lens: torch.Tensor | None = None,
+        seq_lens_q: torch.Tensor | None = None,
+        max_token_per_sequence: int | None = None,
+        max_sequence_kv: int | None = None,
+        v_indptr: torch.Tensor | None = None,
+        o_indptr: torch.Tensor | None = None,
+    ) -> None:
+        """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
+        refuse(prefix_len_ptr=prefix_len_ptr, token_pos_in_items_ptr=token_pos_in_items_ptr)
+        refuse(v_indptr=v_indptr, o_indptr=o_indptr)
+        settings = Settings(
+            q_heads=num_qo_heads,
+            kv_heads=num_kv_heads,
+            qk_dim=head_dim_qk,
+            v_dim=head_dim_vo or head_dim_qk,
+            page_size=0,
+            q_dtype=q_data_type,
+            kv_dtype=kv_data_type,
+            out_dtype=o_data_type,
+            causal=causal,
+            pos_encoding_mode=pos_encoding_mode,
+            window_left=window_left,
+            logits_soft_cap=logits_soft_cap,
+            sm_scale=sm_scale,
+            batch_invariant=wants_invariance(fixed_split_size, disable_split_kv=disable_split_kv),
+        )
+        batch = {"qo_indptr": qo_indptr, "kv_indptr": kv_indptr}
+        self._plan(settings, batch, custom_mask, packed_custom_mask, non_blocking=non_blocking)
+
+    def run(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        *,
+        q_scale: Scale = None,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        o_scale: float | None = None,
+        out: torch.Tensor | None = None,
+        lse: torch.Tensor | None = None,
+        return_lse: bool = False,
+        enable_pdl: bool | None = None,
+        kv_cache_sf: PagedCache | None = None,
+    ) -> Any:
+        """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
+        if kv_cache_sf is not None or o_scale not in (None, 1.0):
+            refuse(kv_cache_sf=kv_cache_sf, o_scale=o_scale)
+        return self._run(q, (k, v), (q_scale, k_scale, v_scale), out, lse, return_lse)
+
+    def forward(
+        self,
+        q: torch.Tensor,
+        k: torch.Tensor,
+        v: torch.Tensor,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        *,
+        return_lse: bool = False,
+    ) -> Any:
+        """The older form of `run`, whose options replace the planned ones."""
+        self._override(
+            causal=causal,
+            pos_encoding_mode=pos_encoding_mode,
+            window_left=window_left,
+            logits_soft_cap=logits_soft_cap,
+            sm_scale=sm_scale,
+        )
+        return self.run(q, k, v, return_lse=return_lse)
+
+    begin_forward = plan
+    run_return_lse = functools.partialmethod(run, return_lse=True)
+    forward_return_lse = functools.partialmethod(forward, return_lse=True)

@@ -1,0 +1,134 @@
+"""How arrays become tensors."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+import attn
+from libraries import OnlyDLPack, need_torch
+from reference import normal
+
+TYPES = {
+    "float32": attn.DType.F32,
+    "float16": attn.DType.F16,
+    "bfloat16": attn.DType.BF16,
+    "float8_e4m3fn": attn.DType.E4M3,
+    "float8_e5m2": attn.DType.E5M2,
+    "int8": attn.DType.I8,
+    "uint8": attn.DType.U8,
+    "int32": attn.DType.I32,
+    "int64": attn.DType.I64,
+}
+
+
+def describe(array):
+    return attn.Tensor(array).describe()
+
+
+def test_shape_type_and_device(library):
+    view = describe(library.put(normal(0, 2, 3, 4)))
+    assert view[1:5] == (attn.DType.F16, (2, 3, 4), (12, 4, 1), library.device)
+
+
+@pytest.mark.parametrize("wrap", [lambda array: array, OnlyDLPack], ids=["direct", "dlpack"])
+def test_strided_view(mutable, wrap):
+    array = mutable.put(normal(0, 4, 6, 8))
+    view = describe(wrap(array[1:, ::2, 2:6]))
+    assert view.address == describe(array).address + 2 * (48 + 2)
+    assert (view.shape, view.strides) == ((3, 3, 4), (48, 16, 1))
+
+
+@pytest.mark.parametrize("name", TYPES)
+def test_torch_types(device, name):
+    torch = need_torch(device)
+    tensor = torch.empty(2, 8, dtype=getattr(torch, name), device=device)
+    assert describe(tensor).dtype == TYPES[name]
+    assert describe(OnlyDLPack(tensor)) == describe(tensor)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("library", ["numpy", "jax-cpu", "jax-cuda"], indirect=True)
+def test_narrow_types(library, name):
+    dtype = getattr(pytest.importorskip("ml_dtypes"), name)
+    assert describe(library.put(np.zeros(8, dtype))).dtype == TYPES[name]
+
+
+def test_torch_tensor_is_followed():
+    torch = need_torch("cpu")
+    base, tensor = torch.zeros(4, 4), attn.Tensor()
+    # Each differs from the one before in one respect.
+    for view in (base[0], base[1], base[1, :2], base[1:3, 0], base[1:3, 0].view(torch.int32)):
+        tensor.set(view)
+        assert tensor.describe() == describe(OnlyDLPack(view))
+    tensor.set(np.zeros(3, np.int8))
+    tensor.set(view)
+    assert tensor.describe() == describe(view)
+
+
+def test_broadcast_is_not_taken_for_packed():
+    one = np.zeros(1, np.int32)
+    assert describe(np.broadcast_to(one, (5, 1))).strides[0] == 0
+    assert describe(np.broadcast_to(np.zeros(3, np.int32), (5, 3))).strides == (0, 1)
+    assert describe(np.broadcast_to(one, (1,))).shape == (1,)
+    with pytest.raises(attn.InvalidArgumentError, match="broadcast on every axis"):
+        describe(np.broadcast_to(one, (5, 3)))
+
+
+@pytest.mark.parametrize(
+    ("array", "reason"),
+    [
+        (np.zeros(4, np.int32)[::-1], "negative"),
+        (OnlyDLPack(np.zeros(4, np.int32)[::-1]), "negative"),
+        (np.zeros(4), "float64 is not"),
+        (OnlyDLPack(np.zeros(4)), "64 bits is not"),
+        (np.zeros(4, ">i4"), ">i4 is not"),
+        (np.zeros(4, "i4,i1")["f0"], "not whole elements"),
+        (np.zeros([1] * 7, np.int32), "rank 7"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_the_argument(array, reason):
+    with pytest.raises(attn.InvalidArgumentError, match=f"^kv_lens: .*{reason}"):
+        attn.Context().advance(array)
+
+
+def test_not_an_array():
+    with pytest.raises(TypeError, match="kv_lens: expected an array, got list"):
+        attn.Context().advance([1, 2])
+
+
+def test_read_only_arrays_are_only_inputs():
+    context, fixed, free = attn.Context(), np.arange(4, dtype=np.int32), np.zeros(4, np.int32)
+    fixed.flags.writeable = False
+    context.copy(fixed, free)
+    assert free.tolist() == [0, 1, 2, 3]
+    with pytest.raises(attn.InvalidArgumentError, match=r"target: .*read-only"):
+        context.copy(free, fixed)
+
+    pool = np.zeros((4, 1, 8), np.float16)
+    pool.flags.writeable = False
+    with pytest.raises(attn.InvalidArgumentError, match=r"cache\.k: .*read-only"):
+        context.kv_write(attn.Cache(pool, pool, layout=attn.Layout.RAGGED), pool, pool, free)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
+def test_read_only_through_dlpack():
+    assert describe(OnlyDLPack(np.frombuffer(bytes(4), np.uint8))).read_only
+
+
+@pytest.mark.parametrize("library", ["jax-cpu", "jax-cuda"], indirect=True)
+def test_jax_arrays_are_read_only(library):
+    assert describe(library.put(np.zeros(4, np.int32))).read_only
+
+
+def test_a_tensor_keeps_its_array_and_a_call_does_not():
+    array = np.ones(4, np.int32)
+    alive, tensor, context = weakref.ref(array), attn.Tensor(array), attn.Context()
+    context.advance(OnlyDLPack(array))
+    del array
+    assert alive().tolist() == [2] * 4
+    tensor.close()
+    assert alive() is None
+    with pytest.raises(attn.InvalidArgumentError, match="kv_lens: the tensor is closed"):
+        context.advance(tensor)

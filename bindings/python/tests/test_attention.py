@@ -1,0 +1,89 @@
+"""attn.attention."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import attn
+import reference
+from libraries import need_torch
+from reference import assert_close, assert_lse_close, normal
+
+Q, K, V = normal(0, 21, 4, 128), normal(1, 50, 2, 128), normal(2, 50, 2, 128)
+BY_HEAD = np.array([0.5, 0.25, 0.125, 2], np.float32)
+
+
+def test_each_library(library):
+    q, k, v = map(library.put, (Q, K, V))
+    out, lse = attn.attention(q, k, v, causal=True, return_lse=True)
+    assert type(out) is type(q)
+    want, want_lse = reference.attention(Q, K, V, causal=True)
+    assert_close(library.get(out), want)
+    assert_lse_close(library.get(lse), want_lse)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"scale": 0.05},
+        {"causal": True, "window": 7},
+        {"soft_cap": 1.5},
+        {"sinks": BY_HEAD},
+        {"causal": True, "alibi_slopes": BY_HEAD},
+    ],
+    ids=",".join,
+)
+@pytest.mark.parametrize("library", ["numpy", "torch-cuda"], indirect=True)
+def test_options(library, options):
+    placed = {k: library.put(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
+    out = attn.attention(*map(library.put, (Q, K, V)), **placed)
+    assert_close(library.get(out), reference.attention(Q, K, V, **options)[0])
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 50), (0, 50), (3, 0), (21, 2)])
+def test_lengths(queries, keys):
+    q, k, v = Q[:queries], K[:keys], V[:keys, :, :64]
+    out = np.full((queries, 4, 64), np.nan, np.float16)
+    assert attn.attention(q, k, v, causal=True, out=out) is out
+    assert_close(out, reference.attention(q, k, v, causal=True)[0])
+
+
+@pytest.mark.parametrize(
+    ("q_type", "kv_type"),
+    [("float32", "float32"), ("bfloat16", "bfloat16"), ("bfloat16", "float8_e4m3fn")],
+)
+def test_types(device, q_type, kv_type):
+    torch = need_torch(device)
+    q = torch.tensor(Q).to(getattr(torch, q_type))
+    k, v = (torch.tensor(x).to(getattr(torch, kv_type)) for x in (K, V))
+    out = attn.attention(q.to(device), k.to(device), v.to(device), causal=True)
+    assert out.dtype == q.dtype
+    want, _ = reference.attention(*(x.double().numpy() for x in (q, k, v)), causal=True)
+    assert_close(out.cpu().double().numpy(), want, q_type)
+
+
+def test_threads():
+    with ThreadPoolExecutor(4) as pool:
+        outs = pool.map(lambda keys: attn.attention(Q, K[:keys], V[:keys]), range(1, 33))
+    for keys, out in enumerate(outs, 1):
+        assert_close(out, reference.attention(Q, K[:keys], V[:keys])[0])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"q": Q[0]}, r"q: shape \(4, 128\)"),
+        ({"k": K[:, :0]}, "k: shape"),
+        ({"k": K[..., :64]}, r"cache\.k"),
+        ({"v": V[:10]}, r"cache\.v"),
+        ({"q": Q[:, :3]}, "kv_heads"),
+        ({"scale": 0}, "scale"),
+        ({"out": np.zeros((20, 4, 128), np.float16)}, "out"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals(arguments, reason):
+    with pytest.raises(attn.InvalidArgumentError, match=reason):
+        attn.attention(**{"q": Q, "k": K, "v": V, **arguments})

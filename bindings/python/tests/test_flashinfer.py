@@ -1,0 +1,335 @@
+"""attn.flashinfer."""
+
+import numpy as np
+import pytest
+
+import attn
+from libraries import need_torch
+from reference import PagedBatch, assert_close, assert_lse_close
+
+torch = pytest.importorskip("torch")
+flashinfer = pytest.importorskip("attn.flashinfer")
+
+HEADS = (PagedBatch.Q_HEADS, PagedBatch.KV_HEADS, PagedBatch.DIM)
+SLOPES = 2.0 ** -np.array([2, 4, 6, 8, 1, 3])
+MIXED = [(37, 70), (1, 100), (0, 0), (3, 5)]
+DECODES = [(1, 70), (1, 0), (1, 16), (1, 200)]
+WRAPPERS = {
+    "decode": flashinfer.BatchDecodeWithPagedKVCacheWrapper,
+    "paged": flashinfer.BatchPrefillWithPagedKVCacheWrapper,
+    "ragged": flashinfer.BatchPrefillWithRaggedKVCacheWrapper,
+}
+each_wrapper = pytest.mark.parametrize("kind", WRAPPERS)
+each_prefill = pytest.mark.parametrize("kind", ["paged", "ragged"])
+
+
+class Engine:
+    """Drives any of the wrappers on a PagedBatch."""
+
+    def __init__(self, kind, device, **options):
+        self.kind, self.device = kind, device
+        workspace = torch.empty(32 << 20, dtype=torch.float32, device=device)
+        self.wrapper = WRAPPERS[kind](workspace, **options)
+        self.batch = PagedBatch(DECODES if kind == "decode" else MIXED)
+
+    def put(self, array):
+        return torch.tensor(array, device=self.device)
+
+    def plan(self, where=None, **options):
+        b = self.batch
+        indices = {
+            "decode": (b.page_offsets, b.pages, b.last_page_len),
+            "paged": (b.q_offsets, b.page_offsets, b.pages, b.last_page_len),
+            "ragged": (b.q_offsets, b.token_offsets),
+        }[self.kind]
+        page_size = () if self.kind == "ragged" else (b.page_size,)
+        tensors = (torch.tensor(x, device=where or self.device) for x in indices)
+        self.wrapper.plan(*tensors, *HEADS, *page_size, **options)
+
+    def inputs(self):
+        b = self.batch
+        kv = (b.k, b.v) if self.kind == "ragged" else (b.pool(b.k), b.pool(b.v))
+        return [self.put(x) for x in (b.q, *kv)]
+
+    def run(self, inputs=None, method="run", **options):
+        q, *kv = inputs or self.inputs()
+        cache = kv if self.kind == "ragged" or len(kv) == 1 else [tuple(kv)]
+        return getattr(self.wrapper, method)(q, *cache, **options)
+
+    def assert_right(self, out, **options):
+        assert_close(out.cpu().double().numpy(), self.batch.expected(**options)[0])
+
+
+@each_wrapper
+@pytest.mark.parametrize("where", ["cpu", None], ids=["cpu-indices", "device-indices"])
+def test_output_and_base2_lse(kind, device, where):
+    engine = Engine(kind, device, backend="fa3")
+    engine.plan(where, **({} if kind == "decode" else {"causal": True}))
+    out, lse = engine.run(method="run_return_lse")
+    engine.assert_right(out, causal=True)
+    assert_lse_close(lse.cpu().numpy(), engine.batch.expected(causal=True)[1] / np.log(2))
+    engine.wrapper.check()
+
+
+@each_wrapper
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"window_left": 6}, {"window": 7}),
+        ({"window_left": 2**31 - 1}, {}),
+        ({"logits_soft_cap": 1.5, "sm_scale": 0.2}, {"soft_cap": 1.5, "scale": 0.2}),
+        ({"pos_encoding_mode": "ALIBI"}, {"alibi_slopes": SLOPES}),
+    ],
+    ids=["window", "huge-window", "cap", "alibi"],
+)
+def test_options_in_plan_or_forward(kind, device, theirs, ours):
+    engine = Engine(kind, device)
+    engine.plan(**theirs)
+    engine.assert_right(engine.run(), **ours)
+    engine.assert_right(engine.run(method="forward"))
+    engine.plan()
+    engine.assert_right(engine.run(method="forward_return_lse", **theirs)[0], **ours)
+    engine.wrapper.end_forward()
+
+
+@pytest.mark.parametrize("kind", ["decode", "paged"])
+@pytest.mark.parametrize("layout", ["NHD", "HND"])
+@pytest.mark.parametrize("stacked", [False, True], ids=["tuple", "stacked"])
+@pytest.mark.parametrize("page_size", [1, 8])
+def test_cache_forms(kind, device, layout, stacked, page_size):
+    engine = Engine(kind, device, kv_layout=layout)
+    engine.batch = PagedBatch([(1, 19), (1, 8)], page_size)
+    engine.plan()
+    q, *kv = engine.inputs()
+    kv = [(x.transpose(1, 2) if layout == "HND" else x).contiguous() for x in kv]
+    kv = [x.squeeze() for x in kv]  # pages of one token may lack that axis
+    for _ in range(2):  # the second time at other addresses
+        kv = [x.clone() for x in kv]
+        engine.assert_right(engine.run([q, torch.stack(kv, 1)] if stacked else [q, *kv]))
+
+
+def test_ragged_hnd_with_narrower_values(device):
+    engine = Engine("ragged", device, kv_layout="HND")
+    engine.batch.v = engine.batch.v[..., :64]
+    engine.plan(head_dim_vo=64, o_data_type="float32")
+    q, *kv = engine.inputs()
+    out = engine.run([q, *(x.transpose(0, 1).contiguous() for x in kv)])
+    assert out.dtype == torch.float32
+    engine.assert_right(out)
+
+
+def test_several_queries_in_decode(device):
+    engine = Engine("decode", device, use_tensor_cores=True)
+    engine.batch = PagedBatch([(3, 40), (3, 17)])
+    engine.plan(q_len_per_req=3)
+    engine.assert_right(engine.run(), causal=True)
+
+
+@pytest.mark.parametrize("kind", ["decode", "paged"])
+def test_sinks(kind, device):
+    engine, sinks = Engine(kind, device), np.arange(6, dtype=np.float16)
+    engine.plan()
+    engine.assert_right(engine.run(sinks=engine.put(sinks)), sinks=sinks)
+    engine.assert_right(engine.run())
+
+
+@each_wrapper
+@pytest.mark.parametrize("form", ["number", "tensor"])
+def test_fp8_scales(kind, device, form):
+    engine = Engine(kind, device)
+    b = engine.batch
+    b.k, b.v = (torch.tensor(x).to(torch.float8_e4m3fn).half().numpy() for x in (b.k, b.v))
+    engine.plan(kv_data_type=torch.float8_e4m3fn)
+    q, *kv = engine.inputs()
+    inputs = [q, *(x.to(torch.float8_e4m3fn) for x in kv)]
+    scale = float if form == "number" else engine.put
+    out = engine.run(inputs, q_scale=scale(3.0), k_scale=scale(0.25), v_scale=scale(0.5))
+    engine.assert_right(2 * out, scale=0.75 / PagedBatch.DIM**0.5)
+    engine.assert_right(engine.run(inputs))
+
+
+def random_masks(requests):
+    generator = np.random.default_rng(5)
+    return [generator.random(request) < 0.6 for request in requests]
+
+
+def mask_option(engine, masks, packed):
+    if packed:
+        parts = [np.packbits(mask, bitorder="little") for mask in masks]
+        return {"packed_custom_mask": engine.put(np.concatenate(parts))}
+    return {"custom_mask": engine.put(np.concatenate([mask.ravel() for mask in masks]))}
+
+
+@each_prefill
+@pytest.mark.parametrize("packed", [False, True], ids=["flags", "packed"])
+def test_custom_mask(kind, device, packed):
+    engine, masks = Engine(kind, device), random_masks(MIXED)
+    engine.plan("cpu", causal=True, **mask_option(engine, masks, packed))
+    engine.assert_right(engine.run(), masks=masks)
+
+    engine.plan(**mask_option(engine, masks[:-1], packed))
+    with pytest.raises(attn.DeviceFaultError) as caught:
+        finish(engine)
+    assert (caught.value.fault, caught.value.index) == (attn.Fault.MASK, 3)
+
+
+def finish(engine):
+    engine.run().cpu()
+    engine.wrapper.check()
+
+
+def test_pages_of_an_earlier_batch_are_not_followed(device):
+    engine = Engine("decode", device)
+    engine.plan()
+    engine.batch.pages = engine.batch.pages[:-1]
+    engine.plan()
+    with pytest.raises(attn.DeviceFaultError) as caught:
+        finish(engine)
+    assert caught.value.fault == attn.Fault.PAGE_ID
+
+
+@each_wrapper
+def test_plans_are_reused_and_buffers_grow(kind, device, monkeypatch):
+    made, create = [], attn.Plan.__init__
+    monkeypatch.setattr(attn.Plan, "__init__", lambda *args: made.append(create(*args)))
+    engine = Engine(kind, device)
+    for requests, plans in (([(1, 9)], 1), ([], 1), (DECODES, 1), ([(1, 0)] * 3000 + DECODES, 2)):
+        engine.batch = PagedBatch(requests)
+        with torch.inference_mode(mode=len(requests) == 1):
+            engine.plan()
+        out = engine.run()
+        assert (len(made), len(out)) == (plans, len(requests))
+    engine.assert_right(out)
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"pos_encoding_mode": "ROPE_LLAMA"}, NotImplementedError),
+        ({"pos_encoding_mode": "rope"}, ValueError),
+        ({"logits_soft_cap": 5.0, "pos_encoding_mode": "ALIBI"}, NotImplementedError),
+        ({"prefix_len_ptr": torch.zeros(4)}, NotImplementedError),
+        ({"sm_scale": 0.0}, ValueError),
+        ({"packed_custom_mask": torch.zeros(4)}, ValueError),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
+)
+def test_refused_plans(options, error):
+    engine = Engine("paged", "cpu")
+    with pytest.raises(error, match=next(iter(options))):
+        engine.plan(**options)
+    with pytest.raises(ValueError, match="plan: it must succeed"):
+        engine.run()
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"kv_cache_sf": torch.zeros(1)}, NotImplementedError),
+        ({"skip_softmax_threshold_scale_factor": 1.0}, NotImplementedError),
+        ({"window_left": 3}, ValueError),
+        ({"v_scale": 0.0}, ValueError),
+        ({"out": torch.zeros(4, 6, 128)}, ValueError),
+        ({"out": torch.zeros(3, 6, 128).half()}, attn.Error),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else "",
+)
+def test_refused_runs(options, error):
+    engine = Engine("decode", "cpu")
+    engine.plan()
+    with pytest.raises(error, match=next(iter(options))):
+        engine.run(**options)
+
+
+def test_mismatched_sizes():
+    engine = Engine("paged", "cpu")
+    engine.plan()
+    q, k, v = engine.inputs()
+    with pytest.raises(ValueError, match="q: it has 40 rows, but the plan has 41"):
+        engine.run([q[1:], k, v])
+    with pytest.raises(ValueError, match=r"cache: shape .* is not \[pages, 2"):
+        engine.run([q, k])
+    engine.batch.last_page_len = engine.batch.last_page_len[1:]
+    with pytest.raises(ValueError, match="last_page_len: it has 3 values"):
+        engine.plan()
+
+
+def graph_buffers(kind, device):
+    sizes = {
+        "decode": {
+            "paged_kv_indptr_buffer": 5,
+            "paged_kv_indices_buffer": PagedBatch.POOL,
+            "paged_kv_last_page_len_buffer": 4,
+        },
+        "paged": {
+            "qo_indptr_buf": 5,
+            "paged_kv_indptr_buf": 5,
+            "paged_kv_indices_buf": PagedBatch.POOL,
+            "paged_kv_last_page_len_buf": 4,
+        },
+        "ragged": {"qo_indptr_buf": 5, "kv_indptr_buf": 5},
+    }[kind]
+    return {name: torch.zeros(n, dtype=torch.int32, device=device) for name, n in sizes.items()}
+
+
+@each_wrapper
+def test_graph_mode_fills_the_caller_s_buffers(kind, device):
+    with pytest.raises(ValueError, match="needs a buffer"):
+        Engine(kind, device, use_cuda_graph=True)
+    buffers = graph_buffers(kind, device)
+    engine = Engine(kind, device, use_cuda_graph=True, **buffers)
+    engine.plan("cpu")
+    first = engine.batch.page_offsets if kind == "decode" else engine.batch.q_offsets
+    assert next(iter(buffers.values())).tolist() == first.tolist()
+    engine.assert_right(engine.run())
+    engine.batch = PagedBatch([(1, 1)] * 5)
+    with pytest.raises(ValueError, match="6 values do not fit in the buffer of 5"):
+        engine.plan()
+
+
+def load_next_batch(engine, inputs, requests):
+    engine.batch = PagedBatch(requests, seed=9)
+    for fixed, new in zip(inputs, engine.inputs()):
+        fixed[: len(new)] = new
+
+
+@each_wrapper
+@pytest.mark.parametrize("fixed", [True, False], ids=["graph-mode", "own-buffers"])
+@pytest.mark.parametrize("method", ["run", "forward"])
+def test_a_captured_run_sees_later_plans(kind, fixed, method):
+    need_torch("cuda")
+    buffers = {"use_cuda_graph": True, **graph_buffers(kind, "cuda")} if fixed else {}
+    engine = Engine(kind, "cuda", **buffers)
+    in_plan, in_run = ({"window_left": 20}, {})[:: 1 if method == "run" else -1]
+    engine.plan("cpu", **in_plan)
+    inputs, graph = engine.inputs(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = engine.run(inputs, method, **in_run)
+    graph.replay()
+    engine.assert_right(out, window=21)
+
+    load_next_batch(engine, inputs, [(1 if kind == "decode" else 24, 130), (1, 33)])
+    engine.plan(**in_plan)
+    graph.replay()
+    engine.assert_right(out[: len(engine.batch.q)], window=21)
+    engine.wrapper.check()
+    with pytest.raises(ValueError, match="window_left: a captured run"):
+        engine.plan(window_left=5)
+    engine.batch = PagedBatch([(1, 0)] * 3000)
+    with pytest.raises(ValueError, match="do not fit"):
+        engine.plan(**in_plan)
+
+
+def test_a_captured_run_sees_later_masks():
+    need_torch("cuda")
+    engine = Engine("paged", "cuda")
+    engine.plan(**mask_option(engine, random_masks(MIXED), packed=False))
+    inputs, graph = engine.inputs(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = engine.run(inputs)
+    load_next_batch(engine, inputs, [(5, 99), (7, 13)])
+    masks = random_masks(engine.batch.requests)
+    engine.plan(**mask_option(engine, masks, packed=False))
+    graph.replay()
+    engine.assert_right(out[:12], masks=masks)
+    assert not out[12:].any()
