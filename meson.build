@@ -35,6 +35,7 @@ if get_option('python')
 endif
 subdir('tools/attn-info')
 subdir('examples')
+subdir('tests')
 
 install_headers(public_header)
 import('pkgconfig').generate(

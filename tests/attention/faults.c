@@ -1,0 +1,273 @@
+/* Bad metadata, which only a kernel can see: it is named, harms no other request, and leaves the
+ * plan as good as new. */
+#include <string.h>
+#include <time.h>
+
+#include "support/suites.h"
+#include "support/trial.h"
+
+/* Request 1 is stream work, and request 2 is tile work. */
+#define BATCH "2:20 1:50 20:40 1:33"
+#define SMALL .q_heads = 8, .dim = 64
+
+enum {
+    STREAM_VICTIM = 1,
+    TILE_VICTIM = 2,
+    PROMPT_SECONDS = 5
+};
+
+struct fault {
+    attn_fault kind;
+    int64_t index;
+    int64_t value;
+    const char *argument; /* that the message names */
+    int spoiled;
+};
+
+struct subject {
+    struct trial *trial;
+    uint64_t good_bits;
+};
+
+static struct subject subject_open(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    return (struct subject){trial, trial_check(trial, 0)};
+}
+
+static void run_into(const struct trial *trial, struct fault fault) {
+    set_subject("%s fault %u (%lld, %lld) in \"%s\" %s", trial->support.kernel, fault.kind,
+                (long long)fault.index, (long long)fault.value, trial->problem.batches,
+                trial->description);
+    trial_clear(trial);
+    const time_t start = time(NULL);
+    trial_launch(trial, harness.stream);
+    expect_fault(trial->plan, fault.kind, fault.index, fault.value, fault.argument);
+    EXPECT(time(NULL) - start <= PROMPT_SECONDS, "it took over %d s", PROMPT_SECONDS);
+    trial_verify_except(trial, fault.spoiled);
+}
+
+static void expect_recovery(const struct subject *subject) {
+    trial_clear(subject->trial);
+    trial_launch(subject->trial, harness.stream);
+    EXPECT(trial_fetch(subject->trial) == subject->good_bits, "the next good batch has other bits");
+    CALL(attn_plan_status, subject->trial->plan);
+}
+
+/* Puts `bad` at `at` in the list for one run. */
+static void plant(const struct subject *subject, const struct array *list, char *at, int64_t bad,
+                  struct fault fault) {
+    const double good = number_load(list->dtype, at);
+    number_store(list->dtype, at, (double)bad);
+    buffer_upload(list->buffer);
+    run_into(subject->trial, fault);
+    number_store(list->dtype, at, good);
+    buffer_upload(list->buffer);
+    expect_recovery(subject);
+}
+
+/* ---- Faults that void the batch ---- */
+
+static void check_no_schedule(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    CALL(attn_plan_run, trial->plan, &trial->cache, &trial->args, harness.stream);
+    expect_fault(trial->plan, ATTN_FAULT_NO_SCHEDULE, 0, 0, "attn_plan_schedule");
+    trial_verify_except(trial, SPOILED_ALL);
+    trial_check(trial, 0);
+}
+
+START_TEST(no_schedule) {
+    problem_each_route(&(struct problem){BATCH, CAUSAL, SMALL}, check_no_schedule);
+}
+
+START_TEST(request_count) {
+    const struct subject subject =
+        subject_open(&(struct problem){BATCH, CAUSAL | LIVE_REQUESTS | NO_SPARE, SMALL});
+    const struct array *live = &subject.trial->live_requests;
+    const int counts[] = {-1, 5, INT32_MAX};
+    for (int i = 0; i < COUNT(counts); i++)
+        plant(&subject, live, AT(live, 0), counts[i],
+              (struct fault){ATTN_FAULT_REQUEST_COUNT, 0, counts[i], "live_requests", SPOILED_ALL});
+}
+
+START_TEST(q_offsets) {
+    static const struct {
+        int entry;
+        int64_t value;
+        int request;
+    } cases[] = {{0, 1, 0}, {2, 1, 1}, {2, -7, 1}, {3, 24, 2}, {4, 25, 3}, {4, (1L << 32) + 24, 3}};
+    const struct subject subject = subject_open(
+        &(struct problem){BATCH, CAUSAL | NO_SPARE | I64_LISTS, .max_q_len = 20, SMALL});
+    const struct array *offsets = &subject.trial->q_offsets;
+    for (int i = 0; i < COUNT(cases); i++)
+        plant(&subject, offsets, AT(offsets, cases[i].entry), cases[i].value,
+              (struct fault){ATTN_FAULT_Q_OFFSETS, cases[i].request, cases[i].value, "q_offsets",
+                             SPOILED_ALL});
+}
+
+static void check_token_count(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    struct trial *trial = subject.trial;
+    const struct array *arrays[] = {&trial->q, &trial->out, &trial->lse};
+    const attn_tensor **fields[] = {&trial->args.q, &trial->args.out, &trial->args.lse};
+    for (int i = 0; i < COUNT(arrays); i++) {
+        *fields[i] = array_prefix(arrays[i], 3).tensor;
+        run_into(trial, (struct fault){ATTN_FAULT_TOKEN_COUNT, 0, 4, "args.q", SPOILED_ALL});
+        EXPECT(memcmp(AT(arrays[i], 3), "\xFF\xFF", 2) == 0 || arrays[i] == &trial->q,
+               "a row past the tensor's end was written");
+        *fields[i] = arrays[i]->tensor;
+    }
+    expect_recovery(&subject);
+}
+
+START_TEST(token_count) {
+    problem_each_route(&(struct problem){"1:20*4", CAUSAL, SMALL}, check_token_count);
+}
+
+/* ---- Faults that spoil one request ---- */
+
+static void check_lengths(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct array *lens = &subject.trial->kv_lens;
+    const int64_t most = ATTN_MAX_KV_LEN;
+    for (int r = STREAM_VICTIM; r <= TILE_VICTIM; r++) {
+        const int64_t bad = r == STREAM_VICTIM ? -1 : most + 1;
+        plant(&subject, lens, AT(lens, r), bad,
+              (struct fault){ATTN_FAULT_KV_LEN, r, bad, "kv_lens", r});
+        plant(&subject, lens, AT(lens, r), most,
+              (struct fault){ATTN_FAULT_TABLE, r, most, "cache.", r});
+    }
+}
+
+/* Without starts, a wrong length would move the rest of a ragged cache. */
+START_TEST(wild_lengths) {
+    const struct problem problem = {BATCH, CAUSAL | NO_SPARE | INDIRECT, .layout = _i, SMALL};
+    if (_i == ATTN_LAYOUT_TABLE)
+        problem_each_route(&problem, check_lengths);
+    else
+        check_lengths(&problem);
+}
+
+START_TEST(a_length_past_32_bits) {
+    const struct subject subject = subject_open(&(struct problem){BATCH, I64_LISTS, SMALL});
+    const struct array *lens = &subject.trial->kv_lens;
+    plant(&subject, lens, AT(lens, 1), (1L << 32) + 50,
+          (struct fault){ATTN_FAULT_KV_LEN, 1, (1L << 32) + 50, "kv_lens", 1});
+    plant(&subject, lens, AT(lens, 1), -(1L << 50),
+          (struct fault){ATTN_FAULT_KV_LEN, 1, -(1L << 33), "kv_lens", 1});
+}
+
+START_TEST(last_page_len) {
+    const struct subject subject = subject_open(&(struct problem){
+        BATCH, CAUSAL | NO_SPARE, .layout = ATTN_LAYOUT_CSR, .kv_form = KV_LAST_PAGE, SMALL});
+    const struct array *last = &subject.trial->last_page_len;
+    plant(&subject, last, AT(last, 1), 17,
+          (struct fault){ATTN_FAULT_LAST_PAGE_LEN, 1, 17, "last_page_len", 1});
+    plant(&subject, last, AT(last, 2), 0,
+          (struct fault){ATTN_FAULT_LAST_PAGE_LEN, 2, 0, "last_page_len", 2});
+}
+
+START_TEST(rows_and_starts) {
+    const struct subject subject =
+        subject_open(&(struct problem){BATCH, NO_SPARE | INDIRECT, .layout = _i, SMALL});
+    const struct trial *trial = subject.trial;
+    const struct array *list = trial->rows.tensor ? &trial->rows : &trial->starts;
+    const struct axes *room = trial->pages.tensor ? &trial->pages.shape : &trial->pool.k.shape;
+    const int64_t end = room->at[_i == ATTN_LAYOUT_RAGGED];
+    plant(&subject, list, AT(list, 1), -1, (struct fault){ATTN_FAULT_TABLE, 1, 50, "cache.", 1});
+    plant(&subject, list, AT(list, 2), trial->rows.tensor ? end : end - 2,
+          (struct fault){ATTN_FAULT_TABLE, 2, 40, "cache.", 2});
+}
+
+static void check_short_table(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    struct trial *trial = subject.trial;
+    const struct array *lens = &trial->kv_lens;
+    for (int r = STREAM_VICTIM; r <= TILE_VICTIM; r++)
+        plant(&subject, lens, AT(lens, r), 4 * 16 + 1,
+              (struct fault){ATTN_FAULT_TABLE, r, 4 * 16 + 1, "cache.pages", r});
+    trial->cache.pages = array_prefix(&trial->pages, 3).tensor;
+    run_into(trial, (struct fault){ATTN_FAULT_TABLE, 3, 33, "cache.pages", 3});
+}
+
+START_TEST(a_short_table) {
+    problem_each_route(&(struct problem){BATCH, CAUSAL | NO_SPARE, SMALL}, check_short_table);
+}
+
+static void check_page_ids(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct array *pages = &subject.trial->pages;
+    const int64_t ids[] = {-1, subject.trial->pool.k.shape.at[0], INT32_MAX};
+    for (int r = STREAM_VICTIM; r <= TILE_VICTIM; r++)
+        for (int column = 0; column < COUNT(ids); column++)
+            plant(&subject, pages, AT(pages, r, column), ids[column],
+                  (struct fault){ATTN_FAULT_PAGE_ID, r, ids[column], "cache.pages", r});
+}
+
+START_TEST(page_ids) {
+    const struct problem problems[] = {{BATCH, CAUSAL | NO_SPARE, SMALL},
+                                       {BATCH, NO_SPARE, .page_size = 3, SMALL},
+                                       {BATCH, NO_SPARE, .k_dtype = ATTN_E4M3, SMALL}};
+    if (_i == 0)
+        problem_each_route(&problems[_i], check_page_ids);
+    else
+        check_page_ids(&problems[_i]);
+}
+
+static void check_short_mask(const struct problem *problem) {
+    struct trial *trial = subject_open(problem).trial;
+    trial->args.mask =
+        array_prefix(&trial->mask,
+                     trial_mask_length(trial, (struct lengths){trial->loaded->tokens, 15}))
+            .tensor;
+    const int64_t need = trial->mask.shape.at[0];
+    run_into(trial, (struct fault){ATTN_FAULT_MASK, 0, need, "args.mask", 0});
+}
+
+static void check_mask_offsets(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct trial *trial = subject.trial;
+    const struct array *offsets = &trial->mask_offsets;
+    const int64_t length = trial->mask.shape.at[0];
+    for (int r = STREAM_VICTIM; r <= TILE_VICTIM; r++) {
+        const int64_t need = trial_mask_length(trial, trial->loaded->lengths[r]);
+        plant(&subject, offsets, AT(offsets, r), length - need + 1,
+              (struct fault){ATTN_FAULT_MASK, r, length + 1, "args.mask", r});
+    }
+}
+
+START_TEST(a_short_mask) {
+    const attn_dtype mask = _i ? ATTN_F16 : ATTN_U8;
+    problem_each_route(&(struct problem){"10:20", NO_SPARE, .mask = mask, SMALL}, check_short_mask);
+    problem_each_route(&(struct problem){BATCH, NO_SPARE, .mask = mask, SMALL}, check_mask_offsets);
+}
+
+START_TEST(the_first_fault_is_kept) {
+    const struct subject subject = subject_open(&(struct problem){BATCH, CAUSAL, SMALL});
+    const struct trial *trial = subject.trial;
+    for (int length = -1; length >= -2; length--) {
+        PUT(length, &trial->kv_lens, 1);
+        buffer_upload(trial->kv_lens.buffer);
+        trial_launch(trial, harness.stream);
+    }
+    expect_fault(trial->plan, ATTN_FAULT_KV_LEN, 1, -1, "kv_lens");
+    CALL(attn_plan_status, trial->plan);
+    CALL(attn_ctx_status, trial->ctx);
+}
+
+Suite *faults_suite(void) {
+    Suite *suite = suite_create("faults");
+    suite_add_sanitized(suite, no_schedule, 1);
+    suite_add_sanitized(suite, request_count, 1);
+    suite_add_sanitized(suite, q_offsets, 1);
+    suite_add_sanitized(suite, token_count, 1);
+    suite_add_sanitized(suite, wild_lengths, ATTN_LAYOUT_RAGGED + 1);
+    suite_add(suite, a_length_past_32_bits, 1);
+    suite_add_sanitized(suite, last_page_len, 1);
+    suite_add_sanitized(suite, rows_and_starts, ATTN_LAYOUT_RAGGED + 1);
+    suite_add_sanitized(suite, a_short_table, 1);
+    suite_add_sanitized(suite, page_ids, 3);
+    suite_add_sanitized(suite, a_short_mask, 2);
+    suite_add(suite, the_first_fault_is_kept, 1);
+    return suite;
+}

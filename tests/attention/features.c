@@ -1,0 +1,184 @@
+/* What models ask of attention, alone and combined. */
+#include <math.h>
+
+#include "support/suites.h"
+#include "support/trial.h"
+
+/* Stream work and tiles, whole; then both, long enough to be split. */
+#define WHOLE "1:300 70:70 4:131 33:200 3:1 1:0"
+#define SPLIT "2:2500 20:1800"
+#define SMALL .q_heads = 4, .kv_heads = 2, .dim = 64
+
+static const struct problem windows[] = {
+    {WHOLE, CAUSAL, .window = 1},
+    {WHOLE, CAUSAL, .window = 37},
+    {"400:400 1:128*3+1 150:500", CAUSAL, .window = 128, .q_heads = 1},
+    {WHOLE, 0, .window = 50, SMALL},
+    {WHOLE, 0, .window_right = 20, SMALL},
+    {"300:300 40:10 2:200", 0, .window = 65, .window_right = 65, .q_heads = 1},
+    {WHOLE, CAUSAL, .window = ATTN_MAX_KV_LEN, .window_right = ATTN_MAX_KV_LEN, SMALL},
+    {WHOLE, CAUSAL, .window = 45, .layout = ATTN_LAYOUT_RAGGED},
+    {WHOLE, CAUSAL, .window = 45, .page_size = 256},
+    {SPLIT, CAUSAL, .window = 1500, SMALL},
+};
+
+static const struct problem chunks[] = {
+    {WHOLE, CAUSAL, .chunk = 64},
+    {WHOLE, 0, .chunk = 50},
+    {WHOLE, CAUSAL, .chunk = 1, SMALL},
+    {"400:400 4:258 150:500", CAUSAL, .chunk = 128, .window = 100, .q_heads = 1},
+    {"4:2002 20:3010", CAUSAL, .chunk = 1000, SMALL},
+};
+
+static const struct problem scales_and_soft_caps[] = {
+    {WHOLE, CAUSAL, .scale = 0.5F},
+    {WHOLE, CAUSAL, .scale = -0.1F, SMALL},
+    {WHOLE, CAUSAL, .out_scale = 0.3F, SMALL},
+    {SPLIT, CAUSAL, .out_scale = -3, .k_scale = 1.5F, .v_scale = 0.25F, SMALL},
+    {WHOLE, CAUSAL, .soft_cap = 1.5F},
+    {WHOLE, BASE2, .soft_cap = 50, .scale = 1, .q_heads = 2, .dim = 256},
+    {SPLIT, CAUSAL, .soft_cap = 30, .scale = 0.5F, .dtype = ATTN_BF16, SMALL},
+};
+
+static const struct problem sinks[] = {
+    {WHOLE, CAUSAL | SINKS},
+    {WHOLE, SINKS | BASE2 | STRIDED_LISTS, .dtype = ATTN_BF16, SMALL},
+    {SPLIT, CAUSAL | SINKS, .scale = 0.01F, SMALL},
+};
+
+static const struct problem alibi[] = {
+    {WHOLE, CAUSAL | ALIBI},
+    {WHOLE, ALIBI | STRIDED_LISTS, .dtype = ATTN_BF16, SMALL},
+    {WHOLE, ALIBI | SYMMETRIC, SMALL},
+    {SPLIT, CAUSAL | ALIBI, SMALL},
+};
+
+static const struct problem masks[] = {
+    {WHOLE, 0, .mask = ATTN_U8},
+    {WHOLE, CAUSAL | I64_LISTS | STRIDED_LISTS, .mask = ATTN_U8, SMALL},
+    {WHOLE, 0, .mask = ATTN_F32, SMALL},
+    {WHOLE, CAUSAL | MASK_BY_HEAD, .mask = ATTN_F16, SMALL},
+    {"40:90", MASK_BY_HEAD | NO_SPARE, .mask = ATTN_BF16, .dtype = ATTN_BF16},
+    {SPLIT, 0, .mask = ATTN_U8, SMALL},
+    {SPLIT, CAUSAL, .mask = ATTN_BF16, SMALL},
+    {"7:300 13:13 64:200 9:4 1:50", MASK_TAIL, .mask = ATTN_U8},
+    {WHOLE, CAUSAL | MASK_TAIL | MASK_BY_HEAD, .mask = ATTN_F32, SMALL},
+    {SPLIT, CAUSAL | MASK_TAIL, .mask = ATTN_U8, SMALL},
+};
+
+static const struct problem cache_formats[] = {
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .k_scale = 0.7F, .v_scale = 1.3F},
+    {WHOLE, CAUSAL | SCALE_TENSORS, .k_dtype = ATTN_E4M3, .dtype = ATTN_BF16},
+    {SPLIT, CAUSAL | HEAD_SCALES, .k_dtype = ATTN_E4M3, .v_scale = 2, SMALL},
+    {WHOLE, HEAD_SCALES | STRIDED_LISTS, .k_dtype = ATTN_E5M2, .dtype = ATTN_BF16},
+    {WHOLE, CAUSAL | HEAD_SCALES, .k_dtype = ATTN_I8},
+    {WHOLE, CAUSAL | HEAD_SCALES, SMALL},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .pool = POOL_LAST_AXIS, SMALL},
+    {WHOLE, CAUSAL, .v_dtype = ATTN_E4M3, SMALL},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .v_dtype = ATTN_F16, SMALL},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 80, .page_size = 1},
+    {WHOLE, CAUSAL | GAPS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 72, .window = 50},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dtype = ATTN_F32, SMALL},
+};
+
+static const struct problem combinations[] = {
+    {WHOLE "|" SPLIT, CAUSAL | SINKS, .window = 128, .q_heads = 8, .dim = 64, .dtype = ATTN_BF16},
+    {WHOLE, CAUSAL, .window = 100, .soft_cap = 2, .q_heads = 2, .dim = 256, .k_dtype = ATTN_E4M3,
+     .k_scale = 2},
+    {WHOLE "|" SPLIT, CAUSAL | SINKS | ALIBI | HEAD_SCALES | BASE2 | ZERO_PADDING, .window = 1200,
+     .chunk = 2048, .soft_cap = 2, .mask = ATTN_F16, .out_scale = 2, .k_dtype = ATTN_E5M2,
+     .out_dtype = ATTN_F32, SMALL},
+    {WHOLE, SINKS | ALIBI | SYMMETRIC | MASK_TAIL, .window_right = 9, .mask = ATTN_U8,
+     .soft_cap = 3, .q_heads = 3, .dim = 192, .v_dim = 128, .k_dtype = ATTN_I8},
+};
+
+/* The running maximum moves in every block, or never after the first. */
+static double rising_scores(char tensor, int index) {
+    return tensor == 'v' ? NAN : tensor == 'q' ? 1 : index / 128.0;
+}
+
+static double falling_scores(char tensor, int index) {
+    return tensor == 'v' ? NAN : tensor == 'q' ? 1 : index / -128.0;
+}
+
+static const struct problem steep_scores[] = {
+    {WHOLE "|" SPLIT, CAUSAL, .fill = rising_scores, SMALL},
+    {WHOLE "|" SPLIT, CAUSAL, .fill = falling_scores, SMALL},
+    {WHOLE, CAUSAL, .scale = 4, .dtype = ATTN_BF16},
+};
+
+static void check_extreme_sinks(const struct problem *problem) {
+    static const double values[] = {-INFINITY, -200, 0, 30};
+    struct trial *trial = trial_open(problem);
+    for (int head = 0; head < COUNT(values); head++)
+        PUT(values[head], &trial->sinks, head);
+    trial_check(trial, 0);
+}
+
+START_TEST(extreme_sinks) {
+    problem_each_route(&(struct problem){WHOLE, CAUSAL | SINKS, SMALL}, check_extreme_sinks);
+}
+
+/* A layer need not bring an input that its plan announced. */
+START_TEST(announced_inputs_are_optional) {
+    struct trial *trial = trial_open(&(struct problem){WHOLE, CAUSAL, SMALL});
+    attn_config config = trial->layer.config;
+    config.inputs = ATTN_INPUT_SOFT_CAP | ATTN_INPUT_SINKS | (_i ? ATTN_INPUT_ALIBI : 0);
+    trial->plan = plan_new(trial->ctx, &config);
+    CALL(attn_plan_inspect, trial->plan, &trial->cache, &trial->args, &trial->support);
+    trial_check(trial, 0);
+}
+
+/* With one key, the output is its value: so this decodes every finite code of a format. */
+static const attn_dtype byte_formats[] = {ATTN_E4M3, ATTN_E5M2, ATTN_I8};
+
+static void check_every_code(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    const struct array *v = &trial->pool.v;
+    for (int r = 0; r < 2; r++) {
+        for (int code = 0; code < 256; code++) {
+            char *at = AT(v, trial_slot(trial, r, 0) / v->shape.at[1], 0, code / 128, code % 128);
+            *at = (char)code;
+            if (!isfinite(number_load(v->dtype, at)))
+                *at = 0;
+            trial->packed_v[r * 256 + code] = *at;
+        }
+    }
+    buffer_upload(v->buffer);
+    trial_launch(trial, harness.stream);
+    trial_verify(trial);
+    for (int token = 0; token < 2; token++) {
+        for (int code = 0; code < 256; code++) {
+            const double got = GET(&trial->out, token, code / 128 * 4, code % 128);
+            const double want = number_load(v->dtype, &trial->packed_v[code]);
+            if (got != want) {
+                report("token %d: code 0x%02x gave %g, want %g", token, code, got, want);
+                return;
+            }
+        }
+    }
+}
+
+START_TEST(every_code_of_a_format) {
+    problem_each_route(&(struct problem){"1:1 40:1", .dtype = _i % 2 ? ATTN_BF16 : ATTN_F16,
+                                         .k_dtype = byte_formats[_i / 2], .fill = probe},
+                       check_every_code);
+}
+
+Suite *features_suite(void) {
+    Suite *suite = suite_create("features");
+    SUITE_ADD_PROBLEMS(suite, windows);
+    SUITE_ADD_PROBLEMS(suite, chunks);
+    SUITE_ADD_PROBLEMS(suite, scales_and_soft_caps);
+    SUITE_ADD_PROBLEMS(suite, sinks);
+    SUITE_ADD_PROBLEMS(suite, alibi);
+    SUITE_ADD_PROBLEMS(suite, masks);
+    SUITE_ADD_PROBLEMS(suite, cache_formats);
+    SUITE_ADD_PROBLEMS(suite, combinations);
+    SUITE_ADD_PROBLEMS(suite, steep_scores);
+    suite_add(suite, extreme_sinks, 1);
+    suite_add(suite, announced_inputs_are_optional, 2);
+    suite_add(suite, every_code_of_a_format, 2 * COUNT(byte_formats));
+    return suite;
+}

@@ -1,0 +1,343 @@
+/* Ways in which attention kernels are known to go wrong. Most have a result that is known by
+ * arithmetic, so these also check the reference. Pitfalls of graphs, scratch, threads, bad sizes
+ * and the operators are in those suites. */
+#include <math.h>
+#include <string.h>
+
+#include "support/suites.h"
+#include "support/trial.h"
+
+#define EMPTY 0
+
+struct known {
+    struct problem problem;
+    struct {
+        int first_token;
+        int tokens;
+        double value;
+    } rows[4];
+};
+
+static void check_known(const struct known *known) {
+    const struct routes routes = problem_routes(&known->problem);
+    const int mark = scope_mark();
+    for (int route = 0; route < routes.count; route++) {
+        struct trial *trial = trial_open(&routes.each[route]);
+        trial_check(trial, 0);
+        const int failures = harness.failures;
+        for (int i = 0; i < COUNT(known->rows); i++) {
+            for (int t = 0; t < known->rows[i].tokens && harness.failures == failures; t++) {
+                if (known->rows[i].value == EMPTY)
+                    trial_expect_empty(trial, known->rows[i].first_token + t);
+                else
+                    trial_expect_value(trial, known->rows[i].first_token + t, known->rows[i].value);
+            }
+        }
+        scope_release(mark);
+    }
+}
+
+/* ---- Rows and keys ---- */
+
+START_TEST(rows_before_the_first_key_are_written) {
+    check_known(&(struct known){{"300:2", CAUSAL, .fill = probe},
+                                {{0, 298, EMPTY}, {298, 1, 1}, {299, 1, 1.5}}});
+}
+
+START_TEST(empty_requests) {
+    check_known(
+        &(struct known){{"1:0 1:5 1:0", .fill = probe}, {{0, 1, EMPTY}, {1, 1, 3}, {2, 1, EMPTY}}});
+}
+
+static void check_padding_then_nothing(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_check(trial, 0);
+    trial_expect_value(trial, 0, 3);
+    for (int token = 1; token < 4; token++)
+        trial_expect_empty(trial, token);
+    trial_check(trial, 1);
+}
+
+START_TEST(padding_requests_then_none) {
+    problem_each_route(&(struct problem){"1:5 1:0*3|", _i ? LIVE_REQUESTS : 0, .fill = probe},
+                       check_padding_then_nothing);
+}
+
+/* Row 18 has packed rows 126 to 132. Request 110 has 147 keys. */
+START_TEST(a_group_across_two_tiles) {
+    check_known(&(struct known){{"37:37*129+1", CAUSAL, .q_heads = 7, .fill = probe},
+                                {{110 * 37 + 18, 1, 65}, {18, 1, 10}, {128 * 37 + 18, 1, 74}}});
+}
+
+static const int uncommon_heads[][2] = {{28, 4}, {40, 8}, {56, 8}, {71, 1}};
+
+START_TEST(uncommon_groups) {
+    check_known(&(struct known){{"1:33", .q_heads = uncommon_heads[_i][0],
+                                 .kv_heads = uncommon_heads[_i][1], .fill = probe},
+                                {{0, 1, 17}}});
+}
+
+START_TEST(a_window_counts_its_query) {
+    check_known(&(struct known){{"8:8", CAUSAL, .window = 4, .fill = probe}, {{7, 1, 6.5}}});
+}
+
+START_TEST(a_window_wider_than_the_prompt) {
+    check_known(&(struct known){{"4:4", CAUSAL, .window = 4096, .fill = probe},
+                                {{0, 1, 1}, {1, 1, 1.5}, {2, 1, 2}, {3, 1, 2.5}}});
+}
+
+START_TEST(strided_offsets) {
+    check_known(
+        &(struct known){{"4:4*2", CAUSAL | STRIDED_LISTS, .kv_form = KV_OFFSETS, .fill = probe},
+                        {{0, 1, 1}, {3, 1, 2.5}, {4, 1, 1}, {7, 1, 2.5}}});
+}
+
+static const struct problem dims_between_buckets[] = {
+    {"33:33", .dim = 72},  {"33:33", .dim = 80},  {"33:33", .dim = 96},
+    {"33:33", .dim = 112}, {"33:33", .dim = 224},
+};
+
+/* ---- Arithmetic ---- */
+
+static double very_negative(char tensor, int index) {
+    return tensor == 'v' ? index + 1 : tensor == 'q' ? 32 : -16;
+}
+
+START_TEST(minus_infinity_is_not_finite) {
+    check_known(&(struct known){{"1:1", .fill = very_negative}, {{0, 1, 1}}});
+    check_known(&(struct known){{"40:1", .fill = very_negative}, {{0, 40, 1}}});
+}
+
+static double largest_f16(char tensor, int index) {
+    return tensor == 'v' ? index + 1 : 65504;
+}
+
+/* All scores are equal, and so large that a rounding error in one would overflow exp. */
+START_TEST(huge_scores) {
+    const int q = _i ? 33 : 1;
+    check_known(&(struct known){{text("%d:33 %d:2000", q, q), .q_heads = 4, .fill = largest_f16},
+                                {{0, q, 17}, {q, q, 1000.5}}});
+}
+
+static double hundreds(char tensor, int index) {
+    return tensor == 'v' ? 100 : probe(tensor, index);
+}
+
+/* One worker, so that no split shortens the sums. */
+START_TEST(wide_accumulators) {
+    const int q = _i ? 20 : 1;
+    check_known(&(struct known){{text("%d:4096", q), .q_heads = 4, .workers = 1, .fill = hundreds},
+                                {{0, q, 100}}});
+}
+
+/* ---- Options ---- */
+
+START_TEST(v_scale_in_every_layout) {
+    struct problem problem = {
+        "1:4",           _i % 2 ? INDIRECT : 0, .layout = _i / 2, .k_dtype = ATTN_E4M3,
+        .v_scale = 0.5F, .fill = probe};
+    check_known(&(struct known){problem, {{0, 1, 1.25}}});
+    problem.batches = "40:4";
+    check_known(&(struct known){problem, {{0, 40, 1.25}}});
+}
+
+/* Heads 4 to 7 of 8 have the slopes 2^-5 to 2^-8. */
+static void check_slopes(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    for (int head = 0; head < 4; head++)
+        PUT(ldexp(1, -5 - head), &trial->slopes, head);
+    trial_check(trial, 0);
+    const double got = GET(&trial->out, 0, 0, 0);
+    EXPECT(fabs(got - 1.5078) < 0.001, "out is %g, want 1.5078", got);
+}
+
+START_TEST(slopes_of_a_shard_of_heads) {
+    problem_each_route(&(struct problem){"1:2", ALIBI, .q_heads = 4, .fill = probe}, check_slopes);
+}
+
+/* ---- Memory ---- */
+
+static void check_stale_infinities(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_check(trial, 0);
+    trial_expect_value(trial, 0, 7);
+    const struct buffer *pool = trial->pool.k.buffer;
+    for (size_t at = 0; at < pool->bytes; at += number_size(ATTN_F16))
+        if (isnan(number_load(ATTN_F16, pool->host + at)))
+            number_store(ATTN_F16, pool->host + at, INFINITY);
+    buffer_upload(pool);
+    trial_clear(trial);
+    trial_launch(trial, harness.stream);
+    trial_verify(trial);
+    trial_expect_value(trial, 0, 7);
+}
+
+START_TEST(stale_slots) {
+    problem_each_route(&(struct problem){"1:13 40:13", .page_size = _i ? 16 : 4,
+                                         .pool = POOL_2_PAGE, .fill = probe},
+                       check_stale_infinities);
+}
+
+static void check_two_byte_mask(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    EXPECT(trial->mask.buffer->bytes == 2, "the mask has %zu bytes", trial->mask.buffer->bytes);
+    memset(trial->mask.buffer->host, 0xFF, 2);
+    buffer_upload(trial->mask.buffer);
+    trial_launch(trial, harness.stream);
+    trial_verify(trial);
+    for (int token = 0; token < 3; token++)
+        trial_expect_value(trial, token, 3);
+}
+
+START_TEST(a_mask_of_two_bytes) {
+    problem_each_route(&(struct problem){"3:5", NO_SPARE, .mask = ATTN_U8, .fill = probe},
+                       check_two_byte_mask);
+}
+
+/* Writes a request's keys to the last page of a pool of `pages`, and attends to them there. */
+static void check_far_page(const struct problem *problem, uint64_t address, int64_t pages) {
+    struct trial *trial = trial_open(problem);
+    const uint64_t near_bits = trial_check(trial, 0);
+    const struct pool *near = &trial->pool;
+    struct axes shape = near->k.shape;
+    shape.at[0] = pages;
+    trial->cache.k = tensor_at(address + near->k.offset, ATTN_F16, shape, near->k.strides);
+    trial->cache.v = tensor_at(address + near->v.offset, ATTN_F16, shape, near->v.strides);
+
+    int64_t slots[16];
+    for (int key = 0; key < COUNT(slots); key++)
+        slots[key] = (pages - 1) * COUNT(slots) + key;
+    const attn_write write = {.struct_size = sizeof write,
+                              .k = array_index(&near->k, 0).tensor,
+                              .v = array_index(&near->v, 0).tensor,
+                              .slots = list_new(ATTN_I64, 1, COUNT(slots), slots).tensor};
+    CALL(attn_kv_write, trial->ctx, &trial->cache, &write, harness.stream);
+    struct buffer last_page = *near->k.buffer;
+    last_page.address = address + (pages - 1) * last_page.bytes;
+    last_page.guard = 0;
+    buffer_expect_host_copy(&last_page, "the last page");
+
+    PUT(pages - 1, &trial->pages, 0);
+    buffer_upload(trial->pages.buffer);
+    trial_clear(trial);
+    trial_launch(trial, harness.stream);
+    EXPECT(trial_verify(trial) == near_bits, "the bits differ from those at page 0");
+}
+
+START_TEST(a_page_past_element_2_to_the_32) {
+    const int64_t page_elements = 2L * 16 * 2 * 128;
+    const int64_t pages = (1L << 32) / page_elements + 2;
+    const uint64_t address = target_try_alloc(pages * page_elements * number_size(ATTN_F16));
+    if (!address) {
+        skip("the device has no room for 8 GiB");
+        return;
+    }
+    const char *const batches[] = {"1:16", "40:16"};
+    for (int i = 0; i < COUNT(batches); i++) {
+        const struct routes routes =
+            problem_routes(&(struct problem){batches[i], NO_SPARE, .pool = POOL_PAGE_2_NHD});
+        for (int route = 0; route < routes.count; route++)
+            check_far_page(&routes.each[route], address, pages);
+    }
+}
+
+/* ---- Limits ---- */
+
+enum {
+    MANY = 80000
+};
+
+/* A trial of one request, whose keys all the others share, and rows of 16 bytes, keep this cheap.
+ */
+static void check_many_requests(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_check(trial, 0);
+    trial_expect_value(trial, 0, 8.5);
+    attn_config config = trial->layer.config;
+    config.max_requests = MANY;
+    config.max_tokens = MANY * 16;
+    attn_plan *plan = plan_new(trial->ctx, &config);
+
+    const struct axes shape = AXES(config.max_tokens, 1, 8);
+    const struct array q =
+        array_strided(ATTN_F16, shape, AXES(8, 8, 1), (problem->options & SHIFT_Q) != 0);
+    const struct array out = array_new(ATTN_F16, shape);
+    const struct array pages = array_new(ATTN_I32, AXES(MANY, 1));
+    memset(q.buffer->host, 0, q.buffer->bytes);
+    memset(pages.buffer->host, 0, pages.buffer->bytes);
+    buffer_upload(q.buffer);
+    buffer_upload(out.buffer);
+    buffer_upload(pages.buffer);
+    trial->cache.pages = pages.tensor;
+    const attn_batch batch = {sizeof batch, .requests = MANY, .q_len = 16, .kv_len = 16};
+    const attn_args args = {sizeof args, .q = q.tensor, .out = out.tensor};
+    CALL(attn_plan_schedule, plan, &batch, harness.stream);
+    CALL(attn_plan_run, plan, &trial->cache, &args, harness.stream);
+
+    for (int token = 0; token < config.max_tokens; token++)
+        memcpy(out.buffer->host + token * array_row_bytes(&out), AT(&trial->out, 0),
+               array_row_bytes(&out));
+    buffer_expect_host_copy(out.buffer, "out");
+    CALL(attn_plan_status, plan);
+}
+
+START_TEST(more_requests_than_a_grid_axis) {
+    problem_each_route(&(struct problem){"16:16", NO_SPARE, .q_heads = 1, .dim = 8, .fill = probe},
+                       check_many_requests);
+}
+
+static const struct problem shared_memory_at_dim_256[] = {
+    {MIXED, CAUSAL, .dim = 256},
+    {MIXED, CAUSAL, .dim = 256, .k_dtype = ATTN_E4M3, .dtype = ATTN_BF16},
+};
+
+/* The cache takes long to fill, so one trial serves every budget and route. */
+START_TEST(small_gpus) {
+    static const int budgets[] = {1, 30};
+    const struct problem problem = {"1:4096", CAUSAL, .q_heads = 32, .kv_heads = 32};
+    struct trial *trial = trial_open(&problem);
+    trial_load(trial, 0);
+    const struct array shifted = array_strided(ATTN_F16, trial->q.shape, trial->q.strides, 1);
+    memcpy(AT(&shifted, 0), AT(&trial->q, 0), trial->q.buffer->bytes);
+    buffer_upload(shifted.buffer);
+    const struct routes routes = problem_routes(&problem);
+    for (int i = 0; i < routes.count * COUNT(budgets); i++) {
+        const struct problem *route = &routes.each[i / COUNT(budgets)];
+        const attn_config config = problem_config(route);
+        const int workers = budgets[i % COUNT(budgets)];
+        trial->plan = plan_new(harness_context(workers, 0), &config);
+        trial->args.q = route->options & SHIFT_Q ? shifted.tensor : trial->q.tensor;
+        CALL(attn_plan_inspect, trial->plan, &trial->cache, &trial->args, &trial->support);
+        set_subject("%s \"%s\" workers=%d %s", trial->support.kernel, problem.batches, workers,
+                    trial->description);
+        trial_clear(trial);
+        trial_launch(trial, harness.stream);
+        trial_verify(trial);
+    }
+}
+
+Suite *pitfalls_suite(void) {
+    Suite *suite = suite_create("pitfalls");
+    suite_add(suite, rows_before_the_first_key_are_written, 1);
+    suite_add(suite, empty_requests, 1);
+    suite_add(suite, padding_requests_then_none, 2);
+    suite_add(suite, a_group_across_two_tiles, 1);
+    suite_add(suite, uncommon_groups, COUNT(uncommon_heads));
+    suite_add(suite, a_window_counts_its_query, 1);
+    suite_add(suite, a_window_wider_than_the_prompt, 1);
+    suite_add(suite, strided_offsets, 1);
+    SUITE_ADD_PROBLEMS(suite, dims_between_buckets);
+    suite_add(suite, minus_infinity_is_not_finite, 1);
+    suite_add(suite, huge_scores, 2);
+    suite_add(suite, wide_accumulators, 2);
+    suite_add(suite, v_scale_in_every_layout, 2 * (ATTN_LAYOUT_RAGGED + 1));
+    suite_add(suite, slopes_of_a_shard_of_heads, 1);
+    suite_add(suite, stale_slots, 2);
+    suite_add_sanitized(suite, a_mask_of_two_bytes, 1);
+    suite_add(suite, a_page_past_element_2_to_the_32, 1);
+    suite_add(suite, more_requests_than_a_grid_axis, 1);
+    SUITE_ADD_PROBLEMS(suite, shared_memory_at_dim_256);
+    suite_add(suite, small_gpus, 1);
+    return suite;
+}

@@ -1,0 +1,136 @@
+/* Random problems. Each is a function of its seed alone, so one that fails runs again with
+ * ATTN_TEST_SEED=<its seed> ATTN_TEST_ROUNDS=1 CK_RUN_SUITE=random. */
+#include <math.h>
+
+#include "support/problem.h"
+#include "support/suites.h"
+
+/* What keeps a round to a few milliseconds. */
+enum {
+    Q_NUMBERS = 150000,
+    K_NUMBERS = 500000,
+    MASK_CELLS = 100000
+};
+
+static bool one_in(uint64_t *random, int chances) {
+    return random_below(random, chances) == 0;
+}
+
+static uint32_t sometimes(uint64_t *random, int chances, uint32_t option) {
+    return one_in(random, chances) ? option : 0;
+}
+
+/* From 0 to `most`: small ones and those next to a multiple of 16 or 64 are likelier. */
+static int draw_length(uint64_t *random, int most) {
+    int length = (int)exp(random_between(random, 0, log(most + 1.0)));
+    if (one_in(random, 2))
+        length = random_below(random, most + 1);
+    if (one_in(random, 3)) {
+        const int block = one_in(random, 2) ? 16 : 64;
+        length = (length / block + 1) * block - 1 + random_below(random, 3);
+    }
+    return one_in(random, 20) ? 0 : MIN(length, most);
+}
+
+static void draw_shape(uint64_t *random, struct problem *p) {
+    static const int groups[] = {1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 29};
+    static const int buckets[] = {64, 128, 128, 256};
+    static const attn_dtype floats[] = {ATTN_F16, ATTN_BF16, ATTN_F32};
+    static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E4M3, ATTN_E5M2, ATTN_I8, ATTN_F16};
+    p->kv_heads = 1 + random_below(random, 4);
+    p->q_heads = p->kv_heads * RANDOM_ITEM(random, groups);
+    p->dim = one_in(random, 4) ? 8 * (1 + random_below(random, 32)) : RANDOM_ITEM(random, buckets);
+    if (one_in(random, 12))
+        p->dim = 1 + random_below(random, ATTN_MAX_HEAD_DIM);
+    p->v_dim = one_in(random, 8) ? 16 * (1 + random_below(random, 16)) : p->dim;
+    p->dtype = floats[random_below(random, one_in(random, 6) ? 3 : 2)];
+    p->k_dtype = one_in(random, 4) ? RANDOM_ITEM(random, formats) : p->dtype;
+    p->v_dtype = one_in(random, 16) ? RANDOM_ITEM(random, formats) : p->k_dtype;
+    p->out_dtype = one_in(random, 8) ? RANDOM_ITEM(random, floats) : p->dtype;
+}
+
+static void draw_memory(uint64_t *random, struct problem *p) {
+    static const int sizes[] = {1, 2, 3, 8, 16, 16, 16, 24, 32, 48, 64, 128, 256, 300};
+    static const uint32_t common[] = {FUSED_QKV, HEAD_MAJOR, GAPS,          NO_SPARE,
+                                      INDIRECT,  I64_LISTS,  STRIDED_LISTS, LIVE_REQUESTS,
+                                      BASE2,     NO_LSE,     ZERO_PADDING};
+    static const uint32_t rare[] = {SHIFT_Q, SHIFT_KV, SHIFT_OUT, CALLER_SCRATCH};
+    p->layout = random_below(random, ATTN_LAYOUT_RAGGED + 1);
+    p->page_size = RANDOM_ITEM(random, sizes);
+    p->pool = random_below(random, POOL_ARRANGEMENTS);
+    if (p->pool == POOL_V_IN_K && (p->v_dim > p->dim || p->v_dtype != p->k_dtype))
+        p->pool = POOL_NHD;
+    p->kv_form = random_below(random, layout_is_paged(p->layout) ? KV_BY_VALUE : KV_LAST_PAGE);
+    for (int i = 0; i < COUNT(common); i++)
+        p->options |= sometimes(random, 5, common[i]);
+    for (int i = 0; i < COUNT(rare); i++)
+        p->options |= sometimes(random, 40, rare[i]);
+}
+
+static void draw_features(uint64_t *random, struct problem *p) {
+    static const attn_dtype masks[] = {ATTN_U8, ATTN_U8, ATTN_F32, ATTN_F16, ATTN_BF16};
+    p->options |= one_in(random, 4) ? 0 : CAUSAL;
+    p->options |= sometimes(random, 5, SINKS);
+    p->options |= sometimes(random, 8, one_in(random, 2) ? SCALE_TENSORS : HEAD_SCALES);
+    if (one_in(random, 10))
+        p->options |= ALIBI | sometimes(random, 2, SYMMETRIC);
+    p->window = one_in(random, 4) ? draw_length(random, 500) : 0;
+    p->window_right = one_in(random, 8) ? draw_length(random, 200) : 0;
+    p->chunk = one_in(random, 8) ? draw_length(random, 500) : 0;
+    p->soft_cap = one_in(random, 6) ? (float)random_between(random, 1, 30) : 0;
+    p->scale = one_in(random, 4) ? (float)(random_between(random, 0.2, 3) / sqrt(p->dim)) : 0;
+    p->out_scale = one_in(random, 8) ? (float)random_between(random, 0.1, 4) : 0;
+    p->k_scale = one_in(random, 8) ? (float)random_between(random, 0.5, 2) : 0;
+    p->v_scale = one_in(random, 8) ? (float)random_between(random, 0.1, 4) : 0;
+    if (one_in(random, 8)) {
+        p->mask = RANDOM_ITEM(random, masks);
+        p->options |= sometimes(random, 3, MASK_TAIL);
+        p->options |= p->mask == ATTN_U8 ? 0 : sometimes(random, 3, MASK_BY_HEAD);
+    }
+}
+
+static const char *draw_batch(uint64_t *random, const struct problem *p, bool uniform) {
+    const int requests = 1 + random_below(random, 6);
+    const int most_q = MAX(2, MIN(400, Q_NUMBERS / (p->q_heads * p->dim * requests)));
+    const int mask_rows = p->options & MASK_BY_HEAD ? p->q_heads : 1;
+    const char *batch = "";
+    for (int r = 0; r < requests; r++) {
+        const int q = one_in(random, 2) ? 1 + random_below(random, 2) : draw_length(random, most_q);
+        int most_kv = MIN(5000, K_NUMBERS / (p->kv_heads * MAX(p->dim, p->v_dim) * requests));
+        if (p->mask)
+            most_kv = MIN(most_kv, MASK_CELLS / (MAX(1, q) * mask_rows * requests));
+        const int kv =
+            (one_in(random, 8) ? 0 : q) + (one_in(random, 6) ? 0 : draw_length(random, most_kv));
+        if (uniform)
+            return text("%d:%d*%d", q, kv, requests);
+        batch = text("%s%s%d:%d", batch, r ? " " : "", q, kv);
+    }
+    return batch;
+}
+
+START_TEST(random_problems) {
+    static const int budgets[] = {0, 0, 0, 1, 3, 30};
+    struct problem problem = {.seed = harness.seed + _i};
+    uint64_t random = ~problem.seed;
+    draw_shape(&random, &problem);
+    draw_memory(&random, &problem);
+    draw_features(&random, &problem);
+    problem.workers = RANDOM_ITEM(&random, budgets);
+    problem.options |= sometimes(&random, 8, NO_DEPENDENT_LAUNCH);
+    problem.max_q_len = one_in(&random, 4) ? 1 + random_below(&random, 3) : 0;
+    const bool uniform = one_in(&random, 8);
+    if (uniform) {
+        problem.options |= sometimes(&random, 2, Q_BY_VALUE);
+        problem.kv_form = one_in(&random, 2) ? KV_BY_VALUE : problem.kv_form;
+    }
+    problem.batches = draw_batch(&random, &problem, uniform);
+    if (one_in(&random, 3))
+        problem.batches = text("%s|%s", problem.batches, draw_batch(&random, &problem, uniform));
+    problem_check(&problem);
+}
+
+Suite *random_suite(void) {
+    Suite *suite = suite_create("random");
+    suite_add(suite, random_problems, harness.rounds);
+    return suite;
+}

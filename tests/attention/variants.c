@@ -1,0 +1,103 @@
+/* Every kernel that the build lists for the target is reached, and is right. */
+#include <string.h>
+
+#include "support/suites.h"
+#include "support/trial.h"
+
+enum {
+    GROUP = 4
+};
+
+static attn_variant variant_at(int index) {
+    attn_variant variant = {.struct_size = sizeof variant};
+    CALL(attn_variant_describe, &harness.target, index, &variant);
+    return variant;
+}
+
+static bool reaches(const struct problem *problem, const attn_variant *variant) {
+    const attn_config config = problem_config(problem);
+    attn_support support = {.struct_size = sizeof support};
+    CALL(attn_query, &harness.target, &config, &support);
+    return strcmp(support.kernel, variant->kernel) == 0;
+}
+
+/* Fits `problem` to the variant, and checks it there. */
+static void check_on(const attn_variant *variant, struct problem problem) {
+    problem.q_heads = 2 * GROUP;
+    problem.kv_heads = 2;
+    problem.dim = variant->head_dim;
+    problem.max_q_len = variant->max_rows / GROUP;
+    if (variant->tier == ATTN_TIER_GENERAL && !reaches(&problem, variant))
+        problem.options |= ANNOUNCE_MASK;
+    if (variant->tier == ATTN_TIER_PLAIN && !reaches(&problem, variant))
+        problem.options |= SHIFT_Q;
+    const int mark = scope_mark();
+    struct trial *trial = trial_open(&problem);
+    EXPECT(strcmp(trial->support.kernel, variant->kernel) == 0, "got %s, want %s",
+           trial->support.kernel, variant->kernel);
+    for (int batch = 0; batch < trial->batches.count; batch++)
+        trial_check(trial, batch);
+    scope_release(mark);
+}
+
+static attn_dtype first_q_dtype(const attn_variant *variant) {
+    if (variant->q_dtype)
+        return variant->q_dtype;
+    return variant->tier == ATTN_TIER_PLAIN ? ATTN_F32 : ATTN_F16;
+}
+
+/* One batch with whole and split work, of each kind that the variant takes. */
+static const char *mixed_batch(const attn_variant *variant) {
+    const int longest = variant->max_rows ? variant->max_rows / GROUP : 35;
+    return text("1:33 %d:%d 0:5 1:1100 %d:150", longest, longest, longest);
+}
+
+START_TEST(each_variant_once) {
+    const attn_variant variant = variant_at(_i);
+    check_on(&variant,
+             (struct problem){mixed_batch(&variant), CAUSAL | NO_SPARE,
+                              .dtype = first_q_dtype(&variant), .k_dtype = variant.kv_dtype});
+}
+
+START_TEST(each_variant_on_each_kind_of_batch) {
+    const attn_variant variant = variant_at(_i);
+    const int most = variant.max_rows / GROUP;
+    const char *batches =
+        most ? text(DECODE "|%d:%d 1:1|%d:257 %d:64", most, most, most, (most + 1) / 2)
+             : DECODE "|" PREFILL "|" APPEND "|20:2100";
+    check_on(&variant, (struct problem){batches, CAUSAL, .dtype = first_q_dtype(&variant),
+                                        .k_dtype = variant.kv_dtype});
+}
+
+/* The types that a variant chooses among at run time, and no causal mask. */
+START_TEST(each_variant_on_its_other_types) {
+    static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E5M2, ATTN_I8};
+    const attn_variant variant = variant_at(_i);
+    for (int i = 0; i < (variant.kv_dtype ? 1 : COUNT(formats)); i++) {
+        const attn_dtype any_q = i % 2 ? ATTN_BF16 : ATTN_F16;
+        check_on(&variant,
+                 (struct problem){mixed_batch(&variant), .page_size = 32, .pool = POOL_HND,
+                                  .dtype = variant.q_dtype ? variant.q_dtype : any_q,
+                                  .k_dtype = variant.kv_dtype ? variant.kv_dtype : formats[i]});
+    }
+}
+
+START_TEST(a_plain_variant_backs_the_others) {
+    int32_t count = 0;
+    CALL(attn_variant_count, &harness.target, &count);
+    bool plain = false;
+    for (int i = 0; i < count; i++)
+        plain |= variant_at(i).tier == ATTN_TIER_PLAIN;
+    EXPECT(plain, "none of the %d variants is plain", count);
+}
+
+Suite *variants_suite(void) {
+    int32_t count = 0; /* if the call fails, so does the last test */
+    attn_variant_count(&harness.target, &count, NULL);
+    Suite *suite = suite_create("variants");
+    suite_add_sanitized(suite, each_variant_once, count);
+    suite_add(suite, each_variant_on_each_kind_of_batch, count);
+    suite_add(suite, each_variant_on_its_other_types, count);
+    suite_add(suite, a_plain_variant_backs_the_others, 1);
+    return suite;
+}

@@ -1,0 +1,32 @@
+subdir('bench')
+
+check = dependency('check', version: '>= 0.15', static: true, required: get_option('tests'))
+if not check.found()
+    subdir_done()
+endif
+
+subdir('api')
+subdir('reference')
+subdir('support')
+subdir('attention')
+subdir('operators')
+if with_cuda
+    subdir('driver')
+endif
+
+attn_tests = executable(
+    'attn-tests',
+    support_sources,
+    attention_suites,
+    operator_suites,
+    c_args: '-Wno-missing-field-initializers', # zero means the default
+    dependencies: [attn_dep, reference_dep, check, threads, dependency('dl')],
+)
+
+foreach isa : ['portable', 'avx2', 'avx512']
+    env = {'ATTN_TEST_TARGET': 'cpu', 'ATTN_CPU_ISA': isa}
+    test('cpu-' + isa, attn_tests, env: env, suite: 'cpu', timeout: 600)
+endforeach
+test('cuda', attn_tests, env: {'ATTN_TEST_TARGET': 'cuda'}, suite: 'cuda', timeout: 600)
+
+subdir('cpu')

@@ -1,0 +1,1 @@
+operator_suites = files('copy.c', 'merge.c', 'step.c', 'write.c')

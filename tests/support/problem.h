@@ -1,0 +1,149 @@
+/* A test of attention, as data. Zero always means the default. */
+#pragma once
+
+#include "support/pool.h"
+
+enum option {
+    /* What is computed. */
+    CAUSAL = 1 << 0,
+    SINKS = 1 << 1,
+    ALIBI = 1 << 2,
+    SYMMETRIC = 1 << 3, /* with ALIBI */
+    MASK_TAIL = 1 << 4,
+    MASK_BY_HEAD = 1 << 5,
+    SCALE_TENSORS = 1 << 6, /* cache.k_scales and v_scales, of one element */
+    HEAD_SCALES = 1 << 7,   /* the same, by head */
+    BASE2 = 1 << 8,
+    NO_LSE = 1 << 9,
+    ZERO_PADDING = 1 << 10,
+    /* Where it lies. */
+    FUSED_QKV = 1 << 11,  /* q is a slice of [tokens, q_heads + 2 * kv_heads, dim] */
+    HEAD_MAJOR = 1 << 12, /* out and lse are [heads, tokens, ...], as is q unless it is fused */
+    GAPS = 1 << 13,       /* see row_pitch */
+    SHIFT_Q = 1 << 14,    /* off any 16-byte boundary */
+    SHIFT_KV = 1 << 15,
+    SHIFT_OUT = 1 << 16,
+    NO_SPARE = 1 << 17, /* no row, page, column or capacity that the batches do not need */
+    /* How it is described. */
+    Q_BY_VALUE = 1 << 18,
+    LIVE_REQUESTS = 1 << 19,
+    I64_LISTS = 1 << 20,
+    STRIDED_LISTS = 1 << 21, /* tables and the tensors of one value a head too */
+    INDIRECT = 1 << 22,      /* cache.rows or cache.starts put the requests in another order */
+    /* How it is run. */
+    ANNOUNCE_MASK = 1 << 23, /* even without a mask, which rules out the tuned tier */
+    CALLER_SCRATCH = 1 << 24,
+    NO_DEPENDENT_LAUNCH = 1 << 25,
+    EVERY_ROW = 1 << 26 /* compare them all, whatever it costs */
+};
+
+/* The fields of attn_batch that give the keys. */
+enum kv_form {
+    KV_LENS,
+    KV_OFFSETS,
+    KV_LAST_PAGE,
+    KV_BY_VALUE
+};
+
+/* The value of all channels of a request's query, key or value `index`, or NAN for noise.
+ * `tensor` is 'q', 'k' or 'v'. */
+typedef double fill_function(char tensor, int index);
+
+/* Q = 0 and V[j] = j + 1: a row's output is the mean of j + 1 over the keys that it sees. */
+fill_function probe;
+
+struct problem {
+    /* Requests as "q_len:kv_len", with "*n" for n alike and "*n+s" for n that each have s more
+     * keys than the last. "|" starts another batch, which uses the same plan and addresses. */
+    const char *batches;
+    uint32_t options;
+    int q_heads;      /* 8 */
+    int kv_heads;     /* 2 if q_heads is 0, else 1 */
+    int dim;          /* 128 */
+    int v_dim;        /* dim */
+    attn_dtype dtype; /* f16 */
+    attn_dtype k_dtype;
+    attn_dtype v_dtype;
+    attn_dtype out_dtype;
+    attn_layout layout;
+    int page_size; /* 16 */
+    enum arrangement pool;
+    enum kv_form kv_form;
+    int window;
+    int window_right;
+    int chunk;
+    attn_dtype mask; /* random bits or bias */
+    float scale;
+    float out_scale;
+    float soft_cap;
+    float k_scale;
+    float v_scale;
+    int max_q_len; /* it also cuts longer requests' queries short */
+    int workers;
+    fill_function *fill; /* noise */
+    uint64_t seed;       /* harness.seed */
+};
+
+/* Batches of every kind. Their lengths lie on both sides of the sizes of pages and blocks. */
+#define DECODE "1:1 1:16 1:17 1:63 1:129 1:500"
+#define PREFILL "130:130 17:17"
+#define APPEND "3:200 40:257 4:4"
+#define MIXED "1:300 70:70 0:9 4:131 1:0 33:150 1:17"
+#define EACH_KIND DECODE "|" PREFILL "|" APPEND "|" MIXED
+
+struct lengths {
+    int q;
+    int kv;
+};
+
+struct batch {
+    const char *text;
+    int text_length;
+    int requests;
+    int tokens;
+    int longest_q;
+    struct lengths *lengths;
+};
+
+/* A problem's batches, and the most that any of them holds. */
+struct batches {
+    struct batch each[16];
+    int count;
+    int requests;
+    int tokens;
+    int longest_q;
+};
+
+struct batches problem_batches(const struct problem *problem);
+
+/* The same problem with its defaults spelled out. */
+struct problem problem_resolve(const struct problem *problem);
+
+attn_config problem_config(const struct problem *problem);
+
+bool layout_is_paged(attn_layout layout);
+
+/* All that is not a default, but for the batches. */
+const char *problem_describe(const struct problem *problem);
+
+/* Copies of a problem that reach each kernel that the target has for it: as it is, with max_q_len
+ * as small as the batches allow, with a mask announced, and with a q that tensor cores cannot read.
+ */
+struct routes {
+    struct problem each[4];
+    int count;
+};
+
+struct routes problem_routes(const struct problem *problem);
+
+/* Calls `check` for each route, and releases what it acquires. Here one route has its queries cut
+ * short if that is what it takes to reach a decode kernel. */
+void problem_each_route(const struct problem *problem, void (*check)(const struct problem *));
+
+/* Runs and verifies each batch. */
+void problem_check(const struct problem *problem);
+void problem_check_routes(const struct problem *problem);
+
+/* Adds a case, named as the table is, that checks each of its problems on each route. */
+#define SUITE_ADD_PROBLEMS(suite, table) suite_add_problems(suite, #table, table, COUNT(table))
+void suite_add_problems(Suite *suite, const char *name, const struct problem *table, int count);

@@ -1,0 +1,89 @@
+/* Taking a problem to each kernel that can run it. */
+#include <assert.h>
+#include <string.h>
+
+#include "support/trial.h"
+
+static struct routes find_routes(const struct problem *problem, int most_queries) {
+    struct problem ways[] = {*problem, *problem, *problem};
+    ways[1].max_q_len = MAX(1, MIN(most_queries, problem_batches(problem).longest_q));
+    ways[2].options |= ANNOUNCE_MASK;
+
+    struct routes routes = {0};
+    attn_support reached[COUNT(ways)];
+    bool plain = false;
+    for (int i = 0; i < COUNT(ways); i++) {
+        const attn_config config = problem_config(&ways[i]);
+        attn_support *support = &reached[routes.count];
+        *support = (attn_support){.struct_size = sizeof *support};
+        CALL(attn_query, &harness.target, &config, support);
+        plain |= support->tier == ATTN_TIER_PLAIN;
+        int same = 0;
+        while (strcmp(reached[same].kernel, support->kernel) != 0)
+            same++;
+        if (same == routes.count)
+            routes.each[routes.count++] = ways[i];
+    }
+    if (!plain) {
+        routes.each[routes.count] = *problem;
+        routes.each[routes.count++].options |= SHIFT_Q;
+    }
+    return routes;
+}
+
+struct routes problem_routes(const struct problem *problem) {
+    return find_routes(problem, ATTN_MAX_TOKENS);
+}
+
+/* The most queries of a request that every decode kernel takes. */
+static int decode_queries(const struct problem *problem) {
+    const struct problem p = problem_resolve(problem);
+    int32_t count = 0;
+    int rows = ATTN_MAX_TOKENS;
+    CALL(attn_variant_count, &harness.target, &count);
+    for (int i = 0; i < count; i++) {
+        attn_variant variant = {.struct_size = sizeof variant};
+        CALL(attn_variant_describe, &harness.target, i, &variant);
+        rows = variant.max_rows ? MIN(rows, variant.max_rows) : rows;
+    }
+    return rows / (p.q_heads / p.kv_heads);
+}
+
+void problem_check(const struct problem *problem) {
+    const int mark = scope_mark();
+    struct trial *trial = trial_open(problem);
+    for (int batch = 0; batch < trial->batches.count; batch++)
+        trial_check(trial, batch);
+    scope_release(mark);
+}
+
+void problem_each_route(const struct problem *problem, void (*check)(const struct problem *)) {
+    const struct routes routes = find_routes(problem, decode_queries(problem));
+    const int mark = scope_mark();
+    for (int i = 0; i < routes.count; i++) {
+        check(&routes.each[i]);
+        scope_release(mark);
+    }
+}
+
+void problem_check_routes(const struct problem *problem) {
+    problem_each_route(problem, problem_check);
+}
+
+/* Check gives a test nothing but an index, so all tables' problems are numbered here. */
+static const struct problem *listed[512];
+
+START_TEST(listed_problem) {
+    problem_check_routes(listed[_i]);
+}
+
+void suite_add_problems(Suite *suite, const char *name, const struct problem *table, int count) {
+    static TTest tests[COUNT(listed)];
+    static int next;
+    assert(next + count <= COUNT(listed));
+    tests[next] = *listed_problem;
+    tests[next].name = name;
+    suite_add_range(suite, &tests[next], next, next + count);
+    for (int i = 0; i < count; i++)
+        listed[next++] = &table[i];
+}
