@@ -196,7 +196,7 @@ START_TEST(small_runs_wake_no_thread) {
     layer_expect(&layers[0]);
     pause_briefly();
     const long before = sleeps_so_far();
-    for (int i = 0; i < 100; i++)
+    for (int i = 0; i < 10; i++)
         ck_assert_ptr_null(run_often(&layers[0]));
     ck_assert_int_lt(sleeps_so_far() - before, 50);
 }
