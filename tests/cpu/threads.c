@@ -173,32 +173,37 @@ START_TEST(every_thread_rounds_as_the_caller_does) {
 }
 END_TEST
 
-static void pause_briefly(void) {
-    nanosleep(&(struct timespec){.tv_nsec = 200000000}, NULL);
+static void pause_for(long milliseconds) {
+    nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000000}, NULL);
 }
 
 START_TEST(idle_threads_sleep) {
     ck_assert(layer_run(&layers[0]));
     const clock_t start = clock();
-    pause_briefly();
+    pause_for(200);
     ck_assert_int_lt(clock() - start, CLOCKS_PER_SEC / 20);
 }
 END_TEST
 
-static long sleeps_so_far(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_nvcsw;
+static long sleeps_of_other_threads(void) {
+    struct rusage all;
+    struct rusage own;
+    getrusage(RUSAGE_SELF, &all);
+    getrusage(RUSAGE_THREAD, &own);
+    return all.ru_nvcsw - own.ru_nvcsw;
 }
 
 START_TEST(small_runs_wake_no_thread) {
     layer_schedule(&layers[0], 1, 16);
     layer_expect(&layers[0]);
-    pause_briefly();
-    const long before = sleeps_so_far();
-    for (int i = 0; i < 10; i++)
-        ck_assert_ptr_null(run_often(&layers[0]));
-    ck_assert_int_lt(sleeps_so_far() - before, 50);
+    pause_for(200);
+    const long before = sleeps_of_other_threads();
+    for (int i = 0; i < 100; i++) {
+        ck_assert(layer_run(&layers[0]));
+        pause_for(2); /* a woken thread gets to run, and to sleep again */
+    }
+    /* Not 0, for a sanitizer has a thread that wakes on a timer. */
+    ck_assert_int_lt(sleeps_of_other_threads() - before, 25);
 }
 END_TEST
 
