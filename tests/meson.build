@@ -1,4 +1,4 @@
-subdir('bench')
+subdir('bench') # it needs no Check
 
 check = dependency('check', version: '>= 0.15', static: true, required: get_option('tests'))
 if not check.found()
@@ -6,13 +6,15 @@ if not check.found()
 endif
 
 subdir('api')
+subdir('cpu')
+if with_cuda
+    subdir('driver')
+endif
+
 subdir('reference')
 subdir('support')
 subdir('attention')
 subdir('operators')
-if with_cuda
-    subdir('driver')
-endif
 
 attn_tests = executable(
     'attn-tests',
@@ -28,5 +30,3 @@ foreach isa : ['portable', 'avx2', 'avx512']
     test('cpu-' + isa, attn_tests, env: env, suite: 'cpu', timeout: 600)
 endforeach
 test('cuda', attn_tests, env: {'ATTN_TEST_TARGET': 'cuda'}, suite: 'cuda', timeout: 600)
-
-subdir('cpu')

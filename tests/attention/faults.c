@@ -90,12 +90,21 @@ START_TEST(request_count) {
               (struct fault){ATTN_FAULT_REQUEST_COUNT, 0, counts[i], "live_requests", SPOILED_ALL});
 }
 
+/* The good offsets are 0, 2, 3, 23, 24. Each case breaks one request alone, since of two faults
+ * that are found at once either may be kept. */
 START_TEST(q_offsets) {
     static const struct {
+        int request;
         int entry;
         int64_t value;
-        int request;
-    } cases[] = {{0, 1, 0}, {2, 1, 1}, {2, -7, 1}, {3, 24, 2}, {4, 25, 3}, {4, (1L << 32) + 24, 3}};
+    } cases[] = {
+        {0, 0, 1},               /* not from 0 */
+        {3, 4, 22},              /* descending */
+        {1, 2, -7},              /* negative */
+        {2, 3, 24},              /* past max_q_len */
+        {3, 4, 25},              /* past max_tokens */
+        {3, 4, (1L << 32) + 24}, /* right in its low 32 bits */
+    };
     const struct subject subject = subject_open(
         &(struct problem){BATCH, CAUSAL | NO_SPARE | I64_LISTS, .max_q_len = 20, SMALL});
     const struct array *offsets = &subject.trial->q_offsets;

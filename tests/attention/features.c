@@ -94,11 +94,13 @@ static const struct problem combinations[] = {
 
 /* The running maximum moves in every block, or never after the first. */
 static double rising_scores(char tensor, int index) {
-    return tensor == 'v' ? NAN : tensor == 'q' ? 1 : index / 128.0;
+    if (tensor == 'v')
+        return NAN;
+    return tensor == 'q' ? 1 : index / 128.0;
 }
 
 static double falling_scores(char tensor, int index) {
-    return tensor == 'v' ? NAN : tensor == 'q' ? 1 : index / -128.0;
+    return tensor == 'q' ? -1 : rising_scores(tensor, index);
 }
 
 static const struct problem steep_scores[] = {

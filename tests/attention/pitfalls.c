@@ -100,7 +100,9 @@ static const struct problem dims_between_buckets[] = {
 /* ---- Arithmetic ---- */
 
 static double very_negative(char tensor, int index) {
-    return tensor == 'v' ? index + 1 : tensor == 'q' ? 32 : -16;
+    if (tensor == 'v')
+        return index + 1;
+    return tensor == 'q' ? 32 : -16;
 }
 
 START_TEST(minus_infinity_is_not_finite) {

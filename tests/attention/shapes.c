@@ -2,8 +2,6 @@
 #include "support/problem.h"
 #include "support/suites.h"
 
-#define FEW_ROWS "1:70 2:129 1:1 2:2"
-
 static const struct problem kinds_of_batch[] = {
     {EACH_KIND, CAUSAL, .dtype = ATTN_BF16},
     {EACH_KIND, BASE2},
@@ -99,7 +97,7 @@ static const struct problem ways_to_give_a_batch[] = {
     {MIXED " 1:32", CAUSAL, .kv_form = KV_LAST_PAGE, .layout = ATTN_LAYOUT_CSR},
     {MIXED, CAUSAL | I64_LISTS | STRIDED_LISTS | INDIRECT},
     {MIXED, I64_LISTS | STRIDED_LISTS, .kv_form = KV_LAST_PAGE, .layout = ATTN_LAYOUT_CSR},
-    {MIXED "|" FEW_ROWS "|", CAUSAL | LIVE_REQUESTS},
+    {MIXED "|1:70 2:129 1:1 2:2|", CAUSAL | LIVE_REQUESTS},
     {"2:50*6+9|2:70", CAUSAL | LIVE_REQUESTS | Q_BY_VALUE | I64_LISTS | ZERO_PADDING},
 };
 

@@ -38,14 +38,14 @@ static struct states states_new(attn_dtype dtype, int count, int dim) {
 /* Token 0 is empty in every state, token 1 in those of `b` and token 2 in a's; an empty state's
  * output stays NaN. Tokens 3 and 4 have LSEs whose exponentials are not fp32 numbers. */
 static void fill_states(const struct states *states, int empty_token, uint64_t *random) {
+    static const double middles[TOKENS] = {[3] = 200, [4] = -200};
     for (int state = 0; state < states->count; state++) {
         for (int row = 0; row < TOKENS * HEADS; row++) {
             const int token = row / HEADS;
             const bool empty =
                 token == 0 || token == empty_token || (state && row % 5 == state % 5);
-            const double middle = token == 3 ? 200 : token == 4 ? -200 : 0;
-            PUT(empty ? -INFINITY : middle + random_between(random, -3, 3), &states->lse, state,
-                token, row % HEADS);
+            PUT(empty ? -INFINITY : middles[token] + random_between(random, -3, 3), &states->lse,
+                state, token, row % HEADS);
             if (!empty)
                 random_noise(random, states->out.dtype, AT(&states->out, state, token, row % HEADS),
                              states->out.shape.at[3]);

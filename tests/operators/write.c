@@ -127,11 +127,13 @@ START_TEST(every_pair_of_types) {
 
 START_TEST(every_pool_and_layout) {
     static const int dims[] = {1, 8, 24, 72, 100, 256, 576};
+    const enum arrangement arrangement = (unsigned)_i % POOL_ARRANGEMENTS;
     for (attn_layout layout = 0; layout <= ATTN_LAYOUT_RAGGED; layout++) {
         for (int i = 0; i < COUNT(dims); i++) {
             const int mix = _i + (int)layout + i;
-            check_setup(&(struct setup){ATTN_BF16, layout % 2 ? ATTN_E4M3 : ATTN_BF16, dims[i], _i,
-                                        layout, .gaps = mix % 3 == 0, .shifted = mix % 5 == 0});
+            check_setup(&(struct setup){ATTN_BF16, layout % 2 ? ATTN_E4M3 : ATTN_BF16, dims[i],
+                                        arrangement, layout, .gaps = mix % 3 == 0,
+                                        .shifted = mix % 5 == 0});
         }
     }
 }

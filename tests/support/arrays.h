@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <assert.h>
+
 #include "reference/reference.h"
 #include "support/harness.h"
 
@@ -91,5 +93,6 @@ static inline char *array_at(const struct array *array, const int64_t index[4]) 
 
 /* Of the last axis. */
 static inline size_t array_row_bytes(const struct array *array) {
+    assert(array->shape.rank > 0);
     return array->shape.at[array->shape.rank - 1] * number_size(array->dtype);
 }

@@ -1,11 +1,12 @@
 /* attn-tests: the suites that every back end must pass. Its settings are in the environment:
  *
- *   ATTN_TEST_TARGET     cpu (the default), cuda, or a GPU that acts as sm89, sm86, sm80 or sm75
- *   ATTN_TEST_SEED       of all random data, and of the first random problem
- *   ATTN_TEST_ROUNDS     how many random problems
- *   ATTN_TEST_TRACE=1    print each problem before it runs, to find one that hangs or crashes
- *   ATTN_TEST_EVERY_ROW=1   compare all rows of large problems, not a sample
- *   CK_RUN_SUITE, CK_RUN_CASE, CK_INCLUDE_TAGS=sanitize   run only some */
+ *   ATTN_TEST_TARGET       cpu (the default), cuda, or sm89, sm86, sm80 or sm75 as a GPU's arch_cap
+ *   ATTN_TEST_SEED         of all random data, and of the first random problem
+ *   ATTN_TEST_ROUNDS       how many random problems
+ *   ATTN_TEST_TRACE=1      print each problem before it runs, to find one that hangs or crashes
+ *   ATTN_TEST_EVERY_ROW=1  compare all rows of large problems, not a sample
+ *
+ * Check's CK_RUN_SUITE, CK_RUN_CASE and CK_INCLUDE_TAGS=sanitize run only some tests. */
 #include <limits.h>
 #include <malloc.h>
 #include <stdio.h>

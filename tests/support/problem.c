@@ -98,6 +98,10 @@ attn_config problem_config(const struct problem *problem) {
     const struct problem p = problem_resolve(problem);
     const struct batches batches = problem_batches(&p);
     const bool spare = !(p.options & NO_SPARE);
+    const int requests = MAX(1, batches.requests + (spare ? 5 : 0));
+    /* A length by value counts for the requests that are not live too. */
+    const bool all_count = p.options & Q_BY_VALUE && p.options & LIVE_REQUESTS;
+    const int tokens = all_count ? requests * batches.longest_q : batches.tokens;
     return (attn_config){.struct_size = sizeof(attn_config),
                          .flags = flag_if(p.options & CAUSAL, ATTN_PLAN_CAUSAL) |
                                   flag_if(p.options & MASK_TAIL, ATTN_PLAN_MASK_TAIL) |
@@ -116,8 +120,8 @@ attn_config problem_config(const struct problem *problem) {
                          .v_dtype = p.v_dtype,
                          .out_dtype = p.out_dtype,
                          .page_size = p.page_size,
-                         .max_requests = MAX(1, batches.requests + (spare ? 5 : 0)),
-                         .max_tokens = MAX(MAX(1, p.max_q_len), batches.tokens + (spare ? 300 : 0)),
+                         .max_requests = requests,
+                         .max_tokens = MAX(MAX(1, p.max_q_len), tokens + (spare ? 300 : 0)),
                          .max_q_len = p.max_q_len,
                          .window = p.window,
                          .window_right = p.window_right,
@@ -151,9 +155,8 @@ static void append_options(char *line, uint32_t options) {
                                         "q-by-value",     "live-requests",
                                         "i64-lists",      "strided-lists",
                                         "indirect",       "announce-mask",
-                                        "caller-scratch", "no-dependent-launch",
-                                        "every-row"};
-    _Static_assert(1 << (COUNT(names) - 1) == EVERY_ROW, "each option has a name");
+                                        "caller-scratch", "no-dependent-launch"};
+    _Static_assert(1 << (COUNT(names) - 1) == NO_DEPENDENT_LAUNCH, "each option has a name");
     for (int bit = 0; bit < COUNT(names); bit++)
         if (options >> bit & 1)
             append(line, " %s", names[bit]);

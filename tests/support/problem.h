@@ -33,8 +33,7 @@ enum option {
     /* How it is run. */
     ANNOUNCE_MASK = 1 << 23, /* even without a mask, which rules out the tuned tier */
     CALLER_SCRATCH = 1 << 24,
-    NO_DEPENDENT_LAUNCH = 1 << 25,
-    EVERY_ROW = 1 << 26 /* compare them all, whatever it costs */
+    NO_DEPENDENT_LAUNCH = 1 << 25
 };
 
 /* The fields of attn_batch that give the keys. */

@@ -138,7 +138,7 @@ static double sample_rate(const struct trial *trial) {
     for (int r = 0; r < trial->loaded->requests; r++)
         work += (double)trial->reference[r].q_len * trial->reference[r].kv_len;
     work *= (double)p->q_heads * (p->dim + p->v_dim + 64); /* 64 stands for the exponential */
-    return harness.every_row || p->options & EVERY_ROW ? 1 : SAMPLE_BUDGET / work;
+    return harness.every_row ? 1 : SAMPLE_BUDGET / work;
 }
 
 /* Compares a sample of a request's rows on one KV head, and any row that is not finite. */
