@@ -3,5 +3,6 @@ attn_info = executable(
     files('json.c', 'main.c', 'report.c', 'survey.c', 'table.c'),
     dependencies: attn_dep,
     install: true,
+    install_tag: 'bin',
     install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )

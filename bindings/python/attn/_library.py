@@ -16,6 +16,8 @@ ffi: Any = cffi.FFI()
 ffi.cdef(DECLARATIONS)
 NULL = ffi.NULL
 
+_SONAME = "libattn.so.1"
+
 
 def _version_of(library: Any) -> tuple[int, int, int]:
     number = library.attn_version()
@@ -23,8 +25,8 @@ def _version_of(library: Any) -> tuple[int, int, int]:
 
 
 def _load() -> Any:
-    bundled = Path(__file__).with_name("libattn.so")
-    path = os.environ.get("ATTN_LIBRARY") or (str(bundled) if bundled.exists() else "libattn.so.1")
+    bundled = Path(__file__).parents[1] / ".libattn.mesonpy.libs" / _SONAME  # in a wheel
+    path = os.environ.get("ATTN_LIBRARY") or (str(bundled) if bundled.exists() else _SONAME)
     try:
         # Never unloaded, because handles may be collected after this module.
         library = ffi.dlopen(path, os.RTLD_NOW | os.RTLD_NODELETE)

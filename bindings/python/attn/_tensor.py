@@ -59,7 +59,7 @@ class Tensor(Handle):
         self._kept: list[Array] = [None]  # the handle holds this, and so the array
         self._error = new_error()
         # All that is needed to follow a torch tensor that differs from the last in address alone.
-        self._torch_type: type | None = None
+        self._torch_type: Any = None
         self._layout: tuple[Any, ...] = ()
         self._desc: Any = None
         self._address = 0
