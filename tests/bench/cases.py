@@ -1,0 +1,156 @@
+"""The benchmark's batches."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import dataclasses
+import json
+from pathlib import Path
+from typing import Iterable, NamedTuple
+
+RAGGED = 0  # as a page size
+
+
+class Trace(NamedTuple):
+    """One step of a saturated engine that serves a trace."""
+
+    file: str
+    step: int
+    running: int  # the most requests at a time
+    budget: int = 2048  # tokens a step
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """A batch of bf16 queries. Its pages are NHD and lie in random order."""
+
+    title: str
+    requests: list[tuple[int, int]]  # (queries, keys), prefills first
+    flashinfer: str  # its fastest back ends on an H100
+    q_heads: int = 32
+    kv_heads: int = 8
+    dim: int = 128
+    page_size: int = 16
+    causal: bool = True
+    fp8: bool = False
+    trace: Trace | None = None  # where the requests come from
+
+    @property
+    def tokens(self) -> int:
+        return sum(queries for queries, _ in self.requests)
+
+    @property
+    def max_q_len(self) -> int:
+        return max(queries for queries, _ in self.requests)
+
+    @property
+    def max_kv_len(self) -> int:
+        return max(keys for _, keys in self.requests)
+
+    @property
+    def cache_bytes(self) -> int:
+        elements = 2 * sum(keys for _, keys in self.requests) * self.kv_heads * self.dim
+        return elements if self.fp8 else 2 * elements
+
+    @property
+    def moved_bytes(self) -> int:
+        """Each input read once, and each output written once."""
+        return self.cache_bytes + 4 * self.tokens * self.q_heads * self.dim
+
+    @property
+    def flops(self) -> int:
+        """For the pairs of a query and a key that it sees."""
+        hidden = sum(q * (q - 1) // 2 for q, _ in self.requests) if self.causal else 0
+        return 4 * self.q_heads * self.dim * (sum(q * kv for q, kv in self.requests) - hidden)
+
+
+def decodes(count: int, keys: int) -> list[tuple[int, int]]:
+    return [(1, keys)] * count
+
+
+def prompts(count: int, tokens: int) -> list[tuple[int, int]]:
+    return [(tokens, tokens)] * count
+
+
+AZURE = "AzureLLMInferenceTrace_conv.csv"
+MOONCAKE = "mooncake_conversation_trace.jsonl"
+
+CASES = {
+    "d1": Case("decode 1x1024", decodes(1, 1024), "xqa"),
+    "d2": Case("decode 1x32768", decodes(1, 32768), "xqa"),
+    "d3": Case("decode 16x1024", decodes(16, 1024), "xqa"),
+    "d4": Case("decode 64x4096", decodes(64, 4096), "tensor-cores"),
+    "d5": Case("decode 256x1024", decodes(256, 1024), "tensor-cores"),
+    "d6": Case("decode 65536 + 63x512", decodes(1, 65536) + decodes(63, 512), "persistent"),
+    "d7": Case("decode 32/32 1x16384", decodes(1, 16384), "decode", kv_heads=32),
+    "d8": Case("decode 56/8 64x2048", decodes(64, 2048), "tensor-cores", q_heads=56),
+    "d9": Case("decode 16/16 dim 256 16x2048", decodes(16, 2048), "decode", 16, 16, dim=256),
+    "d10": Case("decode fp8 64x4096", decodes(64, 4096), "xqa", fp8=True),
+    "d11": Case("decode page 1 64x4096", decodes(64, 4096), "tensor-cores", page_size=1),
+    "d12": Case("decode 8/1 64x4096", decodes(64, 4096), "xqa", q_heads=8, kv_heads=1),
+    "p1": Case("ragged 64/8 1x1024", prompts(1, 1024), "fa3", q_heads=64, page_size=RAGGED),
+    "p2": Case("ragged 8x2048", prompts(8, 2048), "fa3", page_size=RAGGED),
+    "p3": Case("ragged 1x8192", prompts(1, 8192), "fa3", page_size=RAGGED),
+    "p4": Case("ragged 1x32768", prompts(1, 32768), "fa3", page_size=RAGGED),
+    "p5": Case("paged 8x2048", prompts(8, 2048), "fa3"),
+    "p6": Case("paged 1x8192", prompts(1, 8192), "fa3"),
+    "p7": Case("ragged non-causal 1x8192", prompts(1, 8192), "fa3", page_size=RAGGED, causal=False),
+    "p8": Case("ragged dim 64 8x2048", prompts(8, 2048), "fa3", dim=64, page_size=RAGGED),
+    "p9": Case("ragged 16/8 dim 256 4x2048", prompts(4, 2048), "fa3", 16, 8, 256, RAGGED),
+    "a1": Case("append 16x(128 on 4096)", [(128, 4096)] * 16, "fa3"),
+    "a2": Case("append 64x(4 on 4096)", [(4, 4096)] * 64, "fa2"),
+    "m1": Case(
+        "64/8 page 256, 48 on 4096 + 8x4096",
+        [(48, 4096), *decodes(8, 4096)],
+        "fa2",
+        q_heads=64,
+        page_size=256,
+    ),
+    "m2": Case(
+        "2048 on 8192 + 64x4096", [(2048, 8192), *decodes(64, 4096)], "fa3+tensor-cores fa3+xqa"
+    ),
+    "m3": Case("512 on 512 + 128x2048", prompts(1, 512) + decodes(128, 2048), "persistent"),
+    "t1": Case("Azure trace, step 1000", [], "persistent", trace=Trace(AZURE, 1000, 256)),
+    "t2": Case("Azure trace, step 3000", [], "persistent", trace=Trace(AZURE, 3000, 256)),
+    "t3": Case("Mooncake trace, step 1000", [], "persistent", trace=Trace(MOONCAKE, 1000, 64)),
+}
+
+
+def read_trace(path: Path) -> list[tuple[int, int]]:
+    """Each request's prompt and output lengths, from Azure's CSV or Mooncake's JSON lines."""
+    with path.open(newline="") as file:
+        if path.suffix == ".csv":
+            rows = csv.DictReader(file)
+            return [(int(row["ContextTokens"]), int(row["GeneratedTokens"])) for row in rows]
+        return [(row["input_length"], row["output_length"]) for row in map(json.loads, file)]
+
+
+def engine_step(lengths: Iterable[tuple[int, int]], trace: Trace) -> list[tuple[int, int]]:
+    """The batch of an engine that shares out its budget of tokens oldest request first."""
+    waiting = collections.deque((0, prompt, prompt + output - 1) for prompt, output in lengths)
+    running: list[tuple[int, int, int]] = []  # tokens cached, in the prompt, and cached at the end
+    batch: list[tuple[int, int]] = []
+    for _ in range(trace.step):
+        while waiting and len(running) < trace.running:
+            running.append(waiting.popleft())
+        batch, unfinished, budget = [], [], trace.budget
+        for before, prompt, last in running:
+            queries = min(prompt - before if before < prompt else 1, budget)
+            budget -= queries
+            if queries:
+                batch.append((queries, before + queries))
+            if before + queries < last:
+                unfinished.append((before + queries, prompt, last))
+        running = unfinished
+    return [r for r in batch if r[0] > 1] + [r for r in batch if r[0] == 1]
+
+
+def resolve(case: Case, traces: Path | None) -> Case | None:
+    """The case with its requests, or None if they come from a trace that is not there."""
+    if case.trace is None:
+        return case
+    if traces is None or not (traces / case.trace.file).exists():
+        return None
+    lengths = read_trace(traces / case.trace.file)
+    return dataclasses.replace(case, requests=engine_step(lengths, case.trace))

@@ -1,0 +1,66 @@
+"""What libattn costs beside attention itself."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from typing import Iterator
+
+import torch
+
+import attn
+import attn.flashinfer
+from cases import Case, decodes
+from contenders import config_of
+from problem import Problem
+from timing import Clock
+
+SCHEDULED = Case("256 decodes", decodes(256, 1024), "")
+LAUNCHED = dataclasses.replace(SCHEDULED, requests=decodes(4, 16))  # the host's part is the same
+
+
+def _plan_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, float]]:
+    plans: list[attn.Plan] = []  # kept, so that destroying them is not timed
+
+    def create() -> None:
+        plans.append(attn.Plan(context, config_of(SCHEDULED)))
+
+    yield "Creating the first plan", clock.host_us(create, samples=1)
+    yield "Creating another plan", clock.host_us(create, samples=5)
+
+    lengths = [keys for _, keys in SCHEDULED.requests]
+    kv_lens = torch.tensor(lengths, dtype=torch.int32, device=clock.device)
+    us, _ = clock.call_us(lambda _: plans[0].schedule(q_len=1, kv_lens=kv_lens), 1, rough_us=5)
+    yield "Scheduling 256 decodes, on the device", us
+
+
+def _host_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, float]]:
+    """Calls alternate between two layers, so that every address differs from the last."""
+    p, case = Problem(LAUNCHED, clock.device, cache_bytes=0), LAUNCHED
+    x, plan = p.index, attn.Plan(context, config_of(case))
+    caches = [attn.Cache(k, v, pages=x.table) for k, v in zip(p.k, p.v)]
+    plan.schedule(q_len=1, kv_lens=x.kv_lens)
+    calls = itertools.cycle(zip(caches, p.q, p.out))
+    yield "Host time of Plan.run", clock.host_us(lambda: plan.run(*next(calls)))
+
+    workspace = torch.empty(128 << 20, dtype=torch.uint8, device=clock.device)
+    wrapper = attn.flashinfer.BatchDecodeWithPagedKVCacheWrapper(workspace)
+    batch = (x.page_offsets, x.pages, x.last_page_len)
+    sizes = (case.q_heads, case.kv_heads, case.dim, case.page_size)
+    yield (
+        "Host time of attn.flashinfer's plan",
+        clock.host_us(lambda: wrapper.plan(*batch, *sizes, q_data_type=torch.bfloat16)),
+    )
+    layers = itertools.cycle(zip(p.q, zip(p.k, p.v), p.out))
+
+    def run() -> None:
+        q, kv, out = next(layers)
+        wrapper.run(q, kv, out=out)
+
+    yield "Host time of attn.flashinfer's run", clock.host_us(run)
+
+
+def other_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, float]]:
+    """Names and microseconds. No plan must have been made before."""
+    yield from _plan_costs(context, clock)
+    yield from _host_costs(context, clock)

@@ -1,0 +1,128 @@
+"""Tables and a chart from a run's results. Nothing here needs torch or a GPU.
+
+The results are JSON: "machine" describes the run, "costs" has microseconds by name, "skipped" has
+remarks, and each of "cases" has "title", "paged", "floor_us" and "times". That has for each library
+either "way", "us", "error" and "right", or "failure".
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from pathlib import Path
+from typing import Any, Dict, Sequence
+
+Json = Dict[str, Any]
+
+OURS = "libattn"
+NAMES = {OURS: OURS, "flashinfer": "FlashInfer", "fa3": "FA3", "cudnn": "cuDNN", "sdpa": "SDPA"}
+COLOURS = {OURS: "#0072b2", "flashinfer": "#e69f00", "fa3": "#009e73"}
+GIVEN_A_COPY = ("cudnn", "sdpa")
+
+
+def _libraries(results: Json) -> list[str]:
+    return [name for name in NAMES if any(name in c["times"] for c in results["cases"].values())]
+
+
+def _right_us(case: Json, library: str) -> float | None:
+    time = case["times"].get(library, {})
+    return float(time["us"]) if time.get("right") else None
+
+
+def speedup(case: Json, peers: Sequence[str]) -> float | None:
+    """How many times as fast libattn is as the fastest of these peers."""
+    ours = _right_us(case, OURS)
+    theirs = [us for us in (_right_us(case, peer) for peer in peers) if us]
+    return min(theirs) / ours if ours and theirs else None
+
+
+def _speedup_over_best(case: Json) -> float | None:
+    easier = GIVEN_A_COPY if case["paged"] else ()
+    return speedup(case, [name for name in NAMES if name != OURS and name not in easier])
+
+
+def cell(time: Json | None) -> str:
+    if time is None:
+        return ""
+    if "failure" in time:
+        return "failed"
+    return f"{time['us']:,.1f}" + ("" if time["right"] else " (wrong)")
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
+    rule = ["---" if column < text_columns else "--:" for column in range(len(head))]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
+
+
+def _case_row(name: str, case: Json, libraries: Sequence[str]) -> list[str]:
+    row = [name, case["title"], f"{case['floor_us']:,.1f}"]
+    for library in libraries:
+        time = case["times"].get(library)
+        row.append(cell(time))
+        if time and library == "flashinfer" and "way" in time:
+            row[-1] += f" ({time['way']})"
+        if time and library in GIVEN_A_COPY and case["paged"]:
+            row[-1] += " †"
+    ratio, error = _speedup_over_best(case), case["times"].get(OURS, {}).get("error")
+    return [*row, f"{ratio:.2f}" if ratio else "", "" if error is None else f"{error:.4f}"]
+
+
+def _means(results: Json) -> str:
+    cases = list(results["cases"].values())
+    ratios = {"The best peer": [_speedup_over_best(case) for case in cases]}
+    for peer in _libraries(results):
+        if peer != OURS:
+            ratios[NAMES[peer]] = [speedup(case, [peer]) for case in cases]
+    rows = []
+    for name, found in ratios.items():
+        if known := [ratio for ratio in found if ratio]:
+            figures = (statistics.geometric_mean(known), min(known), max(known))
+            rows.append([name, str(len(known)), *(f"{figure:.2f}" for figure in figures)])
+    head = ["Speed-up over", "Cases", "Geometric mean", "Least", "Most"]
+    return _table(head, rows, 1) if rows else ""
+
+
+def markdown(results: Json) -> str:
+    machine, libraries = results["machine"], _libraries(results)
+    head = ["Case", "What", "Floor", *map(NAMES.__getitem__, libraries), "Speed-up", "Error"]
+    rows = [_case_row(name, case, libraries) for name, case in results["cases"].items()]
+    costs = [[name, f"{us:,.1f}"] for name, us in results["costs"].items()]
+    remarks = [
+        f"{name}: {NAMES[library]} failed: {time['failure']}"
+        for name, case in results["cases"].items()
+        for library, time in case["times"].items()
+        if "failure" in time
+    ] + [f"Skipped {what}" for what in results["skipped"]]
+    parts = [
+        f"Microseconds a call on {machine['device']}, {machine['mode']} ({machine['software']}). "
+        f"The floor is bytes at {machine['tb_s']} TB/s or FLOPs at {machine['tflop_s']} TFLOP/s. "
+        "The speed-up is libattn's over the best peer, and the error is its relative L2 error. "
+        "† is on a contiguous copy of the paged cache, and does not count as the best peer.",
+        _table(head, rows, 2) if rows else "",
+        _means(results),
+        _table(["Other costs", "µs"], costs, 1) if costs else "",
+        "\n".join(f"- {remark}" for remark in remarks),
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def chart(results: Json, path: Path) -> None:
+    """Draw each library's share of the floor's speed, case by case. It needs matplotlib."""
+    from matplotlib.figure import Figure
+
+    cases, libraries = results["cases"], _libraries(results)
+    figure = Figure(figsize=(max(0.4 * len(cases), 6), 3.8), layout="constrained")
+    axes, width = figure.subplots(), 0.8 / max(len(libraries), 1)
+    for place, library in enumerate(libraries):
+        shares = [100 * c["floor_us"] / (_right_us(c, library) or math.nan) for c in cases.values()]
+        centres = [index - 0.4 + (place + 0.5) * width for index in range(len(cases))]
+        label = NAMES[library] + (" (on a contiguous cache)" if library in GIVEN_A_COPY else "")
+        axes.bar(centres, shares, width, label=label, color=COLOURS.get(library, "#999999"))
+    axes.set_xticks(range(len(cases)), list(cases))
+    axes.set_ylabel("Floor / time, % (higher is faster)")
+    axes.set_title(results["machine"]["device"], loc="left")
+    axes.set(axisbelow=True, xlim=(-0.6, len(cases) - 0.4))
+    axes.grid(axis="y", color="#dddddd")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=len(libraries), frameon=False)
+    figure.savefig(path, dpi=150)

@@ -1,0 +1,181 @@
+"""The benchmark at tiny sizes, on the CPU."""
+
+import dataclasses
+import json
+import sys
+import types
+
+import pytest
+
+import attn
+import bench
+import report
+from cases import AZURE, CASES, MOONCAKE, Case, Trace, engine_step
+
+torch = pytest.importorskip("torch")
+contenders = pytest.importorskip("contenders")
+timing = pytest.importorskip("timing")
+Problem = pytest.importorskip("problem").Problem
+
+torch.set_num_threads(1)  # its threads spin, which is slow on a busy machine
+
+
+def tiny(case):
+    ends = case.requests[:1] + case.requests[1:][-2:]
+    requests = [(min(queries, 40 if queries == keys else 5), 40) for queries, keys in ends]
+    group = case.q_heads // case.kv_heads
+    trace = case.trace and case.trace._replace(step=3, running=4, budget=16)
+    return dataclasses.replace(case, requests=requests, q_heads=group, kv_heads=1, trace=trace)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command on tiny cases, and gives its status and results."""
+    for name, case in CASES.items():
+        monkeypatch.setitem(CASES, name, tiny(case))
+    monkeypatch.setattr("problem.MAX_LAYERS", 2)
+    monkeypatch.setattr(timing, "RESTED_REPLAYS", 1)
+    monkeypatch.setattr(timing, "SUSTAINED_US", 1000)
+
+    def command(*arguments):
+        path = tmp_path / "results.json"
+        status = bench.main(["--device=cpu", f"--json={path}", *arguments])
+        return status, json.loads(path.read_text())
+
+    return command
+
+
+def test_whole_run_and_report(run, tmp_path, capsys):
+    (tmp_path / AZURE).write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + "0,14,9\n" * 9)
+    status, results = run(f"--traces={tmp_path}")
+    assert status == 0
+    assert list(results["cases"]) == list(CASES)[:-1]
+    assert results["skipped"] == ["t3: --traces does not give its trace"]
+    assert all(t["right"] for case in results["cases"].values() for t in case["times"].values())
+    assert list(results["cases"]["p5"]["times"]) == ["libattn", "sdpa"]
+    assert list(results["cases"]["m1"]["times"]) == ["libattn"]
+    assert len(results["costs"]) == 6
+
+    table = capsys.readouterr().out
+    assert bench.main(["report", str(tmp_path / "results.json")]) == 0
+    assert capsys.readouterr().out == table
+
+
+def test_chart(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    (tmp_path / MOONCAKE).write_text('{"input_length": 14, "output_length": 9}\n' * 9)
+    run("--cases=a,t3", f"--traces={tmp_path}", "--no-costs", "--sustained")
+    assert "t3" in (tmp_path / "results.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("set_up", "shown"),
+    [
+        (lambda _, p: lambda layer: p.out[layer], "(wrong)"),
+        (lambda _, p: lambda layer: p.out[layer].copy_(p.q[layer]), "(wrong)"),
+        (lambda _, p: 1 / 0, "d1: libattn failed: ZeroDivisionError"),
+    ],
+    ids=["unwritten", "wrong", "raises"],
+)
+def test_bad_results_are_shown(run, monkeypatch, capsys, set_up, shown):
+    monkeypatch.setattr(contenders.Libattn, "set_up", set_up)
+    status, results = run("--cases=d1", "--no-costs")
+    assert status == 1
+    assert results["cases"]["d1"]["times"]["sdpa"]["right"]
+    assert shown in capsys.readouterr().out
+
+
+def test_an_interrupted_run_keeps_its_results(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(contenders.Sdpa, "_set_up", lambda *_: sys.exit(3))
+    with pytest.raises(SystemExit):
+        run("--cases=d1", "--no-costs")
+    assert json.loads((tmp_path / "results.json").read_text())["cases"]["d1"]["times"]["libattn"]
+
+
+def table_attention(q, k, v, table, kv_lens, q_offsets=None, causal=True):
+    q_lens = 1 if q_offsets is None else q_offsets.diff().tolist()
+    outs = [
+        attn.attention(rows, *(x[pages].flatten(0, 1)[:n] for x in (k, v)), causal=causal)
+        for rows, pages, n in zip(q.split(q_lens), table.long(), kv_lens)
+    ]
+    return torch.cat(outs)
+
+
+def stand_in_flashinfer():
+    """attn.flashinfer, and the two entry points that it lacks."""
+    import attn.flashinfer as real
+
+    def xqa(q, kv, _workspace, table, kv_lens, _max_len, bmm1_scale, out):
+        assert bmm1_scale == q.shape[-1] ** -0.5
+        return out.copy_(table_attention(q, *kv, table, kv_lens))
+
+    class BatchAttention:
+        def plan(self, q_offsets, offsets, pages, kv_lens, hq, hkv, dim, _, page_size, **more):
+            self.wrapper = real.BatchPrefillWithPagedKVCacheWrapper(self.float_workspace_buffer)
+            last = (kv_lens - 1) % page_size + 1
+            self.wrapper.plan(q_offsets, offsets, pages, last, hq, hkv, dim, page_size, **more)
+
+        def run(self, q, kv, out):
+            return self.wrapper.run(q, kv, out=out, return_lse=True)
+
+    decode = types.SimpleNamespace(xqa_batch_decode_with_kv_cache=xqa)
+    names = {**vars(real), "decode": decode, "BatchAttention": BatchAttention}
+    return contenders.FlashInfer(types.SimpleNamespace(**names), workspace_bytes=8 << 20)
+
+
+def stand_in_fa3():
+    def dense(q, k, v, causal):
+        return torch.stack([attn.attention(*request, causal=causal) for request in zip(q, k, v)])
+
+    def varlen(q, k, v, _q_offsets, _kv_offsets, max_q, max_kv, causal):
+        k, v = (x.split(max_kv) for x in (k, v))
+        return dense(q.split(max_q), k, v, causal).flatten(0, 1)
+
+    def paged(q, k, v, page_table, cache_seqlens, cu_seqlens_q, causal, **_):
+        return table_attention(q, k, v, page_table, cache_seqlens, cu_seqlens_q, causal)
+
+    module = types.SimpleNamespace(
+        flash_attn_func=dense,
+        flash_attn_varlen_func=varlen,
+        flash_attn_with_kvcache=paged,
+        get_scheduler_metadata=lambda *args, **kwargs: None,
+    )
+    return contenders.FlashAttention3(module)
+
+
+@pytest.mark.parametrize("name", ["d3", "d4", "d6", "d7", "p2", "p5", "p7", "a2", "m2"])
+@pytest.mark.parametrize("peer", [stand_in_flashinfer, stand_in_fa3])
+def test_peers_are_given_the_right_problem(name, peer):
+    problem = Problem(tiny(CASES[name]), torch.device("cpu"), cache_bytes=0)
+    ways = peer().ways(problem.case)
+    assert ways
+    for set_up in ways.values():
+        problem.out[-1].fill_(float("nan"))
+        assert problem.error(set_up(problem)(problem.layers - 1)) < 0.004
+
+
+def test_engine_step():
+    lengths = [(3, 2), (6, 5), (4, 3)]
+    steps = [engine_step(lengths, Trace("", step, running=2, budget=4)) for step in (1, 2, 3)]
+    assert steps == [[(3, 3), (1, 1)], [(3, 4), (1, 4)], [(2, 6), (2, 2)]]
+
+
+def test_work_of_a_case():
+    case = Case("", [(3, 5)], "", q_heads=2, kv_heads=1, dim=8)
+    assert case.flops == (3 + 4 + 5) * 2 * (8 + 8) * 2
+    assert case.moved_bytes == (2 * 5 * 8 + 2 * 3 * 2 * 8) * 2
+
+
+def test_speedups():
+    def case(paged, **times):
+        times = {k: {"us": abs(us), "error": 0.0, "right": us > 0} for k, us in times.items()}
+        return {"title": "", "paged": paged, "floor_us": 1.0, "times": times}
+
+    machine = dict.fromkeys(["device", "mode", "software", "tb_s", "tflop_s"])
+    cases = {
+        "a": case(True, libattn=10, flashinfer=90, fa3=80, cudnn=5),
+        "b": case(False, libattn=10, fa3=-1, cudnn=20),
+    }
+    text = report.markdown({"machine": machine, "cases": cases, "costs": {}, "skipped": []})
+    assert "| The best peer | 2 | 4.00 | 2.00 | 8.00 |" in text
+    assert "| cuDNN | 2 | 1.00 | 0.50 | 2.00 |" in text
