@@ -65,7 +65,7 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         return Variant(name, family, tier, arch, q, kv, dim, **shape)
 
     if arch == 90:
-        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=192 * KIB, stream_lanes=8)
+        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=194 * KIB, stream_lanes=8)
     if arch == 90 and kv == q:
         yield variant(
             "mixed",
@@ -77,18 +77,17 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
             tile_rows=128,
             tile_keys=80 if dim == 256 else 128,
         )
-    # 64 KiB is all that sm75 has, and lets two blocks share an SM on sm80 and sm90. A warp's
-    # results then have room for only 15 rows of 256 channels.
-    four_warps = {
-        "threads": 128,
-        "shared_bytes": 64 * KIB,
-        "stream_lanes": 4,
-        "stream_rows": 15 if dim == 256 else 16,
+    # Two blocks share an SM on sm80 and sm90. The 64 KiB of sm75 hold only two warps at dim 256.
+    warps = 2 if (arch, dim) == (75, 256) else 4
+    shape = {
+        "threads": 32 * warps,
+        "shared_bytes": (64 if arch == 75 else 72) * KIB,
+        "stream_lanes": warps,
         "tile_keys": 32 if dim == 256 else 64,
     }
     if arch == 80 and kv == q:
-        yield variant("mixed", "MMA", "TUNED", tile_rows=64 if dim == 256 else 128, **four_warps)
-    yield variant("general", "MMA", "GENERAL", tile_rows=64, **four_warps)
+        yield variant("mixed", "MMA", "TUNED", tile_rows=64 if dim == 256 else 128, **shape)
+    yield variant("general", "MMA", "GENERAL", tile_rows=16 * warps, **shape)
 
 
 def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:

@@ -52,13 +52,14 @@ struct queue_load {
     float read_keys;
 };
 
-/* Parts for each block of an item, under one way of splitting. The ways aim at no splitting, and
- * at half an item to sixteen items for each worker. */
-SHARED float split_density(const struct work_shape *shape, enum queue_kind kind, float keys,
-                           int32_t way) {
-    const int32_t halves = way < 2 ? way : way < 6 ? 2 * (way - 1) : 16 << (way - 6);
-    return 0.5F * (float)(halves * shape->workers * shape->queues[kind].block_keys) /
-           fmaxf(keys, 1.0F);
+/* A density is parts for each block of an item. This one aims at one item for each worker. */
+SHARED float split_unit(const struct work_shape *shape, enum queue_kind kind, float keys) {
+    return FAST_DIVIDE((float)(shape->workers * shape->queues[kind].block_keys), fmaxf(keys, 1.0F));
+}
+
+/* The ways aim at no splitting, and at 1/2, 1, 2, 3, 4, 8 and 16 items for each worker. */
+SHARED float split_density(float unit, int32_t way) {
+    return 0.5F * unit * (float)(way < 2 ? way : way < 6 ? 2 * (way - 1) : 16 << (way - 6));
 }
 
 /* Rounding down keeps a queue within the number of items that its density aims at. */
@@ -69,24 +70,22 @@ SHARED int32_t parts_of(const struct request_load *load, float density) {
 
 /* What one way of splitting makes of a queue. */
 struct split_trial {
-    uint32_t extra_items;
-    uint32_t partial_rows;
-    uint32_t longest; /* in blocks */
+    int32_t extra_items;
+    int32_t partial_rows;
+    int32_t longest; /* in blocks */
 };
 
-/* One request's share. Only requests of few items are split, so the sums stay small. */
-SHARED struct split_trial trial_of(const struct request_load *load, float density) {
+/* Adds a request. Only requests of few items are ever split, so the sums stay small. */
+SHARED void trial_add(struct split_trial *trial, const struct request_load *load, float density) {
     const int32_t parts = parts_of(load, density);
-    struct split_trial trial = {0, 0, (uint32_t)load->blocks};
-    if (parts > 1) {
-        trial.extra_items = (uint32_t)(load->items * (parts - 1));
-        trial.partial_rows = (uint32_t)(load->out_rows * parts);
-        trial.longest = (uint32_t)ceil_div(load->blocks, parts);
-    }
-    return trial;
+    trial->extra_items += load->items * (parts - 1);
+    trial->partial_rows += parts > 1 ? load->out_rows * parts : 0;
+    trial->longest = max32(trial->longest,
+                           (int32_t)ceilf(FAST_DIVIDE((float)load->blocks, (float)parts) - 0.001F));
 }
 
-/* The time that a batch needs however it is divided, and the workers' time that each queue takes. */
+/* The time that a batch needs however it is divided, and the workers' time that each queue takes.
+ */
 struct batch_bound {
     float ns;
     float worker_ns[QUEUE_KINDS];
@@ -99,9 +98,9 @@ SHARED struct batch_bound bound_of(const struct work_shape *shape, const struct 
         bound.worker_ns[kind] = loads[kind].keys * queue->worker_key_ns +
                                 loads[kind].items * queue->item_ns / (float)queue->lanes;
     }
-    bound.ns =
-        fmaxf((loads[QUEUE_STREAM].read_keys + loads[QUEUE_TILE].read_keys) * shape->memory_key_ns,
-              (bound.worker_ns[QUEUE_STREAM] + bound.worker_ns[QUEUE_TILE]) / (float)shape->workers);
+    bound.ns = fmaxf(
+        (loads[QUEUE_STREAM].read_keys + loads[QUEUE_TILE].read_keys) * shape->memory_key_ns,
+        (bound.worker_ns[QUEUE_STREAM] + bound.worker_ns[QUEUE_TILE]) / (float)shape->workers);
     return bound;
 }
 
@@ -112,7 +111,7 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
                       const struct queue_load *load, const struct split_trial *trial,
                       int32_t workers, int32_t team_shift, float bound_ns, bool shared) {
     const struct queue_shape *queue = &shape->queues[kind];
-    if (trial->partial_rows > (uint32_t)queue->partial_rows || queue->lanes >> team_shift == 0)
+    if (trial->partial_rows > queue->partial_rows || queue->lanes >> team_shift == 0)
         return INFINITY;
     const float items = load->items + (float)trial->extra_items;
     const float teams = (float)(workers * (queue->lanes >> team_shift));
@@ -129,8 +128,10 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
                fmaxf(0.0F, longest_keys - (full_waves + 1.0F) * mean_keys) * key_ns;
     /* Even a long queue ends with stragglers, and memory waits while the first items start. */
     if (kind == QUEUE_STREAM)
-        ns = fmaxf(ns, bound_ns) +
-             (shared ? 0.5F : full_waves > 0.0F ? 0.2F : 0.1F) * longest_keys * key_ns;
+        ns = fmaxf(ns, bound_ns) + (shared              ? 0.5F
+                                    : full_waves > 0.0F ? 0.2F
+                                                        : 0.1F) *
+                                       longest_keys * key_ns;
     else
         ns = fmaxf(ns, bound_ns);
     if (trial->partial_rows)
@@ -163,8 +164,8 @@ SHARED int32_t tile_workers_of(const struct work_shape *shape, const struct queu
 
 /* Sorting by this, ascending, puts longer items first, to within a quarter of an octave. */
 SHARED int32_t length_class(const struct request_load *load, int32_t parts) {
-    const float blocks = (float)load->blocks / (float)parts;
-    return max32(0, LENGTH_CLASSES - 1 - (int32_t)(4.0F * log2f(blocks + 1.0F)));
+    const float blocks = FAST_DIVIDE((float)load->blocks, (float)parts);
+    return max32(0, LENGTH_CLASSES - 1 - (int32_t)(4.0F * FAST_LOG2(blocks + 1.0F)));
 }
 
 /* What an entry takes of its queue's tickets, of scratch and of the merge list. */
@@ -174,10 +175,12 @@ struct entry_extent {
     int32_t merges;
 };
 
-SHARED struct entry_extent extent_of(const struct request_load *load, int32_t q_len,
-                                     int32_t parts) {
-    const struct entry_extent extent = {load->items * parts, parts > 1 ? load->out_rows * parts : 0,
-                                        parts > 1 ? q_len : 0};
+/* Until an entry has its place, its first_ticket holds the number of its tickets. */
+SHARED struct entry_extent extent_of(const struct work_shape *shape,
+                                     const struct work_entry *entry) {
+    const int32_t merges = entry->parts > 1 ? entry->lengths.q_len : 0;
+    const struct entry_extent extent = {
+        entry->first_ticket, merges * entry->parts * shape->kv_heads * shape->group, merges};
     return extent;
 }
 

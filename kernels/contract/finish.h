@@ -5,14 +5,6 @@
 
 #include "contract/items.h"
 
-#ifdef __CUDACC__
-#define FAST_DIVIDE __fdividef
-#define FAST_LOG2 __log2f
-#else
-#define FAST_DIVIDE(a, b) ((a) / (b))
-#define FAST_LOG2 log2f
-#endif
-
 /* The factor that moves a state's sum and values to a reference no lower than its own. */
 SHARED float state_shift(struct softmax_state state, float max) {
     return state.max == -INFINITY ? 0.0F : exp2f(state.max - max);

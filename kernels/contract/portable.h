@@ -12,9 +12,13 @@
 #ifdef __CUDACC__
 #define SHARED static __device__ __forceinline__
 #define ALIGNED(bytes) alignas(bytes)
+#define FAST_DIVIDE __fdividef
+#define FAST_LOG2 __log2f
 #else
 #define SHARED static inline
 #define ALIGNED(bytes) _Alignas(bytes)
+#define FAST_DIVIDE(a, b) ((a) / (b))
+#define FAST_LOG2 log2f
 #endif
 
 #define LOG2_E 1.4426950408889634F

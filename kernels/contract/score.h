@@ -51,14 +51,16 @@ SHARED float score_scale(const struct run_params *params, int32_t kv_head) {
     return params->scale * pool_scale(&params->cache.k, kv_head) * LOG2_E;
 }
 
-/* cap * tanh(score / cap), where score and cap are both in base 2. */
-SHARED float score_capped(float score, float cap) {
+/* The base-2 exponent of q.k under a soft cap, for a scale from score_scale. */
+SHARED float score_capped(float dot, float scale, float soft_cap) {
+    const float cap = soft_cap * LOG2_E;
 #ifdef __CUDACC__
     /* Unlike tanh.approx, whose error is 2^-11 of the score, this is good to 2^-22 of the cap. */
-    const float growth = __expf(score * __fdividef(2.0F, cap));
-    return cap - __fdividef(2.0F * cap, fminf(growth, 1e30F) + 1.0F);
+    dot *= __fdividef(2.0F * scale, soft_cap);
+    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(dot));
+    return fmaf(dot, -2.0F * cap, cap);
 #else
-    return cap * tanhf(score / cap);
+    return cap * tanhf(dot * scale / cap);
 #endif
 }
 

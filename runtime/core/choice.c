@@ -122,8 +122,9 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
         return refuse_tier(target->arch, config, error);
     choice->shape = shape_of(target, config, choice->first);
     choice->state_bytes = layout_of(&choice->shape, config->max_requests).end;
-    choice->scratch_bytes = partial_state_bytes(&choice->shape) +
-                            (size_t)work_partial_rows(&choice->shape) * config->v_dim * sizeof(float);
+    choice->scratch_bytes =
+        partial_state_bytes(&choice->shape) +
+        (size_t)work_partial_rows(&choice->shape) * config->v_dim * sizeof(float);
     return ATTN_OK;
 }
 

@@ -26,9 +26,10 @@ static struct rates rates_of(attn_arch arch, const struct variant *variant) {
     if (arch == ATTN_ARCH_SM90 && variant->tier == ATTN_TIER_TUNED)
         return (struct rates){3150, 70, 14, 5700, 3000, 1000, 1000, 16 << 20};
     if (arch == ATTN_ARCH_SM90 || arch == ATTN_ARCH_SM80)
-        return (struct rates){arch == ATTN_ARCH_SM90 ? 3150 : 1800, 30, 9, 1000, 3000, 3000, 1500,
-                              16 << 20};
-    return (struct rates){arch == ATTN_ARCH_SM75 ? 300 : 800, 20, 6, 700, 3000, 3000, 2500, 3 << 20};
+        return (struct rates){
+            arch == ATTN_ARCH_SM90 ? 3150 : 1800, 30, 9, 1000, 3000, 3000, 1500, 16 << 20};
+    return (struct rates){
+        arch == ATTN_ARCH_SM75 ? 300 : 800, 20, 6, 700, 3000, 3000, 2500, 3 << 20};
 }
 
 static int32_t blocks_per_sm(attn_arch arch, const struct variant *variant) {
@@ -36,13 +37,13 @@ static int32_t blocks_per_sm(attn_arch arch, const struct variant *variant) {
         return 4;
     const int32_t sm_shared_kib = arch == ATTN_ARCH_SM90 ? 228 : arch == ATTN_ARCH_SM80 ? 164 : 100;
     /* Registers allow two blocks of four warps, and the driver keeps 1 KiB for each. */
-    return variant->threads == 128 && 2 * (variant->shared_bytes / 1024 + 1) <= sm_shared_kib ? 2 : 1;
+    return variant->threads == 128 && 2 * (variant->shared_bytes / 1024 + 1) <= sm_shared_kib ? 2
+                                                                                              : 1;
 }
 
 static struct key_rule rule_of(const attn_config *config) {
-    return (struct key_rule){config->window,
-                             config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right,
-                             config->chunk};
+    return (struct key_rule){
+        config->window, config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right, config->chunk};
 }
 
 /* Scratch for four items in each lane of each worker: splitting further gains nothing. */
@@ -88,14 +89,16 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
     shape.queues[QUEUE_TILE].lanes = 1;
     if (most_rows > variant->stream_rows) {
         /* Tensor-core kernels pad both dims to their bucket. */
-        const int32_t channels = variant->arch ? 2 * variant->head_dim : config->qk_dim + config->v_dim;
+        const int32_t channels =
+            variant->arch ? 2 * variant->head_dim : config->qk_dim + config->v_dim;
         const float key_ns = (float)(2 * variant->tile_rows * channels) / rates.worker_flops;
         shape.queues[QUEUE_TILE] = (struct queue_shape){
             .rows = variant->tile_rows,
             .block_keys = variant->tile_keys,
             .by_block_keys = divisor_of(variant->tile_keys),
             .lanes = 1,
-            .partial_rows = partial_rows_of(config, workers, 1, min32(variant->tile_rows, most_rows)),
+            .partial_rows =
+                partial_rows_of(config, workers, 1, min32(variant->tile_rows, most_rows)),
             .lane_key_ns = key_ns,
             .worker_key_ns = key_ns,
             .item_ns = rates.tile_item_ns,

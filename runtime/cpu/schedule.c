@@ -43,14 +43,9 @@ static void try_splits(const struct schedule_params *params, int32_t count,
         if (requests[r].q_len == 0)
             continue;
         const struct request_load load = load_of(shape, &requests[r]);
-        for (int32_t way = 0; way < SPLIT_WAYS; way++) {
-            const struct split_trial share = trial_of(
-                &load, split_density(shape, load.kind, balance->loads[load.kind].keys, way));
-            struct split_trial *trial = &balance->trials[load.kind][way];
-            trial->extra_items += share.extra_items;
-            trial->partial_rows += share.partial_rows;
-            trial->longest = share.longest > trial->longest ? share.longest : trial->longest;
-        }
+        const float unit = split_unit(shape, load.kind, balance->loads[load.kind].keys);
+        for (int32_t way = 0; way < SPLIT_WAYS; way++)
+            trial_add(&balance->trials[load.kind][way], &load, split_density(unit, way));
     }
 }
 
@@ -69,7 +64,8 @@ static const struct split_trial *choose_split(const struct work_shape *shape, en
             best_ns = ns;
         }
     }
-    balance->density[kind] = split_density(shape, kind, balance->loads[kind].keys, best);
+    balance->density[kind] =
+        split_density(split_unit(shape, kind, balance->loads[kind].keys), best);
     return &balance->trials[kind][best];
 }
 
@@ -89,7 +85,7 @@ static void sort_entries(const struct schedule_params *params, int32_t count, co
                 place[1]++;
             else
                 params->list.entries[load.kind][(*place)++] =
-                    (struct work_entry){.lengths = *lengths, .request = r, .parts = parts};
+                    (struct work_entry){*lengths, r, load.items * parts, parts, 0};
         }
         for (int32_t kind = 0; pass == 0 && kind < QUEUE_KINDS; kind++) {
             for (int32_t i = 0; i < LENGTH_CLASSES; i++)
@@ -105,8 +101,7 @@ static void place_entries(const struct schedule_params *params, struct work_head
         before.tickets = 0;
         for (int32_t i = 0; i < header->queues[kind].entries; i++) {
             struct work_entry *entry = &params->list.entries[kind][i];
-            const struct request_load load = load_of(&params->shape, &entry->lengths);
-            const struct entry_extent extent = extent_of(&load, entry->lengths.q_len, entry->parts);
+            const struct entry_extent extent = extent_of(&params->shape, entry);
             entry_place(&params->shape, entry, before, params->list.merges);
             before.tickets += extent.tickets;
             before.partial_rows += extent.partial_rows;

@@ -11,7 +11,7 @@ hash_files() {
 }
 
 hash_gpu_sources() {
-    hash_files kernels runtime/cuda runtime/core/choice.c
+    hash_files kernels runtime/cuda runtime/core/choice.c runtime/core/shape.c
 }
 
 hash_bundle_sources() {

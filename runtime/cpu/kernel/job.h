@@ -45,7 +45,7 @@ INLINE void job_adjust_scores(const struct job *job, int32_t row, struct key_ran
         scores[i * stride] = -INFINITY;
     if (params->soft_cap != 0) {
         for (int32_t i = begin; i < end; i++)
-            scores[i * stride] = score_capped(scores[i * stride], params->soft_cap * LOG2_E);
+            scores[i * stride] = score_capped(scores[i * stride], 1.0F, params->soft_cap);
     }
     if (scores_need_adjusting(params)) {
         const struct score_row terms =

@@ -1,0 +1,28 @@
+/* The addresses of an item's queries, keys and values. NULL stands for a row of zeros. */
+#pragma once
+
+#include "common/launch.cuh"
+#include "contract/score.h"
+
+DEVICE const char *query_address(const run_params &params, const work_item &item, int row) {
+    if (row >= item.rows)
+        return nullptr;
+    const work_row found = work_row_of(&params.shape, &item, row);
+    return token_at(&params.q, row_token(&item, found), found.head);
+}
+
+/* A key's place, or slot -1 for a key outside `keys`, whose table entry is then not read. Nothing
+ * waits for the page id until key_address, so calling this early hides its latency. */
+DEVICE kv_place key_place(const run_params &params, const kv_source &source, key_range keys,
+                          int key) {
+    if (key < keys.begin || key >= keys.end)
+        return {0, -1};
+    return kv_place_of(&params.cache, &source, key);
+}
+
+DEVICE const char *key_address(const run_params &params, const pool_view &pool,
+                               const work_item &item, kv_place place) {
+    if (place.slot < 0 || !kv_page_is_valid(&params.cache, place.page, item.request, params.fault))
+        return nullptr;
+    return pool_at(&pool, place.page, place.slot, item.head);
+}

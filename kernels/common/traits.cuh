@@ -1,0 +1,38 @@
+/* The variant being compiled: its row of variants.py, which arrives as -DVARIANT_... flags. */
+#pragma once
+
+#include "common/warp.cuh"
+
+#define QUOTE_TEXT(text) #text
+#define QUOTE(macro) QUOTE_TEXT(macro)
+#define MMA_TYPE QUOTE(VARIANT_MMA_TYPE) /* "f16" or "bf16", to spell instructions with */
+
+struct Traits {
+    static constexpr attn_dtype kQDtype = VARIANT_Q_DTYPE;
+    static constexpr bool kFp8 = VARIANT_KV_DTYPE == ATTN_E4M3;
+    static constexpr int kDim = VARIANT_HEAD_DIM;
+    static constexpr int kQRowBytes = 2 * kDim;
+    static constexpr int kKvRowBytes = kFp8 ? kDim : 2 * kDim;
+    static constexpr int kThreads = VARIANT_THREADS;
+    static constexpr int kSharedBytes = VARIANT_SHARED_BYTES;
+    static constexpr int kStreamRows = VARIANT_STREAM_ROWS;
+    static constexpr int kStreamKeys = VARIANT_STREAM_KEYS;
+    static constexpr int kStreamWarps = VARIANT_STREAM_LANES;
+    static constexpr int kTileRows = VARIANT_TILE_ROWS;
+    static constexpr int kTileKeys = VARIANT_TILE_KEYS;
+    /* Whether scores go through score_adjusted. Tuned tiles have no registers to spare for it. */
+    static constexpr bool kAdjustsScores = VARIANT_TIER == ATTN_TIER_GENERAL || kTileRows == 0;
+};
+
+/* Two values as the query's type, the first in the low half. */
+DEVICE uint32_t pack_pair(float low, float high) {
+    uint32_t pair;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn." MMA_TYPE "x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#else
+    asm("{.reg .f16 l, h; cvt.rn.f16.f32 l, %2; cvt.rn.f16.f32 h, %1; mov.b32 %0, {l, h};}"
+        : "=r"(pair)
+        : "f"(high), "f"(low));
+#endif
+    return pair;
+}

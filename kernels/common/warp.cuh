@@ -1,0 +1,69 @@
+/* Lanes, warps and the barriers between them. */
+#pragma once
+
+#include "common/launch.cuh"
+#include "contract/portable.h"
+
+#define RARELY(condition) __builtin_expect(condition, false)
+
+constexpr int kWarp = 32;
+constexpr uint32_t kAllLanes = 0xFFFFFFFF;
+
+DEVICE int lane_index() {
+    return threadIdx.x % kWarp;
+}
+
+/* Tells the compiler that a value is the same in every lane, so that it may keep it in a uniform
+ * register and branch on it without divergence. */
+DEVICE int uniform(int value) {
+    return __shfl_sync(kAllLanes, value, 0);
+}
+
+DEVICE int warp_index() {
+    uint32_t thread;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+    return uniform(thread / kWarp);
+}
+
+/* Reductions over each aligned group of kLanes lanes. Every lane gets the same bits. */
+template <int kLanes = kWarp, class T>
+DEVICE T lanes_sum(T value) {
+#pragma unroll
+    for (int step = 1; step < kLanes; step *= 2)
+        value += __shfl_xor_sync(kAllLanes, value, step);
+    return value;
+}
+
+template <int kLanes = kWarp, class T>
+DEVICE T lanes_max(T value) {
+#pragma unroll
+    for (int step = 1; step < kLanes; step *= 2)
+        value = max(value, __shfl_xor_sync(kAllLanes, value, step));
+    return value;
+}
+
+/* The sum over this lane and the earlier ones of its group. */
+template <int kLanes = kWarp, class T>
+DEVICE T lanes_scan(T value) {
+#pragma unroll
+    for (int step = 1; step < kLanes; step *= 2) {
+        const T earlier = __shfl_up_sync(kAllLanes, value, step, kLanes);
+        value += lane_index() % kLanes >= step ? earlier : 0;
+    }
+    return value;
+}
+
+/* Named barriers. Barrier 0 is __syncthreads. */
+DEVICE void barrier_sync(int barrier, int threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+DEVICE void barrier_arrive(int barrier, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+DEVICE float fast_exp2(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}

@@ -1,0 +1,131 @@
+/* The end of every run: combines the parts of split rows, zeroes padding, and resets the tickets.
+ *
+ * It is a kernel of its own so that all SMs share the work however few rows there are, and so that
+ * no block of the attention kernel ever waits for another. */
+#include "common/warp.cuh"
+#include "contract/finish.h"
+#include "contract/launch.h"
+#include "formats/element.h"
+
+constexpr int kWarps = COMBINE_THREADS / kWarp;
+constexpr int kInFlight = 8; /* parts that a warp loads at once */
+
+/* A lane's kWidth channels of one row. */
+template <int kWidth>
+struct Part {
+    struct alignas(4 * kWidth) Values {
+        float at[kWidth];
+    };
+    Values values = {};
+    softmax_state state = {-INFINITY, 0.0F};
+
+    /* Adds load(0) to load(count - 1), for count <= kInFlight. */
+    template <class Load>
+    DEVICE void add(int count, Load load) {
+        Part parts[kInFlight];
+        float max = state.max;
+#pragma unroll
+        for (int i = 0; i < kInFlight; i++)
+            if (i < count)
+                parts[i] = load(i);
+#pragma unroll
+        for (const Part &part : parts)
+            max = fmaxf(max, part.state.max);
+        const Part before = *this;
+        *this = {{}, {max, 0.0F}};
+        add_shifted(before);
+#pragma unroll
+        for (const Part &part : parts)
+            add_shifted(part);
+    }
+
+    DEVICE void add_shifted(const Part &part) {
+        const float shift = state_shift(part.state, state.max);
+        state.sum += part.state.sum * shift;
+#pragma unroll
+        for (int i = 0; i < kWidth; i++)
+            values.at[i] += part.values.at[i] * shift;
+    }
+};
+
+/* A task is 32 * kWidth channels of one row. As many warps share it as keep each to about one round
+ * of loads. The work list may be read before the wait, because the attention kernel releases this
+ * one only after its own wait, when the schedule is complete. */
+template <int kWidth>
+static DEVICE void combine(const run_params &params, const work_header &header) {
+    using Values = typename Part<kWidth>::Values;
+    __shared__ Part<kWidth> by_warp[kWarps][kWarp];
+    const uint32_t q_heads = params.shape.kv_heads * params.shape.group;
+    const int dim = params.cache.v.dim;
+    const uint32_t slices = ceil_div(dim, kWarp * kWidth);
+    const uint32_t tasks = header.merges * q_heads * slices;
+    int shift = 0;
+    while (1 << shift < kWarps && kInFlight << shift < header.most_parts)
+        shift++;
+    const int warp = warp_index();
+    const int member = warp & ((1 << shift) - 1);
+
+    for (uint32_t first = blockIdx.x * (kWarps >> shift); first < tasks;
+         first += gridDim.x * (kWarps >> shift)) {
+        const uint32_t task = min(first + (warp >> shift), tasks - 1);
+        const work_merge merge = params.list.merges[task / slices / q_heads];
+        const int head = task / slices % q_heads;
+        const int channel = (task % slices * kWarp + lane_index()) * kWidth;
+        wait_for_prior_kernel();
+
+        Part<kWidth> total;
+        for (int part = member * kInFlight; part < merge.parts; part += kInFlight << shift)
+            total.add(merge.parts - part, [&](int i) {
+                const int64_t row = merge.first_partial + (part + i) * q_heads + head;
+                const float *values = params.partial_out + row * dim + min(channel, dim - kWidth);
+                return Part<kWidth>{*reinterpret_cast<const Values *>(values),
+                                    params.partial_states[row]};
+            });
+        if (shift > 0) {
+            by_warp[warp][lane_index()] = total;
+            __syncthreads();
+            if (member == 0)
+                total.add((1 << shift) - 1,
+                          [&](int i) { return by_warp[warp + 1 + i][lane_index()]; });
+            __syncthreads();
+        }
+        if (member == 0 && channel < dim && first + (warp >> shift) < tasks) {
+            const row_target target =
+                finish_final(&params, merge.token, head, total.state, channel == 0);
+#pragma unroll
+            for (int i = 0; i < kWidth; i++)
+                element_store(target.out, target.dtype, channel + i,
+                              total.values.at[i] * target.factor);
+        }
+    }
+}
+
+static DEVICE void zero_padding(const run_params &params, int tokens) {
+    const int q_heads = params.shape.kv_heads * params.shape.group;
+    for (int token = tokens + blockIdx.x; token < max(params.out.tokens, params.lse.tokens);
+         token += gridDim.x) {
+        for (int head = threadIdx.x / kWarp; head < q_heads; head += kWarps) {
+            if (token < params.lse.tokens && lane_index() == 0)
+                *reinterpret_cast<float *>(token_at(&params.lse, token, head)) = -INFINITY;
+            for (int channel = lane_index();
+                 token < params.out.tokens && channel < params.cache.v.dim; channel += kWarp)
+                element_store(token_at(&params.out, token, head), params.out.dtype, channel, 0.0F);
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(COMBINE_THREADS)
+    attn_combine(const __grid_constant__ run_params params) {
+    release_next_kernel();
+    const work_header header = *params.list.header;
+    const bool ready = run_is_ready(&params, &header);
+    if (ready && params.cache.v.dim % 4 == 0)
+        combine<4>(params, header);
+    else if (ready)
+        combine<1>(params, header);
+    wait_for_prior_kernel();
+    if (ready && params.flags & ATTN_ZERO_PADDING)
+        zero_padding(params, header.tokens);
+    if (blockIdx.x == 0 && threadIdx.x < QUEUE_KINDS)
+        params.list.header->claimed[threadIdx.x] = 0;
+}

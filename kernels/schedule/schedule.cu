@@ -1,0 +1,231 @@
+/* The schedule: one block turns a batch's lengths into the work list, with a thread for each
+ * request. The decisions are in contract/balance.h; this file makes them in parallel. */
+#include "contract/balance.h"
+#include "contract/lengths.h"
+#include "schedule/block.cuh"
+
+static_assert(SPLIT_WAYS * TEAM_SHIFTS == kWarp, "a lane models each way to run a queue");
+static_assert(LENGTH_CLASSES == 2 * kWarp, "a lane sums two length classes");
+
+struct Shared {
+    BlockSums<int64_t, 1> starts;
+    BlockSums<float, 3 * QUEUE_KINDS> loads;
+    BlockSums<int32_t, 3> extents;
+    split_trial trials[QUEUE_KINDS][SPLIT_WAYS];
+    int32_t next_entry[QUEUE_KINDS][LENGTH_CLASSES];
+    work_header header;
+};
+
+/* A thread's first request stays in registers, so a usual batch is read from memory only once. */
+class Batch {
+  public:
+    /* Copies the lengths into the list. A void batch is left with no requests. */
+    DEVICE Batch(const schedule_params &params, Shared &shared)
+        : params_(params), count_(max(batch_requests(&params), 0)) {
+        bool bad = false;
+        int64_t keys_before[1] = {0};
+        for (int first = 0; first < count_; first += SCHEDULE_THREADS) {
+            const int request = first + threadIdx.x;
+            work_request lengths =
+                request < count_ ? batch_request(&params, request) : work_request{};
+            bad |= lengths.q_len < 0;
+            if (params.page_size == 0) {
+                int64_t start[1] = {lengths.kv_len};
+                shared.starts.scan(start, keys_before);
+                lengths.kv_start = static_cast<int32_t>(min64(start[0], INT32_MAX));
+            }
+            if (request < count_)
+                params.list.requests[request] = lengths;
+            if (request == count_ - 1)
+                shared.header.tokens = lengths.q_start + lengths.q_len;
+            if (first == 0)
+                own_ = lengths;
+        }
+        if (own_.q_len > 0)
+            own_load_ = load_of(&params.shape, &own_);
+        if (__syncthreads_or(bad))
+            count_ = own_.q_len = 0;
+    }
+
+    DEVICE int count() const {
+        return count_;
+    }
+
+    /* visit(request, lengths, load), for this thread's requests that have queries. */
+    template <class Visit>
+    DEVICE void for_each(Visit visit) const {
+        if (own_.q_len > 0)
+            visit(threadIdx.x, own_, own_load_);
+        for (int request = threadIdx.x + SCHEDULE_THREADS; request < count_;
+             request += SCHEDULE_THREADS) {
+            const work_request lengths = params_.list.requests[request];
+            if (lengths.q_len > 0)
+                visit(request, lengths, load_of(&params_.shape, &lengths));
+        }
+    }
+
+  private:
+    const schedule_params &params_;
+    int count_;
+    work_request own_ = {};
+    request_load own_load_ = {};
+};
+
+static DEVICE void sum_loads(const Batch &batch, Shared &shared, queue_load (&loads)[QUEUE_KINDS]) {
+    float sums[3 * QUEUE_KINDS] = {};
+    batch.for_each([&](int, const work_request &, const request_load &load) {
+#pragma unroll
+        for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+            sums[3 * kind] += load.kind == kind ? static_cast<float>(load.items) : 0.0F;
+            sums[3 * kind + 1] += load.kind == kind ? load.keys : 0.0F;
+            sums[3 * kind + 2] += load.kind == kind ? load.read_keys : 0.0F;
+        }
+    });
+    shared.loads.sum(sums);
+#pragma unroll
+    for (int kind = 0; kind < QUEUE_KINDS; kind++)
+        loads[kind] = {sums[3 * kind], sums[3 * kind + 1], sums[3 * kind + 2]};
+}
+
+static DEVICE void try_splits(const work_shape &shape, const Batch &batch, Shared &shared,
+                              const queue_load (&loads)[QUEUE_KINDS]) {
+#pragma unroll
+    for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+        if (loads[kind].items == 0.0F)
+            continue;
+        const float unit = split_unit(&shape, static_cast<queue_kind>(kind), loads[kind].keys);
+        split_trial own[SPLIT_WAYS] = {};
+        bool any = false;
+        batch.for_each([&](int, const work_request &, const request_load &load) {
+            if (load.kind != kind)
+                return;
+            any = true;
+#pragma unroll
+            for (int way = 0; way < SPLIT_WAYS; way++)
+                trial_add(&own[way], &load, split_density(unit, way));
+        });
+        if (!any)
+            continue;
+#pragma unroll
+        for (int way = 0; way < SPLIT_WAYS; way++) {
+            atomicAdd(&shared.trials[kind][way].extra_items, own[way].extra_items);
+            atomicAdd(&shared.trials[kind][way].partial_rows, own[way].partial_rows);
+            atomicMax(&shared.trials[kind][way].longest, own[way].longest);
+        }
+    }
+    __syncthreads();
+}
+
+struct Choice {
+    int way;
+    int team_shift;
+};
+
+/* Every warp finds the same: of the fastest ways, the one with the fewest parts and largest teams.
+ */
+static DEVICE Choice choose_split(const work_shape &shape, queue_kind kind,
+                                  const queue_load (&loads)[QUEUE_KINDS], const Shared &shared,
+                                  int workers, float bound_ns) {
+    if (loads[kind].items == 0.0F)
+        return {0, 0};
+    const auto choice_of = [](int lane) {
+        return Choice{lane / TEAM_SHIFTS, TEAM_SHIFTS - 1 - lane % TEAM_SHIFTS};
+    };
+    const Choice own = choice_of(lane_index());
+    const float ns = queue_ns(&shape, kind, &loads[kind], &shared.trials[kind][own.way], workers,
+                              own.team_shift, bound_ns, loads[1 - kind].items > 0.0F);
+    return choice_of(__ffs(__ballot_sync(kAllLanes, -ns == lanes_max(-ns))) - 1);
+}
+
+/* A counting sort by length class. The order within a class varies, which changes no result. */
+static DEVICE void sort_entries(const schedule_params &params, const Batch &batch, Shared &shared,
+                                float stream_density, float tile_density) {
+    const auto parts_for = [&](const request_load &load) {
+        return parts_of(&load, load.kind == QUEUE_STREAM ? stream_density : tile_density);
+    };
+    batch.for_each([&](int, const work_request &, const request_load &load) {
+        const int parts = parts_for(load);
+        atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
+        atomicMax(&shared.header.most_parts, parts);
+    });
+    __syncthreads();
+    if (const int kind = threadIdx.x / kWarp; kind < QUEUE_KINDS) {
+        int32_t *pair = &shared.next_entry[kind][2 * lane_index()];
+        const int through = lanes_scan(pair[0] + pair[1]);
+        pair[1] = through - pair[1];
+        pair[0] = pair[1] - pair[0];
+        if (lane_index() == kWarp - 1)
+            shared.header.queues[kind].entries = through;
+    }
+    __syncthreads();
+    batch.for_each([&](int request, const work_request &lengths, const request_load &load) {
+        const int parts = parts_for(load);
+        const int index = atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
+        params.list.entries[load.kind][index] = {lengths, request, load.items * parts, parts, 0};
+    });
+    __syncthreads();
+}
+
+static DEVICE void place_entries(const schedule_params &params, Shared &shared) {
+    int32_t totals[3] = {};
+    for (int kind = 0; kind < QUEUE_KINDS; kind++) {
+        const int entries = shared.header.queues[kind].entries;
+        totals[0] = 0;
+        for (int first = 0; first < entries; first += SCHEDULE_THREADS) {
+            const int index = first + threadIdx.x;
+            work_entry entry = index < entries ? params.list.entries[kind][index] : work_entry{};
+            const entry_extent extent = extent_of(&params.shape, &entry);
+            int32_t before[3] = {extent.tickets, extent.partial_rows, extent.merges};
+            shared.extents.scan(before, totals);
+            entry_place(&params.shape, &entry, {before[0], before[1], before[2]},
+                        params.list.merges);
+            if (index < entries)
+                params.list.entries[kind][index] = entry;
+        }
+        if (threadIdx.x == 0) {
+            shared.header.queues[kind].tickets = totals[0];
+            shared.header.merges = totals[2];
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
+    attn_schedule(const __grid_constant__ schedule_params params) {
+    __shared__ Shared shared;
+    for (int i = threadIdx.x; i < sizeof shared / sizeof(int32_t); i += SCHEDULE_THREADS)
+        reinterpret_cast<int32_t *>(&shared)[i] = 0;
+    __syncthreads();
+    wait_for_prior_kernel();
+    release_next_kernel();
+
+    const work_shape &shape = params.shape;
+    const Batch batch(params, shared);
+    queue_load loads[QUEUE_KINDS];
+    sum_loads(batch, shared, loads);
+    try_splits(shape, batch, shared, loads);
+
+    const batch_bound bound = bound_of(&shape, loads);
+    const Choice tile = choose_split(shape, QUEUE_TILE, loads, shared,
+                                     tile_workers_at_most(&shape, &bound), bound.ns);
+    const int tile_workers =
+        tile_workers_of(&shape, loads, &bound, &shared.trials[QUEUE_TILE][tile.way]);
+    const Choice stream =
+        choose_split(shape, QUEUE_STREAM, loads, shared, shape.workers - tile_workers, bound.ns);
+
+    sort_entries(
+        params, batch, shared,
+        split_density(split_unit(&shape, QUEUE_STREAM, loads[QUEUE_STREAM].keys), stream.way),
+        split_density(split_unit(&shape, QUEUE_TILE, loads[QUEUE_TILE].keys), tile.way));
+    place_entries(params, shared);
+
+    if (threadIdx.x == 0) {
+        work_header header = shared.header;
+        header.ready = 1;
+        header.requests = batch.count();
+        header.tokens = batch.count() ? header.tokens : 0;
+        header.queues[QUEUE_STREAM].workers = shape.workers - tile_workers;
+        header.queues[QUEUE_STREAM].team_shift = stream.team_shift;
+        header.queues[QUEUE_TILE].workers = tile_workers;
+        *params.list.header = header;
+    }
+}

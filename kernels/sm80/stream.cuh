@@ -1,0 +1,260 @@
+/* The stream queue, on every architecture: decode, and appends of a few rows.
+ *
+ * Each warp is a pipeline of its own. It holds an item's queries in registers and streams blocks of
+ * 16 keys and values through a private ring in shared memory, so nothing but the end of an item
+ * synchronises warps, and while one warp waits for its next item the others keep memory busy. A
+ * team of 1 to 8 warps divides an item's keys, and adds its results up through the same rings. */
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "common/job.cuh"
+#include "common/rows.cuh"
+#include "sm80/mma.cuh"
+
+namespace stream {
+
+constexpr int kKeys = Traits::kStreamKeys;
+constexpr int kWarps = Traits::kStreamWarps;
+constexpr int kFirstTeamBarrier = 8;
+using Tile = SharedTile<kKeys, Traits::kKvRowBytes>;
+
+/* A slot holds one block of keys or of values. Deeper rings only share memory less fairly. */
+constexpr int kRoom = (Traits::kSharedBytes / kWarps - sizeof(Job)) / Tile::kBytes;
+constexpr int kEnough = 24576 / Tile::kBytes < 8 ? 24576 / Tile::kBytes : 8;
+constexpr int kSlots = kRoom < kEnough ? kRoom : kEnough;
+
+/* What a warp leaves in its ring for its team. The pitch spreads the rows over the banks. */
+struct alignas(16) Result {
+    float values[Traits::kStreamRows][Traits::kDim + 8];
+    softmax_state states[Traits::kStreamRows];
+    int next_ticket;
+};
+
+union alignas(128) Ring {
+    char slots[kSlots][Tile::kBytes];
+    Result result;
+};
+
+struct Shared {
+    Ring rings[kWarps];
+    Job jobs[kWarps];
+};
+
+static_assert(kKeys == 16 && Traits::kStreamRows == 16, "a block is one MMA step of P.V");
+static_assert(kSlots >= 2, "the ring must hold a block's keys and values");
+
+/* Fills the ring with keys and values in turn. Lanes 0 to 15 find a block's keys, and the others
+ * its values. Each call is one group of copies, so a count of groups tells what has arrived. */
+class Loader {
+  public:
+    DEVICE Loader(const run_params &params, const work_item &item, const kv_source &source,
+                  uint32_t ring, int first_key)
+        : params_(params), item_(item), source_(source), ring_(ring), first_key_(first_key),
+          place_(key_place(params, source, item.keys, first_key + lane_index() % kKeys)) {}
+
+    /* Load number `index` is of keys if it is even. */
+    DEVICE void load(int index, int slot) {
+        const bool keys = index % 2 == 0;
+        if (first_key_ < item_.keys.end) {
+            if (keys) {
+                const pool_view &pool = lane_index() < kKeys ? params_.cache.k : params_.cache.v;
+                address_ = key_address(params_, pool, item_, place_);
+                place_ = key_place(params_, source_, item_.keys,
+                                   first_key_ + kKeys + lane_index() % kKeys);
+            }
+            copy_rows<Tile, kKeys, Reuse::kNever>(
+                ring_ + slot * Tile::kBytes, 0, address_, keys ? 0 : kKeys,
+                (keys ? params_.cache.k : params_.cache.v).row_bytes);
+            first_key_ += keys ? 0 : kKeys;
+        }
+        copies_commit();
+    }
+
+  private:
+    const run_params &params_;
+    const work_item &item_;
+    const kv_source &source_;
+    uint32_t ring_;
+    int first_key_;
+    kv_place place_; /* in the block of the next load of keys */
+    const char *address_ = nullptr;
+};
+
+DEVICE void load_queries(uint32_t (&q)[Traits::kDim / 16][4], const run_params &params,
+                         const work_item &item) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const char *row = query_address(params, item, lane_row(half));
+        const int dim = row ? params.cache.k.dim : 0;
+#pragma unroll
+        for (int step = 0; step < Traits::kDim / 16; step++) {
+            if constexpr (Traits::kFp8) {
+                const uint2 *fours = reinterpret_cast<const uint2 *>(row) + lane_index() % 4;
+                order_for_fp8(q[step], half, 16 * step < dim ? fours[4 * step] : uint2{});
+            } else {
+                const uint32_t *pairs = reinterpret_cast<const uint32_t *>(row) + lane_index() % 4;
+                q[step][half] = 16 * step < dim ? pairs[8 * step] : 0;
+                q[step][half + 2] = 16 * step + 8 < dim ? pairs[8 * step + 4] : 0;
+            }
+        }
+    }
+}
+
+DEVICE void leave_result(Result &result, const float (&values)[Traits::kDim / 2],
+                         const Softmax &softmax, int rows) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const softmax_state state = softmax.row_state(half);
+        if (lane_row(half) >= rows)
+            continue;
+        result.states[lane_row(half)] = state;
+        float *row = result.values[lane_row(half)];
+        if constexpr (Traits::kFp8) {
+#pragma unroll
+            for (int run = 0; run < Traits::kDim / 16; run++)
+                *reinterpret_cast<float4 *>(row + 16 * run + 2 * lane_column()) =
+                    interleaved_four(values, half, run);
+        } else {
+#pragma unroll
+            for (int i = 2 * half; i < Traits::kDim / 2; i += 4)
+                *reinterpret_cast<float2 *>(row + fragment_column(i) +
+                                            lane_column()) = {values[i], values[i + 1]};
+        }
+    }
+}
+
+/* One warp's pass over item.keys. It leaves its result in the ring. */
+DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
+    const work_item &item = job.item;
+    const uint32_t slots = shared_address(ring.slots);
+    const int first_key = item.keys.begin & -kKeys;
+    Loader loader(params, item, job.inputs.source, slots, first_key);
+    uint32_t q[Traits::kDim / 16][4];
+    load_queries(q, params, item);
+#pragma unroll 1
+    for (int slot = 0; slot < kSlots; slot++)
+        loader.load(slot, slot);
+
+    Softmax softmax;
+    float values[1][Traits::kDim / 2] = {};
+    int slot = 0;
+    const auto refill = [&](int index) {
+        __syncwarp();
+        loader.load(index + kSlots, slot);
+        slot = slot + 1 < kSlots ? slot + 1 : 0;
+    };
+#pragma unroll 1
+    for (int key = first_key; key < item.keys.end; key += kKeys) {
+        float scores[1][kKeys / 2];
+        copies_wait<kSlots - 1>();
+        multiply_keys<Tile>(scores, slots + slot * Tile::kBytes,
+                            [&](uint32_t (&operand)[4], int, int step) {
+                                memcpy(operand, q[step], sizeof operand);
+                            });
+        refill(0);
+
+        const float scale = job.prepare(scores[0], params, 0, key);
+        softmax.step(scores[0], scale).apply(values[0]);
+        uint32_t weights[1][1][4];
+        pack_weights(weights[0], scores[0]);
+
+        copies_wait<kSlots - 1>();
+        multiply_values<Tile>(values, slots + slot * Tile::kBytes, weights);
+        refill(1);
+    }
+    copies_wait<0>();
+    leave_result(ring.result, values[0], softmax, item.rows);
+}
+
+/* The warps that share an item. It is cheap to make anew, which frees its registers in between. */
+class Team {
+  public:
+    /* The block's last kWarps warps work on the stream queue. */
+    DEVICE Team(const run_params &params, Shared &shared)
+        : params_(params), shared_(shared), queue_(Queues::load(params).stream),
+          warp_(warp_index() - (Traits::kThreads / kWarp - kWarps)), size_(1 << queue_.team_shift),
+          member_(warp_ & (size_ - 1)) {}
+
+    DEVICE int first_ticket() const {
+        if (static_cast<int>(blockIdx.x) < queue_.workers)
+            return (blockIdx.x * kWarps + warp_) >> queue_.team_shift;
+        const int ticket = claim();
+        sync();
+        return ticket;
+    }
+
+    /* Does this warp's share of a ticket, if there is one. */
+    DEVICE bool work(int ticket) const {
+        if (ticket >= queue_.tickets)
+            return false;
+        Job &job = shared_.jobs[warp_];
+        job.open(params_, QUEUE_STREAM, queue_.entries, ticket, member_, size_);
+        attend(params_, job, shared_.rings[warp_]);
+        return true;
+    }
+
+    /* Stores the item that the team has worked on, and gives its next ticket. */
+    DEVICE int finish() const {
+        const int ticket = claim();
+        const work_item &item = shared_.jobs[warp_].item;
+        for (int i = member_ * kWarp + lane_index(); i < item.rows * kFours; i += size_ * kWarp)
+            store_sum(item, i / kFours, i % kFours * 4);
+        sync();
+        return ticket;
+    }
+
+  private:
+    static constexpr int kFours = Traits::kDim / 4;
+
+    DEVICE Result &result(int member) const {
+        return shared_.rings[warp_ - member_ + member].result;
+    }
+
+    DEVICE void sync() const {
+        barrier_sync(kFirstTeamBarrier + (warp_ >> queue_.team_shift), size_ * kWarp);
+    }
+
+    /* The first warp claims for all. Past the barrier, their results are there too. */
+    DEVICE int claim() const {
+        if (member_ == 0 && lane_index() == 0)
+            result(0).next_ticket = claim_ticket(params_, QUEUE_STREAM, queue_.tickets,
+                                                 queue_.workers * kWarps >> queue_.team_shift);
+        sync();
+        return uniform(result(0).next_ticket);
+    }
+
+    /* Adds up four channels of the members' results, in the order of their keys. */
+    DEVICE void store_sum(const work_item &item, int row, int channel) const {
+        softmax_state total = {-INFINITY, 0.0F};
+        for (int member = 0; member < size_; member++)
+            total.max = fmaxf(total.max, result(member).states[row].max);
+        float4 sums = {};
+        for (int member = 0; member < size_; member++) {
+            const softmax_state state = result(member).states[row];
+            const float shift = state_shift(state, total.max);
+            const float4 part = *reinterpret_cast<float4 *>(&result(member).values[row][channel]);
+            total.sum += state.sum * shift;
+            sums = {sums.x + part.x * shift, sums.y + part.y * shift, sums.z + part.z * shift,
+                    sums.w + part.w * shift};
+        }
+        const row_target target = finish_row(
+            &params_, &item, work_row_of(&params_.shape, &item, row), total, channel == 0);
+        if (channel < params_.cache.v.dim)
+            store_four(target, channel, sums);
+    }
+
+    const run_params &params_;
+    Shared &shared_;
+    const work_queue queue_;
+    const int warp_;
+    const int size_;
+    const int member_;
+};
+
+/* Works until the queue is empty. */
+DEVICE void run(const run_params &params, Shared &shared) {
+    for (int ticket = Team(params, shared).first_ticket(); Team(params, shared).work(ticket);)
+        ticket = Team(params, shared).finish();
+}
+
+} // namespace stream

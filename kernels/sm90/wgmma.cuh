@@ -1,0 +1,102 @@
+/* wgmma: a warpgroup's asynchronous product of 64 x 16 by 16 x N, into registers. */
+#pragma once
+
+#include "common/shared_tile.cuh"
+#include "common/traits.cuh"
+
+/* A SharedTile as an operand. Only the descriptor's low word varies. */
+struct Descriptor {
+    uint32_t low;
+
+    /* Rows of 8 are 1,024 bytes apart under the 128-byte swizzle. `slab_bytes` matters only to an
+     * operand that spans slabs, as values do. */
+    static constexpr uint32_t kHigh = 1024 / 16 | 1U << 30;
+
+    static DEVICE Descriptor of(uint32_t tile, uint32_t slab_bytes) {
+        return {tile / 16 + (slab_bytes / 16 << 16)};
+    }
+
+    DEVICE uint64_t at(uint32_t bytes) const {
+        return static_cast<uint64_t>(kHigh) << 32 | (low + bytes / 16);
+    }
+};
+
+/* Comes before a group of products, and after any other access to their registers. */
+DEVICE void wgmma_fence() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+DEVICE void wgmma_commit() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kPending>
+DEVICE void wgmma_wait() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/* Keeps the compiler from moving accesses to these registers across a fence or a wait. */
+template <int kCount>
+DEVICE void pin(float (&registers)[kCount]) {
+#pragma unroll
+    for (int i = 0; i < kCount; i++)
+        asm volatile("" : "+f"(registers[i])::"memory");
+}
+
+template <int kCount>
+DEVICE void pin(uint32_t (&operands)[kCount][4]) {
+#pragma unroll
+    for (int i = 0; i < 4 * kCount; i++)
+        asm volatile("" : "+r"(operands[i / 4][i % 4])::"memory");
+}
+
+// clang-format off
+#define NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+    ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define NAMES_40 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define NAMES_64 NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55" \
+    ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_128 NAMES_64 \
+    ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+    ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
+    ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+    ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define SUMS_4(as, i) as(d[i]), as(d[i + 1]), as(d[i + 2]), as(d[i + 3])
+#define SUMS_8(as, i) SUMS_4(as, i), SUMS_4(as, i + 4)
+#define SUMS_32(as, i) SUMS_8(as, i), SUMS_8(as, i + 8), SUMS_8(as, i + 16), SUMS_8(as, i + 24)
+#define SUMS_40(as, i) SUMS_32(as, i), SUMS_8(as, i + 32)
+#define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 32)
+#define SUMS_128(as, i) SUMS_64(as, i), SUMS_64(as, i + 64)
+
+#define WGMMA(n, count) \
+    "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." MMA_TYPE "." MMA_TYPE " {" NAMES_##count "}, "
+
+/* Scores: d = a.b^T, or d += a.b^T, with `a` in registers or in shared memory. A product that
+ * overwrites must not name d as an input, or its old contents would hold registers. */
+#define DEFINE_SCORES(n, count, A, operands, transposes, ...) \
+    template <bool kAdd> \
+    DEVICE void wgmma_scores(float (&d)[count], A, uint64_t b) { \
+        if constexpr (kAdd) \
+            asm volatile(WGMMA(n, count) operands ", 1, 1, 1, " transposes ";" \
+                         : SUMS_##count("+f", 0) : __VA_ARGS__, "l"(b)); \
+        else \
+            asm volatile(WGMMA(n, count) operands ", 0, 1, 1, " transposes ";" \
+                         : SUMS_##count("=f", 0) : __VA_ARGS__, "l"(b)); \
+    }
+
+/* Values: d = a.b, plus d if `add`, with `a` in registers. */
+#define DEFINE_VALUES(n, count, operands, add_operand) \
+    DEVICE void wgmma_values(float (&d)[count], const uint32_t (&a)[4], uint64_t b, int add) { \
+        asm volatile("{.reg .pred add; setp.ne.b32 add, " add_operand ", 0;" \
+                     WGMMA(n, count) operands ", add, 1, 1, 1;}" \
+                     : SUMS_##count("+f", 0) : OPERAND(a), "l"(b), "r"(add)); \
+    }
+
+#define OPERAND(a) "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
+
+DEFINE_SCORES(80, 40, uint64_t a, "%40, %41", "0, 0", "l"(a))
+DEFINE_SCORES(128, 64, const uint32_t (&a)[4], "{%64, %65, %66, %67}, %68", "0", OPERAND(a))
+DEFINE_VALUES(64, 32, "{%32, %33, %34, %35}, %36", "%37")
+DEFINE_VALUES(128, 64, "{%64, %65, %66, %67}, %68", "%69")
+DEFINE_VALUES(256, 128, "{%128, %129, %130, %131}, %132", "%133")
+// clang-format on

@@ -1,0 +1,63 @@
+/* Loading and launching a plan's kernels. Launch shapes depend on the plan alone. */
+#include "core/error.h"
+#include "cuda/device.h"
+#include "cuda/tensor_map.h"
+
+extern const struct image image_attn_schedule;
+extern const struct image image_attn_combine;
+
+enum {
+    COMBINE_BLOCKS_PER_SM = 2,
+    PLAIN_BLOCKS_PER_SM = 4
+};
+
+static attn_status load_variant(attn_ctx *ctx, const struct variant *variant, CUfunction *function,
+                                attn_error *error) {
+    return cuda_kernel_load(ctx, variant->image, variant->kernel, variant->shared_bytes, function,
+                            error);
+}
+
+attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
+    struct cuda_plan *cuda = plan->state;
+    TRY(cuda_kernel_load(plan->ctx, &image_attn_schedule, "attn_schedule", 0, &cuda->schedule,
+                         error));
+    TRY(cuda_kernel_load(plan->ctx, &image_attn_combine, "attn_combine", 0, &cuda->combine, error));
+    TRY(load_variant(plan->ctx, plan->choice.first, &cuda->first, error));
+    return load_variant(plan->ctx, plan->choice.fallback, &cuda->fallback, error);
+}
+
+attn_status cuda_schedule(attn_plan *plan, const struct schedule_params *params, attn_stream stream,
+                          attn_error *error) {
+    const struct cuda_plan *cuda = plan->state;
+    void *arguments[] = {(void *)params};
+    const struct cuda_launch launch = {cuda->schedule, 1, SCHEDULE_THREADS, 0, arguments};
+    return cuda_submit(plan->ctx, plan, &launch, 1, stream, error);
+}
+
+static attn_status launch_run(attn_plan *plan, const struct variant *variant,
+                              const struct run_params *params, attn_stream stream,
+                              attn_error *error) {
+    const struct cuda_plan *cuda = plan->state;
+    const uint32_t sms = plan->ctx->target.workers;
+    struct cache_maps maps;
+    if (variant->family == FAMILY_WGMMA)
+        TRY(cache_maps_encode(&params->cache, variant->tile_keys, &maps, error));
+    void *arguments[] = {(void *)params, &maps}; /* a kernel reads only as many as it has */
+    const struct cuda_launch launches[] = {
+        {variant == plan->choice.first ? cuda->first : cuda->fallback,
+         variant->family == FAMILY_PLAIN ? sms * PLAIN_BLOCKS_PER_SM
+                                         : (uint32_t)params->shape.workers,
+         variant->threads, variant->shared_bytes, arguments},
+        {cuda->combine, sms * COMBINE_BLOCKS_PER_SM, COMBINE_THREADS, 0, arguments},
+    };
+    return cuda_submit(plan->ctx, plan, launches, 2, stream, error);
+}
+
+attn_status cuda_run(attn_plan *plan, const struct variant *variant,
+                     const struct run_params *params, attn_stream stream, attn_error *error) {
+    struct cuda_scope scope;
+    TRY(cuda_enter(plan->ctx->state, &scope, error));
+    const attn_status status = launch_run(plan, variant, params, stream, error);
+    cuda_leave(&scope);
+    return status;
+}
