@@ -58,16 +58,9 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def run(options: argparse.Namespace) -> report.Json:
-    import torch
+    from measure import measure  # it needs torch, which a report does not
 
-    from measure import Benchmark
-
-    if options.device == "cuda" and not torch.cuda.is_available():
-        sys.exit("bench: torch finds no GPU; see cpu.py for the CPU")
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    benchmark = Benchmark(options)
-    benchmark.run()
-    return benchmark.results
+    return measure(options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

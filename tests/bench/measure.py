@@ -7,6 +7,7 @@ import importlib
 import importlib.util
 import json
 import math
+import multiprocessing
 import sys
 import time
 import traceback
@@ -23,6 +24,7 @@ from report import NAMES, OURS, Json, cell
 from timing import Clock, CudaClock
 
 PACKAGES = {"flashinfer": "flashinfer", "fa3": "flash_attn_interface"}
+DIED = "the process ended"
 
 
 def _most_error(library: str, case: Case) -> float:
@@ -34,19 +36,35 @@ def _progress(text: str, end: str = "\n") -> None:
     print(text, end=end, file=sys.stderr, flush=True)
 
 
-class Benchmark:
-    """Measures, and saves the results after each figure."""
+def _describe(failure: Exception) -> str:
+    traceback.print_exception(type(failure), failure, failure.__traceback__)
+    return f"{type(failure).__name__}: {failure}".splitlines()[0][:300]
 
-    def __init__(self, options: argparse.Namespace) -> None:
-        self._options, self._start = options, time.monotonic()
-        self._on_gpu = options.device == "cuda"
+
+class Benchmark:
+    """Measures what `results` lacks.
+
+    It saves them after each figure, and before it with a failure in its place, which stands if the
+    process ends there.
+    """
+
+    def __init__(self, options: argparse.Namespace, results: Json, start: float) -> None:
+        self._options, self.results, self._start = options, results, start
+        self._resumed, self._on_gpu = "machine" in results, options.device == "cuda"
+        if self._on_gpu and not torch.cuda.is_available():
+            sys.exit("bench: torch finds no GPU; see cpu.py for the CPU")
         self._clock = (CudaClock if self._on_gpu else Clock)(sustained=options.sustained)
         kind = attn.Device.CUDA if self._on_gpu else attn.Device.CPU
         self._context = attn.Context(kind, arch_cap=options.arch_cap)
         self._software = [f"libattn {'.'.join(map(str, attn.version()))}"]
         self._software.append(f"torch {torch.__version__}")
-        self.results: Json = {"cases": {}, "costs": {}, "skipped": []}
-        self._libraries = {name: found for name in options.peers if (found := self._load(name))}
+        self._libraries: dict[str, Any] = {}
+        for name in options.peers:
+            try:
+                if found := self._load(name):
+                    self._libraries[name] = found
+            except Exception as failure:
+                self._skip(f"{NAMES[name]}: {_describe(failure)}")
         cap = f" as sm{options.arch_cap}" if options.arch_cap else ""
         self.results["machine"] = {
             "device": attn.device_info(kind).name + cap,
@@ -57,8 +75,9 @@ class Benchmark:
         }
 
     def _skip(self, what: str) -> None:
-        self.results["skipped"].append(what)
-        _progress(f"skipped {what}")
+        if what not in self.results["skipped"]:
+            self.results["skipped"].append(what)
+            _progress(f"skipped {what}")
 
     def _load(self, name: str) -> Any:
         if name == OURS:
@@ -83,22 +102,24 @@ class Benchmark:
         draft.write_text(json.dumps(self.results, indent=1))
         draft.replace(self._options.json)
 
-    def _survive(self, failure: Exception) -> str:
-        """Show and describe a failure. It raises if the GPU can no longer be used."""
-        traceback.print_exception(type(failure), failure, failure.__traceback__)
+    def _end_if_broken(self) -> None:
+        """Raises if a kernel has faulted, after which this process cannot use the GPU."""
         self._clock.synchronize()
-        return f"{type(failure).__name__}: {failure}".splitlines()[0][:300]
 
     def _time(self, library: str, problem: Problem, floor_us: float) -> Json | None:
         """The library's fastest way that is right, or else what became of its first."""
         times: list[Json] = []
-        for way, set_up in self._libraries[library].ways(problem.case).items():
+        try:
+            ways = self._libraries[library].ways(problem.case)
+        except attn.Error as refusal:
+            return {"failure": _describe(refusal)}
+        for way, set_up in ways.items():
             try:
                 rough_us = floor_us if self._on_gpu else math.inf
                 us, out = self._clock.call_us(set_up(problem), problem.layers, rough_us)
                 error = problem.error(out)
             except Exception as failure:
-                times.append({"failure": self._survive(failure)})
+                times.append({"failure": _describe(failure)})
                 continue
             right = error <= _most_error(library, problem.case)
             known = error if math.isfinite(error) else None  # JSON has no infinity
@@ -108,34 +129,42 @@ class Benchmark:
     def _measure(self, name: str, case: Case) -> None:
         memory_us = case.moved_bytes / self._options.tb_s / 1e6
         floor_us = max(memory_us, case.flops / self._options.tflop_s / 1e6)
-        times: Json = {}
-        self.results["cases"][name] = {
-            "title": case.title,
-            "paged": bool(case.page_size),
-            "floor_us": floor_us,
-            "times": times,
-        }
+        about = {"title": case.title, "paged": bool(case.page_size), "floor_us": floor_us}
+        times = self.results["cases"].setdefault(name, {**about, "times": {}})["times"]
         problem = Problem(case, self._clock.device, self._clock.cache_bytes)
-        for library in self._libraries:
+        for library in [library for library in self._libraries if library not in times]:
+            times[library] = {"failure": DIED}
+            self._save()
             if found := self._time(library, problem, floor_us):
                 times[library] = found
-                self._save()
                 _progress(f"  {NAMES[library]} {cell(found)}", end="")
+            else:
+                del times[library]
+            self._save()
+            self._end_if_broken()
 
     def _measure_costs(self) -> None:
+        remarks = self.results["skipped"]
+        remarks.append(f"the remaining costs: {DIED}")
+        self._save()
         try:
             for name, us in other_costs(self._context, self._clock):
                 self.results["costs"][name] = us
                 self._save()
                 _progress(f"{name}: {us:,.1f} us")
+            remarks.pop()
         except Exception as failure:
-            self._skip(f"the remaining costs: {self._survive(failure)}")
+            remarks[-1] = f"the remaining costs: {_describe(failure)}"
+        self._save()
+        self._end_if_broken()
 
     def run(self) -> None:
-        options = self._options
-        if options.costs and OURS in self._libraries:
+        options, finished = self._options, list(self.results["cases"])[:-1]
+        if options.costs and OURS in self._libraries and not self._resumed:
             self._measure_costs()
         for number, name in enumerate(options.cases, 1):
+            if name in finished:
+                continue
             case = resolve(CASES[name], options.traces)
             if case is None:
                 self._skip(f"{name}: --traces does not give its trace")
@@ -145,3 +174,28 @@ class Benchmark:
             torch.cuda.empty_cache()
             _progress(f"  ({time.monotonic() - self._start:.0f} s)")
         self._save()
+
+
+def measure(options: argparse.Namespace) -> Json:
+    """Runs the benchmark in a child process, and goes on in another whenever a library ends one.
+
+    The children are forked, to import torch only once, so this process must not touch the GPU.
+    """
+    results: Json = {"cases": {}, "costs": {}, "skipped": []}
+    start = time.monotonic()
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    options.json.unlink(missing_ok=True)
+
+    def resume() -> None:
+        Benchmark(options, results, start).run()
+
+    while True:
+        child = multiprocessing.get_context("fork").Process(target=resume)
+        child.start()
+        child.join()
+        saved: Json = json.loads(options.json.read_text()) if options.json.exists() else results
+        if child.exitcode == 0:
+            return saved
+        if saved == results:
+            sys.exit(f"bench: cannot go on, after a process ended with status {child.exitcode}")
+        results = saved

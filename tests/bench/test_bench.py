@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-import sys
+import os
 import types
 
 import pytest
@@ -85,11 +85,36 @@ def test_bad_results_are_shown(run, monkeypatch, capsys, set_up, shown):
     assert shown in capsys.readouterr().out
 
 
-def test_an_interrupted_run_keeps_its_results(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(contenders.Sdpa, "_set_up", lambda *_: sys.exit(3))
-    with pytest.raises(SystemExit):
+def test_the_run_outlives_a_library_that_ends_its_process(run, monkeypatch):
+    set_up = contenders.Sdpa._set_up
+
+    def fatal(self, problem):
+        return os._exit(3) if problem.case.title == CASES["d3"].title else set_up(self, problem)
+
+    monkeypatch.setattr(contenders.Sdpa, "_set_up", fatal)
+    monkeypatch.setattr("measure.other_costs", lambda *_: os._exit(3))
+    status, results = run("--cases=t1,d1,d3,d4", "--peers=sdpa,libattn")
+    assert status == 0
+    assert results["cases"]["d3"]["times"].pop("sdpa") == {"failure": "the process ended"}
+    times = [time for case in results["cases"].values() for time in case["times"].values()]
+    assert [time["right"] for time in times] == [True] * 5
+    assert results["skipped"] == [
+        "the remaining costs: the process ended",
+        "t1: --traces does not give its trace",
+    ]
+
+
+def test_a_library_that_does_not_load_is_skipped(run, monkeypatch):
+    monkeypatch.setattr(contenders, "Sdpa", lambda: 1 / 0)
+    _, results = run("--cases=d1", "--no-costs")
+    assert results["skipped"] == ["SDPA: ZeroDivisionError: division by zero"]
+    assert results["cases"]["d1"]["times"]["libattn"]["right"]
+
+
+def test_a_run_that_cannot_go_on_stops(run, monkeypatch):
+    monkeypatch.setattr("measure.Problem", lambda *_: os._exit(3))
+    with pytest.raises(SystemExit, match="status 3"):
         run("--cases=d1", "--no-costs")
-    assert json.loads((tmp_path / "results.json").read_text())["cases"]["d1"]["times"]["libattn"]
 
 
 def table_attention(q, k, v, table, kv_lens, q_offsets=None, causal=True):
