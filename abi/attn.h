@@ -13,8 +13,9 @@
  *
  * Structs. Zero a struct, set `struct_size` to its sizeof, and set what you need: zero always means
  * the default. Structs only grow at the end. One that is longer than this library knows is accepted
- * if the unknown part is zero. `reserved` fields must be zero. Calls copy what they need, so
- * structs and tensor handles may be changed or destroyed as soon as a call returns.
+ * if the unknown part is zero, and is ATTN_UNSUPPORTED otherwise. `reserved` fields must be zero.
+ * Calls copy what they need, so structs and tensor handles may be changed or destroyed as soon as a
+ * call returns.
  *
  * Streams. On a CUDA context, a call that takes a stream queues work and returns; the memory that
  * its tensors describe must stay valid until that work is done. On the CPU the stream is 0 and the
@@ -241,9 +242,9 @@ void attn_tensor_destroy(attn_tensor *tensor);
  *     score = scale * q.k,  then cap * tanh(score / cap),  then + slope * (j - p),  then + bias.
  *
  * Sums are in fp32, and the same input gives the same bits on every run. A row that sees no key
- * gets output 0 and LSE -inf. Cache slots past a request's length, or before its first query's
- * window or chunk, may hold anything, and the table entries of pages that hold only such slots are
- * never followed.
+ * gets output 0 and LSE -inf, or its sink if it has one. Cache slots past a request's length, or
+ * before its first query's window or chunk, may hold anything, and the table entries of pages that
+ * hold only such slots are never followed.
  *
  * A build need not offer every combination of options: attn_query says which, and why not. */
 
@@ -357,7 +358,7 @@ attn_status attn_variant_describe(const attn_target *target, int32_t index, attn
 typedef struct attn_batch {
     uint32_t struct_size;
     int32_t requests;             /* n; 0 is as many as the tensors below describe */
-    int32_t q_len;                /* of every request */
+    int32_t q_len;                /* of every request; n * q_len is at most max_tokens */
     int32_t kv_len;               /* of every request */
     const attn_tensor *q_offsets; /* [n + 1], ascending from 0: each request's first row of q */
     const attn_tensor *kv_lens;   /* [n] */
@@ -502,7 +503,7 @@ typedef struct attn_write {
     uint32_t struct_size;
     uint32_t reserved;
     const attn_tensor *k;      /* [tokens, kv_heads, dim]: f32, f16, bf16 or the cache's type */
-    const attn_tensor *v;      /* likewise; NULL if the cache's values are part of its keys */
+    const attn_tensor *v;      /* likewise; NULL just if cache.v is NULL or lies within cache.k */
     const attn_tensor *slots;  /* [tokens], all different; -1 skips a token */
     const attn_tensor *k_tail; /* if the cache has one */
 } attn_write;
@@ -524,7 +525,8 @@ typedef struct attn_copy {
     const attn_tensor *targets; /* [count], all different, and none also a source in one pool */
 } attn_copy;
 
-/* Copies slots or pages, bit for bit, within a cache or between two of the same types. */
+/* Copies slots or pages, bit for bit, within a cache or between two of the same types. A page or
+ * slot outside its pool is ATTN_FAULT_SLOT. */
 attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache *to,
                          const attn_copy *copy, attn_stream stream, attn_error *error);
 
@@ -556,7 +558,7 @@ typedef struct attn_advance {
 
 /* Turns a batch into its next decode step, with no trip to the host. Each request drops its
  * rejected tokens, then gains q_len new ones, or as many as its limit allows. A request of length
- * 0 is padding and gains none. */
+ * 0 is padding and gains none; nor does one whose numbers are bad, which is ATTN_FAULT_KV_LEN. */
 attn_status attn_batch_advance(attn_ctx *ctx, const attn_advance *advance, attn_stream stream,
                                attn_error *error);
 

@@ -77,11 +77,11 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
             tile_rows=128,
             tile_keys=80 if dim == 256 else 128,
         )
-    # Two blocks share an SM on sm80 and sm90. The 64 KiB of sm75 hold only two warps at dim 256.
+    # Two blocks just share an SM on sm80. The 64 KiB of sm75 hold only two warps at dim 256.
     warps = 2 if (arch, dim) == (75, 256) else 4
     shape = {
         "threads": 32 * warps,
-        "shared_bytes": (64 if arch == 75 else 72) * KIB,
+        "shared_bytes": (64 if arch == 75 else 81) * KIB,
         "stream_lanes": warps,
         "tile_keys": 32 if dim == 256 else 64,
     }

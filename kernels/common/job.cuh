@@ -8,19 +8,32 @@
 struct Job {
     work_item item;
     item_inputs inputs;
-    ScoreRule rule;
+    key_range plain; /* keys whose scores need only the scale */
+    float scale;
 
-    /* A whole warp calls this, and may read the job on return. It takes part `part` of `parts` of
-     * the item's keys. */
-    DEVICE void open(const run_params &params, queue_kind kind, int entries, int ticket,
+    /* A whole warp calls these two in turn, and may read the job on return. This one reads only the
+     * work list. It takes part `part` of `parts` of the item's keys. */
+    DEVICE void find(const run_params &params, queue_kind kind, int entries, int ticket,
                      int part = 0, int parts = 1) {
         work_item found = find_item(params, kind, entries, ticket);
-        const item_inputs found_inputs = item_open(&params, &found);
         if (parts > 1)
             found.keys = keys_part(&params.shape.queues[kind], found.keys, part, parts);
-        const ScoreRule found_rule = ScoreRule::of(params, found);
-        if (lane_index() == 0)
-            *this = {found, found_inputs, found_rule};
+        const key_range seen_by_all = plain_keys(params.shape, found);
+        if (lane_index() == 0) {
+            item = found;
+            plain = seen_by_all;
+        }
+        __syncwarp();
+    }
+
+    /* This one reads the caller's tensors. */
+    DEVICE void open(const run_params &params) {
+        if (lane_index() == 0) {
+            scale = score_scale(&params, item.head);
+            inputs = item_open(&params, &item);
+            if (!scale_suffices(params, scale) || item.keys.end == 0)
+                plain = {0, 0};
+        }
         __syncwarp();
     }
 
@@ -28,9 +41,9 @@ struct Job {
     template <int kCount>
     DEVICE float prepare(float (&scores)[kCount], const run_params &params, int first_row,
                          int first_key) const {
-        if (RARELY(!rule.is_plain(first_key, 2 * kCount)))
-            return prepare_scores(scores, params, item, inputs.mask_start, rule.scale, first_row,
+        if (RARELY(first_key < plain.begin || first_key + 2 * kCount > plain.end))
+            return prepare_scores(scores, params, item, inputs.mask_start, scale, first_row,
                                   first_key);
-        return rule.scale;
+        return scale;
     }
 };

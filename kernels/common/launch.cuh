@@ -3,8 +3,9 @@
 
 #define DEVICE __device__ __forceinline__
 
-/* Every kernel calls this before its first access to global memory, an idle block too: otherwise
- * the kernel could finish, and release the next one, ahead of its predecessor. */
+/* Comes before a kernel's first write to global memory, and before it acts on anything that it has
+ * read there, except the work list. At least one block must call it, in an idle kernel too:
+ * otherwise the kernel could finish, and release the next one, ahead of its predecessor. */
 DEVICE void wait_for_prior_kernel() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -4,29 +4,17 @@
 #include "common/softmax.cuh"
 #include "contract/score.h"
 
-/* What a main loop keeps in registers to tell the blocks that need neither. */
-struct ScoreRule {
-    float scale;
-    key_range plain; /* keys that every row sees, and whose scores need only the scale */
+/* Whether scores need no more than the scale that Softmax::step applies. */
+DEVICE bool scale_suffices(const run_params &params, float scale) {
+    return scale > 0.0F && params.soft_cap == 0.0F &&
+           !(Traits::kAdjustsScores && scores_need_adjusting(&params));
+}
 
-    static DEVICE bool scale_suffices(const run_params &params, float scale) {
-        return scale > 0.0F && params.soft_cap == 0.0F &&
-               !(Traits::kAdjustsScores && scores_need_adjusting(&params));
-    }
-
-    static DEVICE ScoreRule of(const run_params &params, const work_item &item) {
-        const work_shape *shape = &params.shape;
-        ScoreRule rule = {score_scale(&params, item.head), {0, 0}};
-        if (scale_suffices(params, rule.scale))
-            rule.plain = {row_keys(shape, &item, work_row_of(shape, &item, item.rows - 1)).begin,
-                          row_keys(shape, &item, work_row_of(shape, &item, 0)).end};
-        return rule;
-    }
-
-    DEVICE bool is_plain(int first_key, int keys) const {
-        return first_key >= plain.begin && first_key + keys <= plain.end;
-    }
-};
+/* The keys that every row of an item sees. */
+DEVICE key_range plain_keys(const work_shape &shape, const work_item &item) {
+    return {row_keys(&shape, &item, work_row_of(&shape, &item, item.rows - 1)).begin,
+            row_keys(&shape, &item, work_row_of(&shape, &item, 0)).end};
+}
 
 /* Readies a block that is not plain for Softmax::step, and returns the scale that is left to apply.
  * Hidden keys are replaced, not added to, since their scores may be NaN. Rows past the item's last
@@ -40,7 +28,7 @@ DEVICE float prepare_scores(float (&scores)[kCount], const run_params &params,
         for (int i = 0; i < kCount; i++)
             scores[i] = score_capped(scores[i], scale, params.soft_cap);
         scale = 1.0F;
-    } else if (!ScoreRule::scale_suffices(params, scale)) {
+    } else if (!scale_suffices(params, scale)) {
 #pragma unroll
         for (int i = 0; i < kCount; i++)
             scores[i] = __fmul_rn(scores[i], scale);

@@ -119,3 +119,12 @@ DEVICE void load_operand(uint32_t (&to)[4], uint32_t tile, int first_row, int st
     const uint32_t place = tile + Tile::offset(first_row + lane_index() % 16, lane_index() / 16);
     load_matrices(to, Tile::moved(place, 0, 2 * step));
 }
+
+/* The reverse, from sm90 on. */
+template <class Tile>
+DEVICE void store_operand(const uint32_t (&from)[4], uint32_t tile, int first_row, int step) {
+    const uint32_t place = tile + Tile::offset(first_row + lane_index() % 16, lane_index() / 16);
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     Tile::moved(place, 0, 2 * step)),
+                 "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]));
+}

@@ -65,26 +65,32 @@ struct Softmax {
 
         Rescale rescale = {__any_sync(kAllLanes, stale) != 0, {1.0F, 1.0F}};
         float base[2] = {max[0], max[1]};
+        float scales[2] = {scale, scale};
+        /* Each row decides for itself, so that what other rows hold cannot change its bits. */
         if (RARELY(rescale.needed)) {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                const float raised = fmaxf(max[half], lanes_max<4>(top[half]));
+                const float row_top = lanes_max<4>(top[half]);
+                const float raised = row_top > max[half] + kSlack ? row_top : max[half];
                 base[half] = raised == -INFINITY ? 0.0F : raised;
-                rescale.factor[half] = fast_exp2(max[half] - base[half]);
+                rescale.factor[half] = FAST_EXP2(max[half] - base[half]);
                 sum[half] *= rescale.factor[half];
                 max[half] = raised;
             }
-            if (__any_sync(kAllLanes, fmaxf(fabsf(base[0]), fabsf(base[1])) > kHuge)) {
+            const bool huge[2] = {fabsf(base[0]) > kHuge, fabsf(base[1]) > kHuge};
+            if (RARELY(__any_sync(kAllLanes, huge[0] || huge[1]))) {
 #pragma unroll
                 for (int i = 0; i < kCount; i++)
-                    scores[i] = __fmul_rn(scores[i], scale);
-                scale = 1.0F;
+                    scores[i] = __fmul_rn(scores[i], huge[fragment_half(i)] ? scale : 1.0F);
+                scales[0] = huge[0] ? 1.0F : scale;
+                scales[1] = huge[1] ? 1.0F : scale;
             }
         }
 #pragma unroll
         for (int i = 0; i < kCount; i++) {
-            scores[i] = fast_exp2(fmaf(scores[i], scale, -base[fragment_half(i)]));
-            sum[fragment_half(i)] += scores[i];
+            const int half = fragment_half(i);
+            scores[i] = FAST_EXP2(fmaf(scores[i], scales[half], -base[half]));
+            sum[half] += scores[i];
         }
         return rescale;
     }

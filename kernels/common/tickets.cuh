@@ -5,28 +5,38 @@
 #include "common/warp.cuh"
 #include "contract/items.h"
 
-/* Lets the first search for a ticket overlap the load of the header. */
-DEVICE void prefetch_entries(const run_params &params) {
-    for (const work_entry *entries : params.list.entries)
-        asm volatile("prefetch.global.L1 [%0];" ::"l"(entries + lane_index()));
+/* The work list may be read before wait_for_prior_kernel, after this: the schedule releases no
+ * kernel until it has published the list. */
+DEVICE work_header acquire_header(const work_list &list) {
+    int32_t ready;
+    asm volatile("ld.acquire.gpu.global.b32 %0, [%1];"
+                 : "=r"(ready)
+                 : "l"(&list.header->ready)
+                 : "memory");
+    work_header header = *list.header;
+    header.ready = ready;
+    return header;
 }
 
-/* What a block needs of the header. If the run must not go ahead, every block starts on an
- * empty stream queue, as when a batch has no work. */
+/* What a block needs of the header, in shared memory. */
 struct Queues {
     work_queue stream;
     work_queue tile;
+    int stream_rank; /* this block's place among those that start on each queue, or -1 */
+    int tile_rank;
 
-    static DEVICE Queues load(const run_params &params) {
-        const work_header header = *params.list.header;
-        Queues queues = {header.queues[QUEUE_STREAM], header.queues[QUEUE_TILE]};
-        if (!run_is_ready(&params, &header))
-            queues = {{0, 0, static_cast<int>(gridDim.x), 0}, {}};
-        return queues;
-    }
-
-    DEVICE bool starts_on_stream() const {
-        return static_cast<int>(blockIdx.x) < stream.workers;
+    /* One thread calls this. A run that must not go ahead has no tickets, and the combine kernel
+     * reports why. The two kinds of block are interleaved, because neighbours in the grid tend to
+     * share a path to memory. */
+    DEVICE void load(const run_params &params) {
+        const work_header header = acquire_header(params.list);
+        const bool ready = run_is_ready(&params, &header, nullptr);
+        stream = ready ? header.queues[QUEUE_STREAM] : work_queue{};
+        tile = ready ? header.queues[QUEUE_TILE] : work_queue{};
+        const int before = blockIdx.x * stream.workers / gridDim.x;
+        const bool streams = (blockIdx.x + 1) * stream.workers / gridDim.x > before;
+        stream_rank = streams ? before : -1;
+        tile_rank = streams || tile.tickets == 0 ? -1 : static_cast<int>(blockIdx.x) - before;
     }
 };
 
@@ -37,8 +47,8 @@ DEVICE int claim_ticket(const run_params &params, queue_kind kind, int tickets, 
 
 /* The same for a block's next tile, for one whole warp to call. */
 DEVICE int next_tile_ticket(const run_params &params, const Queues &queues, bool first) {
-    int ticket = static_cast<int>(blockIdx.x) - queues.stream.workers;
-    if ((!first || queues.starts_on_stream()) && lane_index() == 0)
+    int ticket = queues.tile_rank;
+    if ((!first || ticket < 0) && lane_index() == 0)
         ticket = claim_ticket(params, QUEUE_TILE, queues.tile.tickets, queues.tile.workers);
     return uniform(ticket);
 }

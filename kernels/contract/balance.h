@@ -59,7 +59,9 @@ SHARED float split_unit(const struct work_shape *shape, enum queue_kind kind, fl
 
 /* The ways aim at no splitting, and at 1/2, 1, 2, 3, 4, 8 and 16 items for each worker. */
 SHARED float split_density(float unit, int32_t way) {
-    return 0.5F * unit * (float)(way < 2 ? way : way < 6 ? 2 * (way - 1) : 16 << (way - 6));
+    if (way < 2)
+        return 0.5F * unit * (float)way;
+    return unit * (float)(way < 6 ? way - 1 : 8 << (way - 6));
 }
 
 /* Rounding down keeps a queue within the number of items that its density aims at. */
@@ -95,12 +97,14 @@ SHARED struct batch_bound bound_of(const struct work_shape *shape, const struct 
     struct batch_bound bound;
     for (int32_t kind = 0; kind < QUEUE_KINDS; kind++) {
         const struct queue_shape *queue = &shape->queues[kind];
-        bound.worker_ns[kind] = loads[kind].keys * queue->worker_key_ns +
-                                loads[kind].items * queue->item_ns / (float)queue->lanes;
+        bound.worker_ns[kind] =
+            loads[kind].keys * queue->worker_key_ns +
+            FAST_DIVIDE(loads[kind].items * queue->item_ns, (float)queue->lanes);
     }
-    bound.ns = fmaxf(
-        (loads[QUEUE_STREAM].read_keys + loads[QUEUE_TILE].read_keys) * shape->memory_key_ns,
-        (bound.worker_ns[QUEUE_STREAM] + bound.worker_ns[QUEUE_TILE]) / (float)shape->workers);
+    bound.ns =
+        fmaxf((loads[QUEUE_STREAM].read_keys + loads[QUEUE_TILE].read_keys) * shape->memory_key_ns,
+              FAST_DIVIDE(bound.worker_ns[QUEUE_STREAM] + bound.worker_ns[QUEUE_TILE],
+                          (float)shape->workers));
     return bound;
 }
 
@@ -115,25 +119,24 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
         return INFINITY;
     const float items = load->items + (float)trial->extra_items;
     const float teams = (float)(workers * (queue->lanes >> team_shift));
-    const float key_ns = fmaxf(queue->lane_key_ns / (float)(1 << team_shift), queue->worker_key_ns);
-    const float mean_keys = load->keys / items;
+    const float key_ns =
+        fmaxf(queue->lane_key_ns * (float)(8 >> team_shift) / 8.0F, queue->worker_key_ns);
+    const float mean_keys = FAST_DIVIDE(load->keys, items);
     const float longest_keys = (float)trial->longest * (float)queue->block_keys;
     const float alone_ns = queue->item_ns + mean_keys * key_ns;
-    const float memory_ns = load->read_keys / items * shape->memory_key_ns;
-    const float full_waves = floorf((items - 0.5F) / teams);
+    const float memory_ns = FAST_DIVIDE(load->read_keys, items) * shape->memory_key_ns;
+    const float full_waves = floorf(FAST_DIVIDE(items - 0.5F, teams));
     const float rest = items - full_waves * teams;
     /* Memory is shared unevenly among a part of the workers, so idle ones are not quite free. */
     const float last_wave_ns = fmaxf((rest + 0.06F * (teams - rest)) * memory_ns, alone_ns);
     float ns = full_waves * fmaxf(teams * memory_ns, alone_ns) + last_wave_ns +
                fmaxf(0.0F, longest_keys - (full_waves + 1.0F) * mean_keys) * key_ns;
-    /* Even a long queue ends with stragglers, and memory waits while the first items start. */
+    /* Teams pause between items together until they drift apart, and a queue that is dealt as it
+     * goes ends with stragglers. */
+    ns = fmaxf(ns, bound_ns);
     if (kind == QUEUE_STREAM)
-        ns = fmaxf(ns, bound_ns) + (shared              ? 0.5F
-                                    : full_waves > 0.0F ? 0.2F
-                                                        : 0.1F) *
-                                       longest_keys * key_ns;
-    else
-        ns = fmaxf(ns, bound_ns);
+        ns += 0.3F * fminf(full_waves, 3.0F) * queue->item_ns * (float)(1 + team_shift) / 4.0F +
+              (shared ? 0.1F : 0.01F) * longest_keys * key_ns;
     if (trial->partial_rows)
         ns += shape->combine_ns + (float)trial->partial_rows * queue->partial_ns;
     return ns;
@@ -142,12 +145,12 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
 /* The workers that tiles can count on, once the stream queue has what it needs. */
 SHARED int32_t tile_workers_at_most(const struct work_shape *shape,
                                     const struct batch_bound *bound) {
-    const float needed = bound->worker_ns[QUEUE_STREAM] / fmaxf(bound->ns, 1.0F);
+    const float needed = FAST_DIVIDE(bound->worker_ns[QUEUE_STREAM], fmaxf(bound->ns, 1.0F));
     return max32(1, shape->workers - (int32_t)needed);
 }
 
-/* The workers that start on tiles: enough to finish them in whole waves a little early, so that
- * the stream queue's smaller items level the end. */
+/* The workers that start on tiles: enough to finish them in whole waves, and early, so that the
+ * stream queue's smaller items level the end; but the stream queue keeps those that it needs. */
 SHARED int32_t tile_workers_of(const struct work_shape *shape, const struct queue_load *loads,
                                const struct batch_bound *bound, const struct split_trial *trial) {
     if (loads[QUEUE_TILE].items == 0.0F)
@@ -155,11 +158,14 @@ SHARED int32_t tile_workers_of(const struct work_shape *shape, const struct queu
     if (loads[QUEUE_STREAM].items == 0.0F)
         return shape->workers;
     const float items = loads[QUEUE_TILE].items + (float)trial->extra_items;
-    const float busy_ns =
-        (bound->worker_ns[QUEUE_STREAM] + bound->worker_ns[QUEUE_TILE]) / (float)shape->workers;
-    const float early_ns = 0.95F * fmaxf(busy_ns, 0.75F * bound->ns);
-    const float waves = fmaxf(1.0F, floorf(early_ns * items / bound->worker_ns[QUEUE_TILE]));
-    return (int32_t)fminf(ceilf(items / waves), (float)(shape->workers - 1));
+    const float streaming = 1.2F * FAST_DIVIDE(bound->worker_ns[QUEUE_STREAM], bound->ns);
+    const float spare = fmaxf(1.0F, (float)shape->workers - streaming);
+    const float early_ns =
+        fmaxf(0.4F * bound->ns, FAST_DIVIDE(bound->worker_ns[QUEUE_TILE], spare));
+    const float item_ns = FAST_DIVIDE(bound->worker_ns[QUEUE_TILE], items);
+    const float waves =
+        fmaxf(1.0F, floorf(FAST_DIVIDE(fminf(early_ns + item_ns, bound->ns), item_ns)));
+    return (int32_t)fminf(ceilf(FAST_DIVIDE(items - 0.5F, waves)), (float)(shape->workers - 1));
 }
 
 /* Sorting by this, ascending, puts longer items first, to within a quarter of an octave. */

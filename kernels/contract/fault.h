@@ -10,8 +10,11 @@ enum {
     FAULT_VALUE_SHIFT = FAULT_KIND_BITS + FAULT_INDEX_BITS /* the value is signed */
 };
 
-/* Keeps an earlier fault. Of faults found at the same moment, any one may stay. */
+/* Keeps an earlier fault. Of faults found at the same moment, any one may stay. A NULL word
+ * asks for silence. */
 SHARED void fault_report(uint64_t *word, attn_fault kind, int64_t index, int64_t value) {
+    if (!word)
+        return;
     const int64_t limit = (int64_t)1 << (63 - FAULT_VALUE_SHIFT);
     const uint64_t record = kind |
                             (uint64_t)min64(index, (1 << FAULT_INDEX_BITS) - 1) << FAULT_KIND_BITS |

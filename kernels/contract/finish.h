@@ -7,7 +7,7 @@
 
 /* The factor that moves a state's sum and values to a reference no lower than its own. */
 SHARED float state_shift(struct softmax_state state, float max) {
-    return state.max == -INFINITY ? 0.0F : exp2f(state.max - max);
+    return state.max == -INFINITY ? 0.0F : FAST_EXP2(state.max - max);
 }
 
 /* Where a row's weighted sum of values goes, and what to multiply it by on the way. */

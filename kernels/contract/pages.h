@@ -64,6 +64,7 @@ SHARED struct kv_place kv_place_of(const struct cache_view *cache, const struct 
                                    int32_t key) {
     struct kv_place place = {source->page, source->first_slot + key};
     if (source->pages) {
+        ASSUME_GLOBAL(source->pages);
         const int32_t column = divide(key, cache->by_page_size);
         place.page = source->pages[column * cache->table_column_stride];
         place.slot = key - column * cache->page_size;

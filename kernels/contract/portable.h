@@ -12,13 +12,20 @@
 #ifdef __CUDACC__
 #define SHARED static __device__ __forceinline__
 #define ALIGNED(bytes) alignas(bytes)
+#define ASSUME_GLOBAL(pointer) __builtin_assume(__isGlobal(pointer))
 #define FAST_DIVIDE __fdividef
 #define FAST_LOG2 __log2f
+SHARED float FAST_EXP2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
 #else
 #define SHARED static inline
 #define ALIGNED(bytes) _Alignas(bytes)
+#define ASSUME_GLOBAL(pointer) (void)(pointer)
 #define FAST_DIVIDE(a, b) ((a) / (b))
 #define FAST_LOG2 log2f
+#define FAST_EXP2 exp2f
 #endif
 
 #define LOG2_E 1.4426950408889634F

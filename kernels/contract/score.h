@@ -84,8 +84,9 @@ SHARED struct score_row score_row_of(const struct run_params *params, const stru
     struct score_row found = {NULL, 0, INT32_MAX, row_position(item, row),
                               head_value(&params->slopes, row.head, 0.0F) * LOG2_E};
     if (mask->dtype) {
-        const int32_t size = mask->dtype == ATTN_U8 ? 1 : mask->dtype == ATTN_F32 ? 4 : 2;
-        found.mask = mask->base + row.head * mask->head_stride + mask_start * size;
+        const int32_t bias_size = mask->dtype == ATTN_F32 ? 4 : 2;
+        found.mask = mask->base + row.head * mask->head_stride +
+                     mask_start * (mask->dtype == ATTN_U8 ? 1 : bias_size);
         found.first_key = mask_first_key(mask, &item->lengths);
         found.key0_cell =
             (int64_t)row.query * (item->lengths.kv_len - found.first_key) - found.first_key;

@@ -70,9 +70,10 @@ extern "C" __global__ void __launch_bounds__(PLAIN_THREADS)
     __shared__ float queries[kWarps][ATTN_MAX_HEAD_DIM];
     __shared__ float sums[kWarps][ATTN_MAX_HEAD_DIM];
     const int warp = warp_index();
+    release_next_kernel();
     wait_for_prior_kernel();
-    release_next_kernel(); /* only after the wait: see combine.cu */
-    const Queues queues = Queues::load(params);
+    Queues queues;
+    queues.load(params);
 #pragma unroll 1
     for (int kind = 0; kind < QUEUE_KINDS; kind++) {
         const work_queue queue = kind == QUEUE_STREAM ? queues.stream : queues.tile;

@@ -2,7 +2,7 @@
  *
  * It is a kernel of its own so that all SMs share the work however few rows there are, and so that
  * no block of the attention kernel ever waits for another. */
-#include "common/warp.cuh"
+#include "common/tickets.cuh"
 #include "contract/finish.h"
 #include "contract/launch.h"
 #include "formats/element.h"
@@ -49,8 +49,7 @@ struct Part {
 };
 
 /* A task is 32 * kWidth channels of one row. As many warps share it as keep each to about one round
- * of loads. The work list may be read before the wait, because the attention kernel releases this
- * one only after its own wait, when the schedule is complete. */
+ * of loads. */
 template <int kWidth>
 static DEVICE void combine(const run_params &params, const work_header &header) {
     using Values = typename Part<kWidth>::Values;
@@ -114,18 +113,26 @@ static DEVICE void zero_padding(const run_params &params, int tokens) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(COMBINE_THREADS)
+extern "C" __global__ void __launch_bounds__(COMBINE_THREADS, 4)
     attn_combine(const __grid_constant__ run_params params) {
     release_next_kernel();
-    const work_header header = *params.list.header;
-    const bool ready = run_is_ready(&params, &header);
+    __shared__ work_header header;
+    if (threadIdx.x == 0)
+        header = acquire_header(params.list);
+    __syncthreads();
+    const bool ready = run_is_ready(&params, &header, nullptr);
     if (ready && params.cache.v.dim % 4 == 0)
         combine<4>(params, header);
     else if (ready)
         combine<1>(params, header);
-    wait_for_prior_kernel();
-    if (ready && params.flags & ATTN_ZERO_PADDING)
+    if (ready && params.flags & ATTN_ZERO_PADDING) {
+        wait_for_prior_kernel();
         zero_padding(params, header.tokens);
-    if (blockIdx.x == 0 && threadIdx.x < QUEUE_KINDS)
+    }
+    /* Other blocks with nothing to do leave at once, and make room for the next kernel. */
+    if (blockIdx.x == 0 && threadIdx.x < QUEUE_KINDS) {
+        wait_for_prior_kernel();
+        run_is_ready(&params, &header, params.fault);
         params.list.header->claimed[threadIdx.x] = 0;
+    }
 }

@@ -16,6 +16,12 @@ struct Shared {
     work_header header;
 };
 
+/* Entries that are sorted but have no tickets yet. A usual batch's wait in shared memory. */
+static DEVICE work_entry *unplaced_entry(const work_list &list, int kind, int index) {
+    __shared__ work_entry staged[QUEUE_KINDS][SCHEDULE_THREADS];
+    return index < SCHEDULE_THREADS ? &staged[kind][index] : &list.entries[kind][index];
+}
+
 /* A thread's first request stays in registers, so a usual batch is read from memory only once. */
 class Batch {
   public:
@@ -24,7 +30,7 @@ class Batch {
         : params_(params), count_(max(batch_requests(&params), 0)) {
         bool bad = false;
         int64_t keys_before[1] = {0};
-        for (int first = 0; first < count_; first += SCHEDULE_THREADS) {
+        for (int first = 0; first < count_; first += blockDim.x) {
             const int request = first + threadIdx.x;
             work_request lengths =
                 request < count_ ? batch_request(&params, request) : work_request{};
@@ -56,8 +62,7 @@ class Batch {
     DEVICE void for_each(Visit visit) const {
         if (own_.q_len > 0)
             visit(threadIdx.x, own_, own_load_);
-        for (int request = threadIdx.x + SCHEDULE_THREADS; request < count_;
-             request += SCHEDULE_THREADS) {
+        for (int request = threadIdx.x + blockDim.x; request < count_; request += blockDim.x) {
             const work_request lengths = params_.list.requests[request];
             if (lengths.q_len > 0)
                 visit(request, lengths, load_of(&params_.shape, &lengths));
@@ -161,7 +166,8 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch &batc
     batch.for_each([&](int request, const work_request &lengths, const request_load &load) {
         const int parts = parts_for(load);
         const int index = atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
-        params.list.entries[load.kind][index] = {lengths, request, load.items * parts, parts, 0};
+        *unplaced_entry(params.list, load.kind, index) = {lengths, request, load.items * parts,
+                                                          parts, 0};
     });
     __syncthreads();
 }
@@ -171,9 +177,10 @@ static DEVICE void place_entries(const schedule_params &params, Shared &shared) 
     for (int kind = 0; kind < QUEUE_KINDS; kind++) {
         const int entries = shared.header.queues[kind].entries;
         totals[0] = 0;
-        for (int first = 0; first < entries; first += SCHEDULE_THREADS) {
+        for (int first = 0; first < entries; first += blockDim.x) {
             const int index = first + threadIdx.x;
-            work_entry entry = index < entries ? params.list.entries[kind][index] : work_entry{};
+            work_entry entry =
+                index < entries ? *unplaced_entry(params.list, kind, index) : work_entry{};
             const entry_extent extent = extent_of(&params.shape, &entry);
             int32_t before[3] = {extent.tickets, extent.partial_rows, extent.merges};
             shared.extents.scan(before, totals);
@@ -192,11 +199,10 @@ static DEVICE void place_entries(const schedule_params &params, Shared &shared) 
 extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
     attn_schedule(const __grid_constant__ schedule_params params) {
     __shared__ Shared shared;
-    for (int i = threadIdx.x; i < sizeof shared / sizeof(int32_t); i += SCHEDULE_THREADS)
+    for (int i = threadIdx.x; i < sizeof shared / sizeof(int32_t); i += blockDim.x)
         reinterpret_cast<int32_t *>(&shared)[i] = 0;
     __syncthreads();
     wait_for_prior_kernel();
-    release_next_kernel();
 
     const work_shape &shape = params.shape;
     const Batch batch(params, shared);
@@ -218,14 +224,21 @@ extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
         split_density(split_unit(&shape, QUEUE_TILE, loads[QUEUE_TILE].keys), tile.way));
     place_entries(params, shared);
 
+    /* Later kernels read the list before they wait, so none may start until it is visible. */
+    __syncthreads();
     if (threadIdx.x == 0) {
         work_header header = shared.header;
         header.ready = 1;
         header.requests = batch.count();
         header.tokens = batch.count() ? header.tokens : 0;
-        header.queues[QUEUE_STREAM].workers = shape.workers - tile_workers;
         header.queues[QUEUE_STREAM].team_shift = stream.team_shift;
-        header.queues[QUEUE_TILE].workers = tile_workers;
+        header.queues[QUEUE_STREAM].workers =
+            min(shape.workers - tile_workers,
+                ceil_div(header.queues[QUEUE_STREAM].tickets,
+                         shape.queues[QUEUE_STREAM].lanes >> stream.team_shift));
+        header.queues[QUEUE_TILE].workers = shape.workers - header.queues[QUEUE_STREAM].workers;
         *params.list.header = header;
+        __threadfence();
+        release_next_kernel();
     }
 }

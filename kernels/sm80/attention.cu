@@ -4,11 +4,14 @@
 #include "sm80/tiles.cuh"
 #endif
 
-union Shared {
-    stream::Shared stream;
+struct Shared {
+    union {
+        stream::Shared stream;
 #if VARIANT_TILE_ROWS
-    tiles::Shared tiles;
+        tiles::Shared tiles;
 #endif
+    };
+    Queues queues;
 };
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
@@ -16,16 +19,18 @@ static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memo
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params) {
     extern __shared__ __align__(1024) Shared shared[];
+    const Queues &queues = shared->queues;
+    release_next_kernel();
+    if (threadIdx.x == 0)
+        shared->queues.load(params);
+    __syncthreads();
+    const bool started = stream::start(params, queues, shared->stream);
     wait_for_prior_kernel();
-    release_next_kernel(); /* only after the wait: see combine.cu */
-    prefetch_entries(params);
+    if (started)
+        stream::run(params, queues, shared->stream, true);
 #if VARIANT_TILE_ROWS
-    if (Queues::load(params).starts_on_stream())
-        stream::run(params, shared->stream);
-    tiles::run(params, shared->tiles, warp_index());
-    if (!Queues::load(params).starts_on_stream())
-        stream::run(params, shared->stream);
-#else
-    stream::run(params, shared->stream);
+    tiles::run(params, queues, shared->tiles, warp_index());
+    if (queues.stream_rank < 0)
+        stream::run(params, queues, shared->stream, false);
 #endif
 }

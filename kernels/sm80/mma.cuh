@@ -21,20 +21,19 @@ DEVICE void mma(float (&sums)[kCount], int at, const uint32_t (&a)[4], uint32_t 
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-/* Bytes 1 and 3 of `codes` as two values of the query's type. Exponent and mantissa move to the low
- * end of the wider exponent, and a product with a power of two mends the bias, for subnormals too.
- * The NaN code becomes 480. */
-DEVICE uint32_t widen_odd_bytes(uint32_t codes) {
+/* Bytes kFirst and kFirst + 2 of `codes` as two values of the query's type. Each byte is extended
+ * by its sign, its exponent and mantissa move to the low end of the wider exponent, and a product
+ * with a power of two mends the bias, for subnormals too. The NaN code becomes 480. */
+template <int kFirst>
+DEVICE uint32_t widen(uint32_t codes) {
     constexpr bool kBf16 = Traits::kQDtype == ATTN_BF16;
-    constexpr int kShift = kBf16 ? 4 : 1;
+    constexpr int kShift = kBf16 ? 4 : 7;
     constexpr uint32_t kBias = kBf16 ? 0x7B807B80 : 0x5C005C00; /* 2^120 or 2^8 */
-    uint32_t pair = (codes & 0x80008000) | ((codes >> kShift) & (0x7F007F00 >> kShift));
+    uint32_t pair;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(codes), "n"(0xA280 + 0x1111 * kFirst));
+    pair = pair << kShift & (0x80008000 | 0x007F007F << kShift);
     asm("fma.rn." MMA_TYPE "x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(kBias), "r"(0x80008000));
     return pair;
-}
-
-DEVICE uint32_t widen_even_bytes(uint32_t codes) {
-    return widen_odd_bytes(codes << 8);
 }
 
 /* Against e4m3 keys, a lane's part of a query operand is four neighbouring channels of each of its
@@ -69,8 +68,8 @@ DEVICE void multiply_keys(float (&scores)[kBlocks][kCount], uint32_t tile, Query
 #pragma unroll
                 for (int eight = 0; eight < 2; eight++) {
                     const uint32_t codes = k[2 * eight + step];
-                    const uint32_t b0 = Traits::kFp8 ? widen_even_bytes(codes) : codes;
-                    const uint32_t b1 = Traits::kFp8 ? widen_odd_bytes(codes) : k[2 * eight + 1];
+                    const uint32_t b0 = Traits::kFp8 ? widen<0>(codes) : codes;
+                    const uint32_t b1 = Traits::kFp8 ? widen<1>(codes) : k[2 * eight + 1];
 #pragma unroll
                     for (int block = 0; block < kBlocks; block++)
                         mma(scores[block], keys / 2 + 4 * eight, q[block][step], b0, b1);
@@ -99,8 +98,8 @@ DEVICE void multiply_values(float (&values)[kBlocks][Traits::kDim / 2], uint32_t
                 const uint32_t early = v[i / kBlocks * 2];
                 const uint32_t late = v[i / kBlocks * 2 + 1];
                 if constexpr (Traits::kFp8) {
-                    mma(sums, 8 * chunk, p, widen_even_bytes(early), widen_even_bytes(late));
-                    mma(sums, 8 * chunk + 4, p, widen_odd_bytes(early), widen_odd_bytes(late));
+                    mma(sums, 8 * chunk, p, widen<0>(early), widen<0>(late));
+                    mma(sums, 8 * chunk + 4, p, widen<1>(early), widen<1>(late));
                 } else {
                     mma(sums, 4 * chunk, p, early, late);
                 }

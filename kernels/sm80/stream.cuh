@@ -6,15 +6,19 @@
  * team of 1 to 8 warps divides an item's keys, and adds its results up through the same rings. */
 #pragma once
 
+#include <initializer_list>
+
 #include "common/epilogue.cuh"
 #include "common/job.cuh"
 #include "common/rows.cuh"
+#include "sm80/loader.cuh"
 #include "sm80/mma.cuh"
 
 namespace stream {
 
 constexpr int kKeys = Traits::kStreamKeys;
 constexpr int kWarps = Traits::kStreamWarps;
+constexpr int kPrefetchKeys = 32;
 constexpr int kFirstTeamBarrier = 8;
 using Tile = SharedTile<kKeys, Traits::kKvRowBytes>;
 
@@ -43,42 +47,27 @@ struct Shared {
 static_assert(kKeys == 16 && Traits::kStreamRows == 16, "a block is one MMA step of P.V");
 static_assert(kSlots >= 2, "the ring must hold a block's keys and values");
 
-/* Fills the ring with keys and values in turn. Lanes 0 to 15 find a block's keys, and the others
- * its values. Each call is one group of copies, so a count of groups tells what has arrived. */
-class Loader {
-  public:
-    DEVICE Loader(const run_params &params, const work_item &item, const kv_source &source,
-                  uint32_t ring, int first_key)
-        : params_(params), item_(item), source_(source), ring_(ring), first_key_(first_key),
-          place_(key_place(params, source, item.keys, first_key + lane_index() % kKeys)) {}
-
-    /* Load number `index` is of keys if it is even. */
-    DEVICE void load(int index, int slot) {
-        const bool keys = index % 2 == 0;
-        if (first_key_ < item_.keys.end) {
-            if (keys) {
-                const pool_view &pool = lane_index() < kKeys ? params_.cache.k : params_.cache.v;
-                address_ = key_address(params_, pool, item_, place_);
-                place_ = key_place(params_, source_, item_.keys,
-                                   first_key_ + kKeys + lane_index() % kKeys);
-            }
-            copy_rows<Tile, kKeys, Reuse::kNever>(
-                ring_ + slot * Tile::kBytes, 0, address_, keys ? 0 : kKeys,
-                (keys ? params_.cache.k : params_.cache.v).row_bytes);
-            first_key_ += keys ? 0 : kKeys;
+/* Asks the L2 cache for an item's first keys and values, which keeps memory busy between the end of
+ * the prior kernel and this one's first loads. The table may still be changing, which can only
+ * waste the hint, so nothing is reported. */
+DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
+#if __CUDA_ARCH__ >= 900
+    const cache_view &cache = params.cache;
+    const kv_source source =
+        kv_source_of(&cache, item.request, item.lengths.kv_len, item.lengths.kv_start, nullptr);
+    const int key = item.keys.begin + lane_index();
+    if (key < min(item.keys.end, source.length) && lane_index() < kPrefetchKeys) {
+        const kv_place place = kv_place_of(&cache, &source, key);
+        if (kv_page_is_valid(&cache, place.page, item.request, nullptr)) {
+            for (const pool_view *pool : {&cache.k, &cache.v})
+                for (int at = 0; at < pool->row_bytes; at += 128)
+                    asm volatile("prefetch.global.L2 [%0];" ::"l"(
+                        pool_at(pool, place.page, place.slot, item.head) + at));
         }
-        copies_commit();
     }
-
-  private:
-    const run_params &params_;
-    const work_item &item_;
-    const kv_source &source_;
-    uint32_t ring_;
-    int first_key_;
-    kv_place place_; /* in the block of the next load of keys */
-    const char *address_ = nullptr;
-};
+    __syncwarp();
+#endif
+}
 
 DEVICE void load_queries(uint32_t (&q)[Traits::kDim / 16][4], const run_params &params,
                          const work_item &item) {
@@ -128,19 +117,19 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
     const work_item &item = job.item;
     const uint32_t slots = shared_address(ring.slots);
     const int first_key = item.keys.begin & -kKeys;
-    Loader loader(params, item, job.inputs.source, slots, first_key);
+    Loader<Tile, kKeys, kKeys, Reuse::kNever> loader(params, job, first_key, 0);
     uint32_t q[Traits::kDim / 16][4];
     load_queries(q, params, item);
 #pragma unroll 1
     for (int slot = 0; slot < kSlots; slot++)
-        loader.load(slot, slot);
+        loader.load(slot, slots + slot * Tile::kBytes);
 
     Softmax softmax;
     float values[1][Traits::kDim / 2] = {};
     int slot = 0;
     const auto refill = [&](int index) {
         __syncwarp();
-        loader.load(index + kSlots, slot);
+        loader.load(index + kSlots, slots + slot * Tile::kBytes);
         slot = slot + 1 < kSlots ? slot + 1 : 0;
     };
 #pragma unroll 1
@@ -170,41 +159,45 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
 class Team {
   public:
     /* The block's last kWarps warps work on the stream queue. */
-    DEVICE Team(const run_params &params, Shared &shared)
-        : params_(params), shared_(shared), queue_(Queues::load(params).stream),
+    DEVICE Team(const run_params &params, const Queues &queues, Shared &shared)
+        : params_(params), shared_(shared), queue_(queues.stream),
           warp_(warp_index() - (Traits::kThreads / kWarp - kWarps)), size_(1 << queue_.team_shift),
           member_(warp_ & (size_ - 1)) {}
 
-    DEVICE int first_ticket() const {
-        if (static_cast<int>(blockIdx.x) < queue_.workers)
-            return (blockIdx.x * kWarps + warp_) >> queue_.team_shift;
-        const int ticket = claim();
-        sync();
-        return ticket;
-    }
-
-    /* Does this warp's share of a ticket, if there is one. */
-    DEVICE bool work(int ticket) const {
-        if (ticket >= queue_.tickets)
+    /* start and next take a ticket, and say whether it is for work. start may come before
+     * wait_for_prior_kernel. */
+    DEVICE bool start(int rank) const {
+        if (rank < 0 || !take((rank * kWarps + warp_) >> queue_.team_shift))
             return false;
-        Job &job = shared_.jobs[warp_];
-        job.open(params_, QUEUE_STREAM, queue_.entries, ticket, member_, size_);
-        attend(params_, job, shared_.rings[warp_]);
+        prefetch_keys(params_, shared_.jobs[warp_].item);
         return true;
     }
 
-    /* Stores the item that the team has worked on, and gives its next ticket. */
-    DEVICE int finish() const {
+    /* For a team that has worked on its job, this first stores the item. */
+    DEVICE bool next(bool worked) const {
         const int ticket = claim();
         const work_item &item = shared_.jobs[warp_].item;
-        for (int i = member_ * kWarp + lane_index(); i < item.rows * kFours; i += size_ * kWarp)
+        for (int i = member_ * kWarp + lane_index(); worked && i < item.rows * kFours;
+             i += size_ * kWarp)
             store_sum(item, i / kFours, i % kFours * 4);
         sync();
-        return ticket;
+        return take(ticket);
+    }
+
+    DEVICE void work() const {
+        shared_.jobs[warp_].open(params_);
+        attend(params_, shared_.jobs[warp_], shared_.rings[warp_]);
     }
 
   private:
     static constexpr int kFours = Traits::kDim / 4;
+
+    DEVICE bool take(int ticket) const {
+        if (ticket >= queue_.tickets)
+            return false;
+        shared_.jobs[warp_].find(params_, QUEUE_STREAM, queue_.entries, ticket, member_, size_);
+        return true;
+    }
 
     DEVICE Result &result(int member) const {
         return shared_.rings[warp_ - member_ + member].result;
@@ -251,10 +244,17 @@ class Team {
     const int member_;
 };
 
-/* Works until the queue is empty. */
-DEVICE void run(const run_params &params, Shared &shared) {
-    for (int ticket = Team(params, shared).first_ticket(); Team(params, shared).work(ticket);)
-        ticket = Team(params, shared).finish();
+DEVICE bool start(const run_params &params, const Queues &queues, Shared &shared) {
+    return Team(params, queues, shared).start(queues.stream_rank);
+}
+
+/* Works until the queue is empty. `started` is what `start` gave, or false for a latecomer. */
+DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, bool started) {
+    if (!started && !Team(params, queues, shared).next(false))
+        return;
+    do
+        Team(params, queues, shared).work();
+    while (Team(params, queues, shared).next(true));
 }
 
 } // namespace stream

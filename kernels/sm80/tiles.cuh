@@ -1,11 +1,11 @@
-/* The tile queue on mma.sync. Each warp owns 16 or 32 rows of the tile. Keys and values have one
- * buffer each and load in turn, each behind the other's product; a second block on the SM covers
- * the waits that remain. */
+/* The tile queue on mma.sync. Each warp owns 16 or 32 rows of the tile. Blocks of keys and of
+ * values pass in turn through a small ring; a second block on the SM covers the waits that remain.
+ */
 #pragma once
 
 #include "common/epilogue.cuh"
 #include "common/job.cuh"
-#include "common/rows.cuh"
+#include "sm80/loader.cuh"
 #include "sm80/mma.cuh"
 
 namespace tiles {
@@ -18,10 +18,11 @@ constexpr int kWarpKeys = kKeys / kWarps; /* that a warp loads */
 using QueryTile = SharedTile<Traits::kTileRows, Traits::kQRowBytes>;
 using KvTile = SharedTile<kKeys, Traits::kKvRowBytes>;
 
+constexpr int kSlots = QueryTile::kBytes + 3 * KvTile::kBytes < Traits::kSharedBytes ? 3 : 2;
+
 struct Shared {
     char queries[QueryTile::kBytes];
-    char keys[KvTile::kBytes];
-    char values[KvTile::kBytes];
+    char slots[kSlots][KvTile::kBytes];
     Job job;
     bool done;
 };
@@ -46,43 +47,35 @@ DEVICE void load_query_operand(uint32_t (&operand)[4], const Shared &shared, int
 DEVICE void attend(const run_params &params, Shared &shared, int warp) {
     const work_item &item = shared.job.item;
     const int first_row = warp * kWarpRows;
-    const auto place_in = [&](int first_key) {
-        return key_place(params, shared.job.inputs.source, item.keys,
-                         first_key + warp * kWarpKeys + lane_index() % kWarpKeys);
-    };
-    const auto load = [&](char *tile, const pool_view &pool, kv_place place) {
-        copy_rows<KvTile, kWarpKeys>(shared_address(tile), warp * kWarpKeys,
-                                     key_address(params, pool, item, place), 0, pool.row_bytes);
-        copies_commit();
-    };
-    const auto await_load = [] {
-        copies_wait<0>();
-        __syncthreads();
-    };
-
-    int key = item.keys.begin & -kKeys;
-    kv_place place = place_in(key);
+    const int first_key = item.keys.begin & -kKeys;
+    Loader<KvTile, kKeys, kWarpKeys, Reuse::kLikely> loader(params, shared.job, first_key,
+                                                            warp * kWarpKeys);
     copy_rows<QueryTile, kWarpRows>(shared_address(shared.queries), first_row,
                                     query_address(params, item, first_row + lane_index()), 0,
                                     2 * params.cache.k.dim);
-    load(shared.keys, params.cache.k, place);
+#pragma unroll
+    for (int slot = 0; slot < kSlots - 1; slot++)
+        loader.load(slot, shared_address(shared.slots[slot]));
+
+    /* Waits for load `index`, and starts the next in the slot that all have now finished with. */
+    int slot = kSlots - 1;
+    const auto await_slot = [&](int index) {
+        copies_wait<kSlots - 2>();
+        __syncthreads();
+        loader.load(index + kSlots - 1, shared_address(shared.slots[slot]));
+        slot = slot + 1 < kSlots ? slot + 1 : 0;
+        return shared_address(shared.slots[slot]);
+    };
 
     Softmax softmax[kBlocks];
     float values[kBlocks][Traits::kDim / 2] = {};
 #pragma unroll 1
-    for (; key < item.keys.end; key += kKeys) {
-        await_load();
-        load(shared.values, params.cache.v, place);
-        place = place_in(key + kKeys);
+    for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[kBlocks][kKeys / 2];
-        multiply_keys<KvTile>(scores, shared_address(shared.keys),
+        multiply_keys<KvTile>(scores, await_slot(0),
                               [&](uint32_t (&operand)[4], int block, int step) {
                                   load_query_operand(operand, shared, first_row + 16 * block, step);
                               });
-
-        await_load();
-        if (key + kKeys < item.keys.end)
-            load(shared.keys, params.cache.k, place);
         uint32_t weights[kBlocks][kKeys / 16][4];
 #pragma unroll
         for (int block = 0; block < kBlocks; block++) {
@@ -91,7 +84,7 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
             softmax[block].step(scores[block], scale).apply(values[block]);
             pack_weights(weights[block], scores[block]);
         }
-        multiply_values<KvTile>(values, shared_address(shared.values), weights);
+        multiply_values<KvTile>(values, await_slot(1), weights);
     }
     copies_wait<0>();
 #pragma unroll
@@ -101,16 +94,17 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
 }
 
 /* Works until the queue is empty. The whole block calls it. */
-DEVICE void run(const run_params &params, Shared &shared, int warp) {
+DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, int warp) {
     for (bool first = true;; first = false) {
         __syncthreads();
         if (warp == 0) {
-            const Queues queues = Queues::load(params);
             const int ticket = next_tile_ticket(params, queues, first);
             if (lane_index() == 0)
                 shared.done = ticket >= queues.tile.tickets;
-            if (ticket < queues.tile.tickets)
-                shared.job.open(params, QUEUE_TILE, queues.tile.entries, ticket);
+            if (ticket < queues.tile.tickets) {
+                shared.job.find(params, QUEUE_TILE, queues.tile.entries, ticket);
+                shared.job.open(params);
+            }
         }
         __syncthreads();
         if (shared.done)

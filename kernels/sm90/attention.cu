@@ -10,6 +10,7 @@ struct Shared {
         tiles::Buffers buffers;
     };
     tiles::Signals signals;
+    Queues queues;
 };
 
 constexpr int kHandoverBarrier = 1;
@@ -29,43 +30,42 @@ static DEVICE void hand_over() {
 
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params,
-                   const __grid_constant__ cache_maps maps) {
+                   const __grid_constant__ tile_maps maps) {
     extern __shared__ __align__(1024) Shared shared[];
+    const Queues &queues = shared->queues;
     const int warp = warp_index();
+    release_next_kernel();
     if (threadIdx.x == 0)
+        shared->queues.load(params);
+    if (threadIdx.x == kWarp) {
         shared->signals.init();
-    if (threadIdx.x / 2 == kWarp / 2 && maps.box_keys)
-        asm volatile("prefetch.tensormap [%0];" ::"l"(threadIdx.x % 2 ? &maps.v : &maps.k));
-    fence_async_proxy();
+        fence_async_proxy();
+    }
     __syncthreads();
 
     if (warp < 4) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
-        wait_for_prior_kernel();
-        release_next_kernel(); /* only after the wait: see combine.cu */
-        const Queues queues = Queues::load(params);
         if (queues.tile.tickets == 0)
             return;
-        if (queues.starts_on_stream())
+        if (queues.tile_rank < 0)
             hand_over();
         tiles::produce(params, maps, queues, shared->buffers, shared->signals, warp);
-        if (!queues.starts_on_stream())
+        if (queues.tile_rank >= 0)
             hand_over();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
+        const bool started = stream::start(params, queues, shared->stream);
         wait_for_prior_kernel();
-        release_next_kernel();
-        prefetch_entries(params);
-        if (uniform(Queues::load(params).starts_on_stream())) {
-            stream::run(params, shared->stream);
-            if (uniform(Queues::load(params).tile.tickets == 0))
-                return;
+        if (started)
+            stream::run(params, queues, shared->stream, true);
+        if (queues.tile.tickets == 0)
+            return;
+        if (queues.tile_rank < 0)
             hand_over();
-        }
         tiles::Consumer(params, shared->buffers, shared->signals, warp_index() - 4).run();
-        if (uniform(!Queues::load(params).starts_on_stream())) {
+        if (queues.tile_rank >= 0) {
             hand_over();
-            stream::run(params, shared->stream);
+            stream::run(params, queues, shared->stream, false);
         }
     }
 }

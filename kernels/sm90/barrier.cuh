@@ -35,6 +35,14 @@ struct Barrier {
             : "memory");
     }
 
+    /* Likewise, and the phase also lasts until this warp's cp.async copies have landed. */
+    DEVICE void arrive_after_copies() {
+        asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this))
+                     : "memory");
+        __syncwarp();
+        arrive();
+    }
+
     /* Waits until the phase of this parity is over. The spin is inside one asm block, so that
      * ptxas sees no branch while a wgmma is in flight. */
     DEVICE void wait(uint32_t parity) {

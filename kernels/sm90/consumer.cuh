@@ -125,8 +125,8 @@ class Consumer {
 
     /* The softmax of the block whose QK has just ended. */
     DEVICE Rescale weigh(bool opens_job) {
-        if (kQueriesInRegisters ? opens_job : blocks_left_ == 1)
-            signals_.queries.empty[0].arrive();
+        if (!kQueriesInRegisters && blocks_left_ == 1)
+            release_queries();
         blocks_left_--;
         const float scale = job(jobs_).prepare(scores_, params_, first_row_,
                                                job(jobs_).first_key + blocks_left_ * kKeys);
@@ -145,14 +145,51 @@ class Consumer {
         __syncwarp();
     }
 
+    DEVICE void release_queries() {
+        signals_.queries.empty[0].arrive();
+    }
+
+    /* Puts this warp's rows where its queries were. */
+    DEVICE void stage_rows(const work_item &item) {
+        float factors[2];
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const int row = first_row_ + lane_row(half);
+            factors[half] = finish_row(&params_, &item,
+                                       work_row_of(&params_.shape, &item, min(row, item.rows - 1)),
+                                       signals_.parked[row], row < item.rows && lane_column() == 0)
+                                .factor;
+        }
+        __syncwarp();
+#pragma unroll
+        for (int step = 0; step < kDim / 16; step++) {
+            uint32_t pairs[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                pairs[i] = pack_pair(values_[8 * step + 2 * i] * factors[i % 2],
+                                     values_[8 * step + 2 * i + 1] * factors[i % 2]);
+            store_operand<QueryTile>(pairs, shared_address(buffers_.queries), first_row_, step);
+        }
+        fence_async_proxy();
+        __syncwarp();
+    }
+
+    /* The next job's queries have left their buffer, so this one's output may take it. */
     DEVICE void close_job(uint32_t count) {
-        store_rows(values_, params_, job(count).item, first_row_,
-                   [&](int half) { return signals_.parked[first_row_ + lane_row(half)]; });
+        if (kQueriesInRegisters && uniform(job(count).staged))
+            stage_rows(job(count).item);
+        else
+            store_rows(values_, params_, job(count).item, first_row_,
+                       [&](int half) { return signals_.parked[first_row_ + lane_row(half)]; });
+        if (kQueriesInRegisters)
+            release_queries();
     }
 
     DEVICE void first_step() {
         open_job();
         multiply<false>();
+        if (kQueriesInRegisters)
+            release_queries();
         weigh(true);
         pack_weights(weights_, scores_);
     }
@@ -186,6 +223,8 @@ class Consumer {
         pin(weights_);
         issue_values();
         await_values();
+        if (kQueriesInRegisters)
+            signals_.queries.full[0].wait((jobs_ + 1) % 2);
         close_job(jobs_);
     }
 

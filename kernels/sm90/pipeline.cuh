@@ -1,7 +1,7 @@
 /* What the warps that work on tiles share. One warpgroup produces and two consume:
  *
  *   scout     claims a ticket just before it is needed, and posts the job
- *   queries   gathers the job's packed rows
+ *   queries   loads the job's packed rows, and stores its output from the same buffer
  *   keys      load its blocks, last first, by TMA where a block is all live and the pages allow,
  *   values    and otherwise row by row with zeros for the rest
  *   consumers take 64 rows each through QK, softmax and PV */
@@ -28,6 +28,7 @@ struct Job : ::Job {
     key_range live; /* keys that are safe to load, though the item may not need them all */
     int first_key;  /* where its first block begins */
     int blocks;     /* at least 1; 0 says that the queue is empty */
+    bool staged;    /* its output goes through shared memory and TMA, not straight from registers */
 };
 
 /* The scout is at most one job ahead of the keys, which are at most kStages blocks ahead of the

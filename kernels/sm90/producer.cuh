@@ -2,75 +2,114 @@
 #pragma once
 
 #include "common/rows.cuh"
-#include "contract/launch.h"
 #include "sm90/pipeline.cuh"
+#include "sm90/tma.cuh"
 
 namespace tiles {
 
 /* An item with no keys still takes one block, of zeros that no row sees. */
-DEVICE void count_blocks(Job &job, const work_shape &shape) {
+DEVICE void plan_job(Job &job, const work_shape &shape, const tile_maps &maps) {
     const work_item &item = job.item;
     const bool empty = item.keys.begin == item.keys.end;
     job.first_key = item.keys.begin / kKeys * kKeys;
     job.blocks = empty ? 1 : ceil_div(item.keys.end - job.first_key, kKeys);
     job.live = empty ? key_range{0, 0}
                      : keys_of_rows(&shape, &item.lengths, 0, item.lengths.q_len * shape.group);
+    job.staged = kQueriesInRegisters && maps.has_out && item.parts == 1 &&
+                 item.rows == shape.queues[QUEUE_TILE].rows;
 }
 
-DEVICE void scout(const run_params &params, const Queues &queues, Signals &signals) {
-    const work_queue &queue = queues.tile;
+DEVICE void scout(const run_params &params, const tile_maps &maps, const Queues &queues,
+                  Signals &signals) {
     for (uint32_t count = 0;; count++) {
         const int ticket = next_tile_ticket(params, queues, count == 0);
+        const bool found = ticket < queues.tile.tickets;
         Job &job = signals.jobs[count % kJobs];
-        if (ticket < queue.tickets)
-            job.open(params, QUEUE_TILE, queue.entries, ticket);
-        if (lane_index() == 0 && ticket < queue.tickets)
-            count_blocks(job, params.shape);
+        if (found)
+            job.find(params, QUEUE_TILE, queues.tile.entries, ticket);
+        wait_for_prior_kernel();
+        if (found)
+            job.open(params);
+        if (lane_index() == 0 && found)
+            plan_job(job, params.shape, maps);
         else if (lane_index() == 0)
             job.blocks = 0;
         __syncwarp();
         signals.job_posted[count % kJobs].arrive();
-        if (ticket >= queue.tickets)
+        if (!found)
             return;
         signals.job_wanted.wait(count % 2);
     }
 }
 
-/* Fills a tile with cp.async. address(row) is NULL for a row of zeros. */
-template <class Tile, int kRows, class Address>
-DEVICE void gather(char *tile, Barrier &full, int row_bytes, Address address) {
-    constexpr int kAtOnce = kRows % kWarp ? kWarp / 2 : kWarp;
-#pragma unroll 1
-    for (int first = 0; first < kRows; first += kAtOnce)
-        copy_rows<Tile, kAtOnce>(shared_address(tile), first,
-                                 address(first + lane_index() % kAtOnce), 0, row_bytes);
-    copies_commit();
-    copies_wait<0>();
-    fence_async_proxy();
-    __syncwarp();
-    full.arrive();
-}
-
-DEVICE void load_queries(const run_params &params, Buffers &buffers, Signals &signals) {
-    Cursor<1> at;
-    for (uint32_t count = 0;; count++, at = at.next()) {
-        const Job &job = signals.job(count);
-        if (job.blocks == 0)
-            return;
-        signals.queries.wait_empty(at);
-        gather<QueryTile, Traits::kTileRows>(
-            buffers.queries, signals.queries.full[0], 2 * params.cache.k.dim,
-            [&](int row) { return query_address(params, job.item, row); });
+/* Calls copy(slab, channel, head, token) in one lane, for the boxes of a job's rows. */
+template <class Copy>
+DEVICE void for_row_boxes(const run_params &params, const Job &job, char *tile, Copy copy) {
+    const work_row row = work_row_of(&params.shape, &job.item, 0);
+    const int head = uniform(row.head);
+    const int token = uniform(row_token(&job.item, row));
+    if (elect_one()) {
+#pragma unroll
+        for (int slab = 0; slab < QueryTile::kSlabs; slab++)
+            copy(shared_address(tile) + slab * QueryTile::kSlabBytes, 64 * slab, head, token);
     }
+    __syncwarp();
 }
 
-DEVICE void copy_box(uint32_t to, const tensor_map &map, Barrier &full, int channel, int slot,
-                     int head, int page) {
-    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
-                 "l"(&map), "r"(shared_address(&full)), "r"(channel), "r"(slot), "r"(head),
-                 "r"(page)
-                 : "memory");
+/* A box may bring rows of the next request too. Their results are never stored. */
+DEVICE void load_queries(const run_params &params, const tile_maps &maps, const Job &job,
+                         char *tile, Barrier &full) {
+    if (maps.has_q) {
+        full.arrive_expecting(params.shape.queues[QUEUE_TILE].rows * Traits::kQRowBytes);
+        for_row_boxes(params, job, tile, [&](uint32_t slab, int channel, int head, int token) {
+            load_box(slab, maps.q, full, channel, head, token);
+        });
+        return;
+    }
+#pragma unroll 1
+    for (int first = 0; first < Traits::kTileRows; first += kWarp)
+        copy_rows<QueryTile, kWarp>(shared_address(tile), first,
+                                    query_address(params, job.item, first + lane_index()), 0,
+                                    2 * params.cache.k.dim);
+    full.arrive_after_copies();
+}
+
+DEVICE void store_output(const run_params &params, const tile_maps &maps, const Job &job,
+                         char *tile) {
+    if (!uniform(job.staged))
+        return;
+    for_row_boxes(params, job, tile, [&](uint32_t slab, int channel, int head, int token) {
+        store_box(slab, maps.out, channel, head, token);
+    });
+    stores_wait();
+    __syncwarp();
+}
+
+/* When consumers release a job's queries, the buffer may hold the output of the job before. The end
+ * of the queue counts as a job with no queries, which brings the last output. */
+DEVICE void move_rows(const run_params &params, const tile_maps &maps, Buffers &buffers,
+                      Signals &signals) {
+    if (maps.has_q)
+        prefetch_map(maps.q);
+    if (maps.has_out)
+        prefetch_map(maps.out);
+    wait_for_prior_kernel();
+    Barrier &full = signals.queries.full[0];
+    for (uint32_t count = 0;; count++) {
+        const Job &job = signals.job(count);
+        const bool ended = uniform(job.blocks) == 0;
+        if (ended && (count == 0 || !kQueriesInRegisters))
+            return;
+        if (ended)
+            full.arrive();
+        else
+            load_queries(params, maps, job, buffers.queries, full);
+        signals.queries.empty[0].wait(count % 2);
+        if (kQueriesInRegisters && count > 0)
+            store_output(params, maps, signals.jobs[(count - 1) % kJobs], buffers.queries);
+        if (ended)
+            return;
+    }
 }
 
 /* A lane looks up each box. A page outside the pool makes TMA write zeros. */
@@ -84,6 +123,7 @@ DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_
     pipe.wait_empty(at);
     if (!kv_page_is_valid(&params.cache, place.page, job.item.request, params.fault))
         place.page = params.cache.page_count;
+    __syncwarp();
     pipe.full[at.stage()].arrive_expecting(KvTile::kBytes);
     const int head = uniform(job.item.head);
 #pragma unroll 1
@@ -93,17 +133,40 @@ DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_
         if (elect_one()) {
 #pragma unroll
             for (int slab = 0; slab < KvTile::kSlabs; slab++)
-                copy_box(shared_address(tile) + slab * KvTile::kSlabBytes +
+                load_box(shared_address(tile) + slab * KvTile::kSlabBytes +
                              box * box_keys * KvTile::kLineBytes,
                          map, pipe.full[at.stage()], 64 * slab, slot, head, page);
         }
+        __syncwarp();
     }
 }
 
-DEVICE void load_blocks(const run_params &params, const cache_maps &maps, bool keys,
+/* Row by row with cp.async, each round's page ids fetched during the round before. */
+DEVICE void load_rows(const run_params &params, const pool_view &pool, const Job &job,
+                      int first_key, char *tile, Pipe<kStages> &pipe, Cursor<kStages> at) {
+    constexpr int kRound = kKeys % kWarp ? kWarp / 2 : kWarp;
+    const auto place_of = [&](int first_row) {
+        return key_place(params, job.inputs.source, job.live,
+                         first_key + first_row + lane_index() % kRound);
+    };
+    kv_place place = place_of(0);
+    pipe.wait_empty(at);
+#pragma unroll 1
+    for (int first = 0; first < kKeys; first += kRound) {
+        const char *address = key_address(params, pool, job.item, place);
+        place = place_of(first + kRound < kKeys ? first + kRound : -kKeys);
+        copy_rows<KvTile, kRound>(shared_address(tile), first, address, 0, pool.row_bytes);
+    }
+    pipe.full[at.stage()].arrive_after_copies();
+}
+
+DEVICE void load_blocks(const run_params &params, const tile_maps &maps, bool keys,
                         Buffers &buffers, Signals &signals) {
-    const pool_view &pool = keys ? params.cache.k : params.cache.v;
+    const tensor_map &map = keys ? maps.k : maps.v;
     Pipe<kStages> &pipe = keys ? signals.keys : signals.values;
+    if (maps.box_keys)
+        prefetch_map(map);
+    wait_for_prior_kernel();
     Cursor<kStages> at;
     for (uint32_t count = 0;; count++) {
         const Job &job = signals.job(count);
@@ -117,27 +180,21 @@ DEVICE void load_blocks(const run_params &params, const cache_maps &maps, bool k
             const int first_key = job.first_key + block * kKeys;
             char *tile = (keys ? buffers.keys : buffers.values)[at.stage()];
             if (uniform(maps.box_keys && first_key >= job.live.begin &&
-                        first_key + kKeys <= job.live.end)) {
-                load_boxes(params, keys ? maps.k : maps.v, maps.box_keys, job, first_key, tile,
-                           pipe, at);
-            } else {
-                pipe.wait_empty(at);
-                gather<KvTile, kKeys>(tile, pipe.full[at.stage()], pool.row_bytes, [&](int row) {
-                    return key_address(
-                        params, pool, job.item,
-                        key_place(params, job.inputs.source, job.live, first_key + row));
-                });
-            }
+                        first_key + kKeys <= job.live.end))
+                load_boxes(params, map, maps.box_keys, job, first_key, tile, pipe, at);
+            else
+                load_rows(params, keys ? params.cache.k : params.cache.v, job, first_key, tile,
+                          pipe, at);
         }
     }
 }
 
-DEVICE void produce(const run_params &params, const cache_maps &maps, const Queues &queues,
+DEVICE void produce(const run_params &params, const tile_maps &maps, const Queues &queues,
                     Buffers &buffers, Signals &signals, int warp) {
     if (warp == 0)
-        scout(params, queues, signals);
+        scout(params, maps, queues, signals);
     else if (warp == 1)
-        load_queries(params, buffers, signals);
+        move_rows(params, maps, buffers, signals);
     else
         load_blocks(params, maps, warp == 2, buffers, signals);
 }

@@ -15,9 +15,9 @@ const struct variant *variant_at(attn_arch arch, int32_t index) {
     for (const struct variant *variant = variant_table; variant->kernel; variant++) {
         const bool own = arch != ATTN_ARCH_CPU && variant->arch == kernel_arch(arch);
         built |= own;
-        const bool runs = variant->family == FAMILY_CPU     ? arch == ATTN_ARCH_CPU
-                          : variant->family == FAMILY_PLAIN ? built
-                                                            : own;
+        const bool runs = variant->family == FAMILY_CPU
+                              ? arch == ATTN_ARCH_CPU
+                              : own || (built && variant->family == FAMILY_PLAIN);
         if (runs && index-- == 0)
             return variant;
     }
@@ -70,14 +70,19 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
     return OBSTACLE_NONE;
 }
 
+/* The reason is the obstacle of the kernel that came nearest to fitting. */
 static attn_status refuse_tier(attn_arch arch, const attn_config *config, attn_error *error) {
     const char *reason = "this target has no faster kernel";
-    int32_t furthest = -1;
-    const struct variant *variant = NULL;
-    for (int32_t i = 0; (variant = variant_at(arch, i)) && variant->tier >= config->min_tier; i++)
-        furthest = max32(furthest, (int32_t)obstacle_of(variant, config));
-    if (furthest >= 0)
-        reason = obstacle_reasons[furthest];
+    enum obstacle furthest = OBSTACLE_Q_DTYPE;
+    for (int32_t i = 0; variant_at(arch, i); i++) {
+        const struct variant *variant = variant_at(arch, i);
+        const enum obstacle obstacle = obstacle_of(variant, config);
+        if (variant->tier >= config->min_tier && obstacle != OBSTACLE_NONE &&
+            obstacle >= furthest) {
+            furthest = obstacle;
+            reason = obstacle_reasons[obstacle];
+        }
+    }
     return fail(error, ATTN_UNSUPPORTED, "config.min_tier: only a slower tier fits: %s", reason);
 }
 
@@ -90,9 +95,10 @@ struct state_layout {
 };
 
 static struct state_layout layout_of(const struct work_shape *shape, int32_t max_requests) {
-    /* A warp prefetches the first 32 entries before it knows how many there are. */
-    const size_t entry_bytes = (size_t)max32(max_requests, 32) * sizeof(struct work_entry);
-    const int32_t merges = work_partial_rows(shape) / (2 * shape->kv_heads * shape->group) + 1;
+    const size_t entry_bytes = (size_t)max_requests * sizeof(struct work_entry);
+    /* A split token takes at least two rows of scratch for each of its heads. */
+    const int32_t merges =
+        divide(divide(work_partial_rows(shape) / 2, shape->by_kv_heads), shape->by_group);
     struct state_layout layout = {.entries = {128, 128 + entry_bytes}};
     static_assert(sizeof(struct work_header) <= 128, "the entries follow the header");
     layout.requests = layout.entries[QUEUE_TILE] + entry_bytes;

@@ -1,12 +1,13 @@
 #include "core/shape.h"
 
+#include "contract/launch.h"
+
 /* A plan's scratch stays within this, whatever its capacities. */
 enum {
     SCRATCH_LIMIT = 96 << 20
 };
 
-/* What the cost model knows of a device. The sm90 figures are measured on an H100 SXM. The others
- * are estimates from data sheets: an error costs some balance, never a result. */
+/* What the cost model knows of a kernel on a device. An error costs balance, never a result. */
 struct rates {
     float memory;        /* bytes a nanosecond, for the whole device */
     float worker_memory; /* the most that one worker's stream lanes can take */
@@ -18,27 +19,31 @@ struct rates {
     int32_t cache_bytes;
 };
 
-static struct rates rates_of(attn_arch arch, const struct variant *variant) {
-    if (variant->family == FAMILY_CPU)
-        return (struct rates){60, 8, 8, 50, 1000, 5000, 5000, 8 << 20};
-    if (variant->family == FAMILY_PLAIN)
-        return (struct rates){1000, 1, 1, 4, 3000, 3000, 1500, 4 << 20};
-    if (arch == ATTN_ARCH_SM90 && variant->tier == ATTN_TIER_TUNED)
-        return (struct rates){3150, 70, 14, 5700, 3000, 1000, 1000, 16 << 20};
-    if (arch == ATTN_ARCH_SM90 || arch == ATTN_ARCH_SM80)
-        return (struct rates){
-            arch == ATTN_ARCH_SM90 ? 3150 : 1800, 30, 9, 1000, 3000, 3000, 1500, 16 << 20};
-    return (struct rates){
-        arch == ATTN_ARCH_SM75 ? 300 : 800, 20, 6, 700, 3000, 3000, 2500, 3 << 20};
+/* The H100 rows are measured on an H100 SXM. The others are estimates from data sheets. */
+// clang-format off
+/*                                       memory worker lane flops stream tile combine cache */
+static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 3000,  1000, 1000,  16 << 20};
+static const struct rates h100_mma =   { 3150,  35,    12,  1200, 3000,  3000, 1000,  16 << 20};
+static const struct rates a100 =       { 1800,  25,     9,   900, 3000,  3000, 2000,  16 << 20};
+static const struct rates small_gpu =  {  600,  20,     6,   700, 3000,  3000, 2000,   3 << 20};
+static const struct rates plain =      { 1000,   1,     1,     4, 3000,  3000, 2000,   4 << 20};
+static const struct rates cpu =        {   60,   8,     8,    50, 1000,  5000, 5000,   8 << 20};
+// clang-format on
+
+static const struct rates *rates_of(attn_arch arch, const struct variant *variant) {
+    if (variant->tier == ATTN_TIER_PLAIN)
+        return variant->family == FAMILY_CPU ? &cpu : &plain;
+    if (arch == ATTN_ARCH_SM90)
+        return variant->tier == ATTN_TIER_TUNED ? &h100_wgmma : &h100_mma;
+    return arch == ATTN_ARCH_SM80 ? &a100 : &small_gpu;
 }
 
 static int32_t blocks_per_sm(attn_arch arch, const struct variant *variant) {
     if (variant->family == FAMILY_PLAIN)
-        return 4;
-    const int32_t sm_shared_kib = arch == ATTN_ARCH_SM90 ? 228 : arch == ATTN_ARCH_SM80 ? 164 : 100;
-    /* Registers allow two blocks of four warps, and the driver keeps 1 KiB for each. */
-    return variant->threads == 128 && 2 * (variant->shared_bytes / 1024 + 1) <= sm_shared_kib ? 2
-                                                                                              : 1;
+        return PLAIN_BLOCKS_PER_SM;
+    /* Only these two have the shared memory for a second block of four warps. */
+    const bool roomy = arch == ATTN_ARCH_SM80 || arch == ATTN_ARCH_SM90;
+    return roomy && variant->threads == 128 ? 2 : 1;
 }
 
 static struct key_rule rule_of(const attn_config *config) {
@@ -54,15 +59,22 @@ static int32_t partial_rows_of(const attn_config *config, int32_t workers, int32
                           SCRATCH_LIMIT / QUEUE_KINDS / row_bytes);
 }
 
+/* TMA moves a tile's queries and output if it holds whole tokens, which is worth a few idle rows.
+ */
+static int32_t tile_rows_of(const struct variant *variant, int32_t group) {
+    const int32_t idle = variant->tile_rows % group;
+    return variant->tile_rows - (variant->family == FAMILY_WGMMA && idle <= 8 ? idle : 0);
+}
+
 struct work_shape shape_of(const attn_target *target, const attn_config *config,
                            const struct variant *variant) {
-    const struct rates rates = rates_of(target->arch, variant);
+    const struct rates rates = *rates_of(target->arch, variant);
     const int32_t group = config->q_heads / config->kv_heads;
     const int32_t most_rows = config->max_q_len * group;
     const int32_t workers = target->workers * blocks_per_sm(target->arch, variant);
     const int32_t key_bytes = config->qk_dim * (int32_t)attn_dtype_size(config->k_dtype) +
                               config->v_dim * (int32_t)attn_dtype_size(config->v_dtype);
-    const float partial_ns = 2.0F * sizeof(float) * (float)config->v_dim / rates.memory;
+    const float partial_ns = 2.5F * sizeof(float) * (float)config->v_dim / rates.memory;
     struct work_shape shape = {
         .rule = rule_of(config),
         .kv_heads = config->kv_heads,
@@ -93,7 +105,7 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
             variant->arch ? 2 * variant->head_dim : config->qk_dim + config->v_dim;
         const float key_ns = (float)(2 * variant->tile_rows * channels) / rates.worker_flops;
         shape.queues[QUEUE_TILE] = (struct queue_shape){
-            .rows = variant->tile_rows,
+            .rows = tile_rows_of(variant, group),
             .block_keys = variant->tile_keys,
             .by_block_keys = divisor_of(variant->tile_keys),
             .lanes = 1,

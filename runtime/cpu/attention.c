@@ -77,7 +77,7 @@ attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct
                     attn_stream stream, attn_error *error) {
     (void)variant, (void)stream, (void)error;
     const struct work_header *header = params->list.header;
-    if (!run_is_ready(params, header))
+    if (!run_is_ready(params, header, params->fault))
         return ATTN_OK;
 
     const struct cpu_context *context = plan->ctx->state;

@@ -1,15 +1,10 @@
-/* Loading and launching a plan's kernels. Launch shapes depend on the plan alone. */
+/* Loading and launching a plan's kernels. Launch shapes depend on capacities alone. */
 #include "core/error.h"
 #include "cuda/device.h"
 #include "cuda/tensor_map.h"
 
 extern const struct image image_attn_schedule;
 extern const struct image image_attn_combine;
-
-enum {
-    COMBINE_BLOCKS_PER_SM = 2,
-    PLAIN_BLOCKS_PER_SM = 4
-};
 
 static attn_status load_variant(attn_ctx *ctx, const struct variant *variant, CUfunction *function,
                                 attn_error *error) {
@@ -30,7 +25,9 @@ attn_status cuda_schedule(attn_plan *plan, const struct schedule_params *params,
                           attn_error *error) {
     const struct cuda_plan *cuda = plan->state;
     void *arguments[] = {(void *)params};
-    const struct cuda_launch launch = {cuda->schedule, 1, SCHEDULE_THREADS, 0, arguments};
+    const int32_t warps = max32(QUEUE_KINDS, ceil_div(params->requests, 32));
+    const struct cuda_launch launch = {cuda->schedule, 1, min32(32 * warps, SCHEDULE_THREADS), 0,
+                                       arguments};
     return cuda_submit(plan->ctx, plan, &launch, 1, stream, error);
 }
 
@@ -39,16 +36,16 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                               attn_error *error) {
     const struct cuda_plan *cuda = plan->state;
     const uint32_t sms = plan->ctx->target.workers;
-    struct cache_maps maps;
+    struct tile_maps maps;
     if (variant->family == FAMILY_WGMMA)
-        TRY(cache_maps_encode(&params->cache, variant->tile_keys, &maps, error));
+        TRY(tile_maps_encode(params, &maps, error));
     void *arguments[] = {(void *)params, &maps}; /* a kernel reads only as many as it has */
     const struct cuda_launch launches[] = {
         {variant == plan->choice.first ? cuda->first : cuda->fallback,
          variant->family == FAMILY_PLAIN ? sms * PLAIN_BLOCKS_PER_SM
                                          : (uint32_t)params->shape.workers,
          variant->threads, variant->shared_bytes, arguments},
-        {cuda->combine, sms * COMBINE_BLOCKS_PER_SM, COMBINE_THREADS, 0, arguments},
+        {cuda->combine, sms, COMBINE_THREADS, 0, arguments},
     };
     return cuda_submit(plan->ctx, plan, launches, 2, stream, error);
 }

@@ -35,24 +35,58 @@ static int32_t box_keys_of(const struct cache_view *cache, int32_t block_keys) {
     return keys % FEWEST_BOX_KEYS == 0 ? keys : 0;
 }
 
-/* Channels past the pool's dim, and pages past its end, read as zeros. */
-static attn_status encode(const struct cache_view *cache, const struct pool_view *pool,
-                          int32_t box_keys, struct tensor_map *map, attn_error *error) {
-    const cuuint64_t sizes[] = {pool->dim, cache->page_size, cache->kv_heads, cache->page_count};
-    const cuuint64_t strides[] = {pool->slot_stride, pool->head_stride, pool->page_stride};
-    const cuuint32_t box[] = {BOX_CHANNELS, box_keys, 1, 1};
+/* Whatever lies outside the tensor reads as zeros, and is not written. */
+static attn_status encode(struct tensor_map *map, void *base, uint32_t rank,
+                          const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
+                          attn_error *error) {
     const cuuint32_t steps[] = {1, 1, 1, 1};
     return DRIVER(error, cuTensorMapEncodeTiled, (CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                  4, pool->base, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  rank, base, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-attn_status cache_maps_encode(const struct cache_view *cache, int32_t block_keys,
-                              struct cache_maps *maps, attn_error *error) {
-    *maps = (struct cache_maps){.box_keys = box_keys_of(cache, block_keys)};
-    if (maps->box_keys == 0)
+static attn_status encode_pool(struct tensor_map *map, const struct cache_view *cache,
+                               const struct pool_view *pool, int32_t box_keys, attn_error *error) {
+    const cuuint64_t sizes[] = {pool->dim, cache->page_size, cache->kv_heads, cache->page_count};
+    const cuuint64_t strides[] = {pool->slot_stride, pool->head_stride, pool->page_stride};
+    const cuuint32_t box[] = {BOX_CHANNELS, box_keys, 1, 1};
+    return encode(map, pool->base, 4, sizes, strides, box, error);
+}
+
+/* A tile is a box if it holds whole tokens. */
+static bool rows_fit(const struct work_shape *shape, const struct token_view *view) {
+    return view->tokens > 0 && view->dtype != ATTN_F32 &&
+           shape->queues[QUEUE_TILE].rows % shape->group == 0 &&
+           (view->token_stride | view->head_stride) >> STRIDE_BITS == 0;
+}
+
+static attn_status encode_rows(struct tensor_map *map, const struct work_shape *shape,
+                               const struct token_view *view, int32_t dim, attn_error *error) {
+    const cuuint64_t sizes[] = {dim, (cuuint64_t)shape->kv_heads * shape->group, view->tokens};
+    const cuuint64_t strides[] = {view->head_stride, view->token_stride};
+    const cuuint32_t box[] = {BOX_CHANNELS, shape->group,
+                              shape->queues[QUEUE_TILE].rows / shape->group};
+    return encode(map, view->base, 3, sizes, strides, box, error);
+}
+
+attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *maps,
+                             attn_error *error) {
+    const struct work_shape *shape = &params->shape;
+    const struct cache_view *cache = &params->cache;
+    *maps = (struct tile_maps){0};
+    if (shape->queues[QUEUE_TILE].rows == 0)
         return ATTN_OK;
-    TRY(encode(cache, &cache->k, maps->box_keys, &maps->k, error));
-    return encode(cache, &cache->v, maps->box_keys, &maps->v, error);
+    maps->box_keys = box_keys_of(cache, shape->queues[QUEUE_TILE].block_keys);
+    maps->has_q = rows_fit(shape, &params->q);
+    maps->has_out = rows_fit(shape, &params->out);
+    if (maps->box_keys) {
+        TRY(encode_pool(&maps->k, cache, &cache->k, maps->box_keys, error));
+        TRY(encode_pool(&maps->v, cache, &cache->v, maps->box_keys, error));
+    }
+    if (maps->has_q)
+        TRY(encode_rows(&maps->q, shape, &params->q, cache->k.dim, error));
+    if (maps->has_out)
+        TRY(encode_rows(&maps->out, shape, &params->out, cache->v.dim, error));
+    return ATTN_OK;
 }

@@ -1,0 +1,39 @@
+/* TMA: copies of whole boxes between a tensor and a SharedTile's slab. One lane issues each. */
+#pragma once
+
+#include "contract/launch.h"
+#include "sm90/barrier.cuh"
+
+DEVICE void prefetch_map(const tensor_map &map) {
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+DEVICE void load_box(uint32_t to, const tensor_map &map, Barrier &full, int channel, int slot,
+                     int head, int page) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+                 "l"(&map), "r"(shared_address(&full)), "r"(channel), "r"(slot), "r"(head),
+                 "r"(page)
+                 : "memory");
+}
+
+DEVICE void load_box(uint32_t to, const tensor_map &map, Barrier &full, int channel, int head,
+                     int token) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
+                 "l"(&map), "r"(shared_address(&full)), "r"(channel), "r"(head), "r"(token)
+                 : "memory");
+}
+
+DEVICE void store_box(uint32_t from, const tensor_map &map, int channel, int head, int token) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(
+            from),
+        "l"(&map), "r"(channel), "r"(head), "r"(token)
+        : "memory");
+}
+
+/* Waits until this lane's stores have left shared memory. */
+DEVICE void stores_wait() {
+    asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
