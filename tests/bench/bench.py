@@ -1,5 +1,7 @@
 #!/usr/bin/env python3
-"""Time libattn beside the peers that are installed, or remake the report of an earlier run."""
+"""Time libattn beside its installed peers (run), or alone over many shapes of batch (sweep), or
+remake the report of either (report).
+"""
 
 from __future__ import annotations
 
@@ -34,9 +36,9 @@ def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
 def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("command", nargs="?", choices=["run", "report"], default="run")
+    add("command", nargs="?", choices=["run", "sweep", "report"], default="run")
     add("file", nargs="?", type=Path, help="report: the JSON file of a run")
-    add("--cases", type=_some_of(CASES), default=list(CASES), help="such as d4,p,m1")
+    add("--cases", type=_some_of(CASES), help="such as d4,p,m1")
     add("--peers", type=_some_of(report.NAMES), help="such as libattn,cudnn")
     add("--traces", type=Path, metavar="DIR", help=f"has {AZURE} and {MOONCAKE}")
     add("--device", choices=list(PEERS), default="cuda", help="cpu only tries the benchmark out")
@@ -46,11 +48,18 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--no-costs", dest="costs", action="store_false", help="leave out the other costs")
     add("--tb-s", type=float, default=3.24, help="for the floor; an H100 SXM's by default")
     add("--tflop-s", type=float, default=792, help="likewise")
-    add("--json", type=Path, default=Path("build/bench.json"), help="by default %(default)s")
-    add("--chart", type=Path, help="by default the JSON file's name, with .svg")
+    add("--json", type=Path, help="by default build/bench.json, or build/sweep.json")
+    add("--chart", type=Path, help="by default the JSON file's name, with .svg; a sweep's, .png")
     options = parser.parse_args(arguments)
     if (options.command == "report") != (options.file is not None):
         parser.error("a file goes with report, and report needs one")
+    sweep = options.command == "sweep"
+    if sweep:
+        if options.cases or options.peers:
+            parser.error("sweep takes no --cases or --peers: it times libattn on its own batches")
+        options.peers, options.costs = [report.OURS], False
+    options.json = options.json or Path("build/sweep.json" if sweep else "build/bench.json")
+    options.cases = options.cases or list(CASES)
     options.peers = options.peers or PEERS[options.device]
     if not set(options.peers) <= set(PEERS[options.device]):
         parser.error(f"the peers on {options.device} are {', '.join(PEERS[options.device])}")
@@ -58,22 +67,24 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def run(options: argparse.Namespace) -> report.Json:
-    from measure import measure  # it needs torch, which a report does not
+    from measure import Benchmark, measure  # these need torch, which a report does not
+    from sweep import Sweep
 
-    return measure(options)
+    return measure(options, Sweep if options.command == "sweep" else Benchmark)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 1 if libattn failed or was wrong in a run."""
     options = parse_options(arguments)
     results = json.loads(options.file.read_text()) if options.file else run(options)
-    print(report.markdown(results), flush=True)
+    swept = "axes" in results
+    print((report.sweep_markdown if swept else report.markdown)(results), flush=True)
 
-    chart = options.chart or (options.file or options.json).with_suffix(".svg")
+    chart = options.chart or (options.file or options.json).with_suffix(".png" if swept else ".svg")
     if not importlib.util.find_spec("matplotlib"):
         print("skipped the chart: matplotlib is not installed", file=sys.stderr)
     elif any(case["times"] for case in results["cases"].values()):
-        report.chart(results, chart)
+        (report.sweep_chart if swept else report.chart)(results, chart)
         print(f"wrote {chart}", file=sys.stderr)
 
     ours = [case["times"].get(report.OURS) for case in results["cases"].values()]

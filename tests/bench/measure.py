@@ -50,6 +50,7 @@ class Benchmark:
 
     def __init__(self, options: argparse.Namespace, results: Json, start: float) -> None:
         self._options, self.results, self._start = options, results, start
+        self._cases = {name: CASES[name] for name in options.cases}
         self._resumed, self._on_gpu = "machine" in results, options.device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             sys.exit("bench: torch finds no GPU; see cpu.py for the CPU")
@@ -162,21 +163,21 @@ class Benchmark:
         options, finished = self._options, list(self.results["cases"])[:-1]
         if options.costs and OURS in self._libraries and not self._resumed:
             self._measure_costs()
-        for number, name in enumerate(options.cases, 1):
+        for number, name in enumerate(self._cases, 1):
             if name in finished:
                 continue
-            case = resolve(CASES[name], options.traces)
+            case = resolve(self._cases[name], options.traces)
             if case is None:
                 self._skip(f"{name}: --traces does not give its trace")
                 continue
-            _progress(f"[{number}/{len(options.cases)}] {name}:", end="")
+            _progress(f"[{number}/{len(self._cases)}] {name}:", end="")
             self._measure(name, case)
             torch.cuda.empty_cache()
             _progress(f"  ({time.monotonic() - self._start:.0f} s)")
         self._save()
 
 
-def measure(options: argparse.Namespace) -> Json:
+def measure(options: argparse.Namespace, kind: type[Benchmark] = Benchmark) -> Json:
     """Runs the benchmark in a child process, and goes on in another whenever a library ends one.
 
     The children are forked, to import torch only once, so this process must not touch the GPU.
@@ -187,7 +188,7 @@ def measure(options: argparse.Namespace) -> Json:
     options.json.unlink(missing_ok=True)
 
     def resume() -> None:
-        Benchmark(options, results, start).run()
+        kind(options, results, start).run()
 
     while True:
         child = multiprocessing.get_context("fork").Process(target=resume)

@@ -3,6 +3,8 @@
 The results are JSON: "machine" describes the run, "costs" has microseconds by name, "skipped" has
 remarks, and each of "cases" has "title", "paged", "floor_us" and "times". That has for each library
 either "way", "us", "error" and "right", or "failure".
+
+A sweep adds "axes", which is {axis: {line: {case: x}}}, and "plans", {batch: {plan: case}}.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ OURS = "libattn"
 NAMES = {OURS: OURS, "flashinfer": "FlashInfer", "fa3": "FA3", "cudnn": "cuDNN", "sdpa": "SDPA"}
 COLOURS = {OURS: "#0072b2", "flashinfer": "#e69f00", "fa3": "#009e73"}
 GIVEN_A_COPY = ("cudnn", "sdpa")
+ANY_PLAN, DECODE_PLAN = "plan for any batch", "decode-only plan"
 
 
 def _libraries(results: Json) -> list[str]:
@@ -51,7 +54,7 @@ def cell(time: Json | None) -> str:
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
     rule = ["---" if column < text_columns else "--:" for column in range(len(head))]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows)) if rows else ""
 
 
 def _case_row(name: str, case: Json, libraries: Sequence[str]) -> list[str]:
@@ -79,14 +82,11 @@ def _means(results: Json) -> str:
             figures = (statistics.geometric_mean(known), min(known), max(known))
             rows.append([name, str(len(known)), *(f"{figure:.2f}" for figure in figures)])
     head = ["Speed-up over", "Cases", "Geometric mean", "Least", "Most"]
-    return _table(head, rows, 1) if rows else ""
+    return _table(head, rows, 1)
 
 
-def markdown(results: Json) -> str:
-    machine, libraries = results["machine"], _libraries(results)
-    head = ["Case", "What", "Floor", *map(NAMES.__getitem__, libraries), "Speed-up", "Error"]
-    rows = [_case_row(name, case, libraries) for name, case in results["cases"].items()]
-    costs = [[name, f"{us:,.1f}"] for name, us in results["costs"].items()]
+def _page(results: Json, legend: str, tables: Sequence[str]) -> str:
+    machine = results["machine"]
     remarks = [
         f"{name}: {NAMES[library]} failed: {time['failure']}"
         for name, case in results["cases"].items()
@@ -96,14 +96,24 @@ def markdown(results: Json) -> str:
     parts = [
         f"Microseconds a call on {machine['device']}, {machine['mode']} ({machine['software']}). "
         f"The floor is bytes at {machine['tb_s']} TB/s or FLOPs at {machine['tflop_s']} TFLOP/s. "
-        "The speed-up is libattn's over the best peer, and the error is its relative L2 error. "
-        "† is on a contiguous copy of the paged cache, and does not count as the best peer.",
-        _table(head, rows, 2) if rows else "",
-        _means(results),
-        _table(["Other costs", "µs"], costs, 1) if costs else "",
+        + legend,
+        *tables,
         "\n".join(f"- {remark}" for remark in remarks),
     ]
     return "\n\n".join(part for part in parts if part)
+
+
+def markdown(results: Json) -> str:
+    libraries = _libraries(results)
+    head = ["Case", "What", "Floor", *map(NAMES.__getitem__, libraries), "Speed-up", "Error"]
+    rows = [_case_row(name, case, libraries) for name, case in results["cases"].items()]
+    costs = [[name, f"{us:,.1f}"] for name, us in results["costs"].items()]
+    legend = (
+        "The speed-up is libattn's over the best peer, and the error is its relative L2 error. "
+        "† is on a contiguous copy of the paged cache, and does not count as the best peer."
+    )
+    tables = [_table(head, rows, 2), _means(results), _table(["Other costs", "µs"], costs, 1)]
+    return _page(results, legend, tables)
 
 
 def chart(results: Json, path: Path) -> None:
@@ -126,3 +136,66 @@ def chart(results: Json, path: Path) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=len(libraries), frameon=False)
     figure.savefig(path, dpi=150)
+
+
+def _reached(results: Json, points: Json) -> list[tuple[float, Json]]:
+    """The places and cases of a line, as far as the sweep came."""
+    return [(x, results["cases"][name]) for name, x in points.items() if name in results["cases"]]
+
+
+def _point_cells(case: Json) -> list[str]:
+    us, floor = _right_us(case, OURS), case["floor_us"]
+    excess = [f"{us / floor:.2f}", f"{us - floor:,.1f}"] if us else ["", ""]
+    return [cell(case["times"].get(OURS)), f"{floor:,.1f}", *excess]
+
+
+def _plan_cells(results: Json, names: Json) -> list[str]:
+    cases = [results["cases"].get(names[plan], {"times": {}}) for plan in (DECODE_PLAN, ANY_PLAN)]
+    base, us = (_right_us(case, OURS) for case in cases)
+    more = [f"{us - base:+.2f}", f"{us / base - 1:+.1%}"] if base and us else ["", ""]
+    return [*(cell(case["times"].get(OURS)) for case in cases), *more]
+
+
+def sweep_markdown(results: Json) -> str:
+    tables = []
+    for axis, lines in results["axes"].items():
+        rows = [
+            ["" if index else line, str(x), *_point_cells(case)]
+            for line, points in lines.items()
+            for index, (x, case) in enumerate(_reached(results, points))
+        ]
+        tables.append(_table(["Batch", axis, "Time", "Floor", "/ floor", "- floor"], rows, 1))
+    rows = [[batch, *_plan_cells(results, names)] for batch, names in results["plans"].items()]
+    head = ["Batch", DECODE_PLAN.capitalize(), ANY_PLAN.capitalize(), "Difference", "In percent"]
+    legend = "Heads are 32/8 of dim 128 in bf16, and pages hold 16 tokens, unless said otherwise."
+    return _page(results, legend, [*tables, _table(head, rows, 1)])
+
+
+def sweep_chart(results: Json, path: Path) -> None:
+    """Draw time over floor along each axis. It needs matplotlib."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    figure = Figure(figsize=(12, 6.6), layout="constrained")
+    for place, (axis, lines) in enumerate(results["axes"].items(), 1):
+        axes = figure.add_subplot(2, math.ceil(len(results["axes"]) / 2), place)
+        axes.set_prop_cycle(color=list(COLOURS.values()), marker=list("os^"))
+        for line, points in lines.items():
+            reached = _reached(results, points)
+            ratios = [(_right_us(c, OURS) or math.nan) / c["floor_us"] for _, c in reached]
+            axes.plot([x for x, _ in reached], ratios, markersize=4, label=line)
+        axes.axhline(1, color="#999999")
+        places = [x for points in lines.values() for x in points.values()]  # reached or not
+        axes.set_xlim(min(places) / 1.2, max(places) * 1.2)
+        axes.set_xscale("log", base=2)
+        axes.set(xlabel=axis, ylim=(0.9, max(1.1 * axes.get_ylim()[1], 2.1)))
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5)))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        for ruler in (axes.xaxis, axes.yaxis):
+            ruler.set_major_formatter("{x:g}")
+        axes.grid(color="#dddddd")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(frameon=False)
+    figure.suptitle(f"Time / floor on {results['machine']['device']} (lower is faster)")
+    figure.savefig(path, dpi=90)

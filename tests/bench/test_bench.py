@@ -14,6 +14,7 @@ from cases import AZURE, CASES, MOONCAKE, Case, Trace, engine_step
 
 torch = pytest.importorskip("torch")
 contenders = pytest.importorskip("contenders")
+sweep = pytest.importorskip("sweep")
 timing = pytest.importorskip("timing")
 Problem = pytest.importorskip("problem").Problem
 
@@ -115,6 +116,62 @@ def test_a_run_that_cannot_go_on_stops(run, monkeypatch):
     monkeypatch.setattr("measure.Problem", lambda *_: os._exit(3))
     with pytest.raises(SystemExit, match="status 3"):
         run("--cases=d1", "--no-costs")
+
+
+def test_sweep_and_report(run, tmp_path, monkeypatch, capsys):
+    ends = {
+        axis: {line: {x: tiny(p[x]) for x in (min(p), max(p))} for line, p in lines.items()}
+        for axis, lines in sweep.axes().items()
+    }
+    monkeypatch.setattr(sweep, "axes", lambda: ends)
+    monkeypatch.setattr(sweep, "ON_BOTH_PLANS", [(2, 20)])
+    status, results = run("sweep")
+    assert status == 0
+    assert [case["times"]["libattn"]["right"] for case in results["cases"].values()] == [True] * 28
+
+    table, chart = capsys.readouterr().out, tmp_path / "again.png"
+    assert bench.main(["report", str(tmp_path / "results.json"), f"--chart={chart}"]) == 0
+    assert capsys.readouterr().out == table
+    pytest.importorskip("matplotlib")
+    assert chart.read_bytes() == (tmp_path / "results.png").read_bytes()
+    assert chart.stat().st_size < 150_000
+
+
+def test_every_batch_of_the_sweep_fits_its_plan():
+    plan = contenders.config_of(Case("", sweep.CAPACITY[report.ANY_PLAN], ""))
+    for line in (line for lines in sweep.axes().values() for line in lines.values()):
+        for case in line.values():
+            assert len(case.requests) <= plan.max_requests
+            assert case.tokens <= plan.max_tokens
+            assert all(1 <= queries <= keys for queries, keys in case.requests)
+
+
+@pytest.mark.parametrize(("plan", "max_q_len"), [(report.ANY_PLAN, 0), (report.DECODE_PLAN, 1)])
+def test_a_lone_decode_gets_the_plan_that_it_names(monkeypatch, plan, max_q_len):
+    configs, create = [], attn.Plan
+    monkeypatch.setattr(attn, "Plan", lambda c, config: configs.append(config) or create(c, config))
+    problem = Problem(Case(plan, [(1, 20)], ""), torch.device("cpu"), cache_bytes=0)
+    sweep.AtCapacity(attn.Context(attn.Device.CPU)).set_up(problem)
+    assert [(c.max_q_len, c.max_requests) for c in configs] == [(max_q_len, 512)]
+
+
+def test_figures_of_a_sweep_that_was_cut_short(tmp_path):
+    def case(us):
+        return {"floor_us": 8.0, "times": {"libattn": {"us": abs(us), "right": us > 0}}}
+
+    results = {
+        "machine": dict.fromkeys(["device", "mode", "software", "tb_s", "tflop_s"]),
+        "cases": {"a": case(10), "b": case(-9), "c": case(10.5)},
+        "axes": {"Keys": {"line": {"a": 1, "b": 2, "d": 3}}, "Not reached": {"line": {"e": 1}}},
+        "plans": {"batch": {report.DECODE_PLAN: "a", report.ANY_PLAN: "c"}},
+        "skipped": [],
+    }
+    text = report.sweep_markdown(results)
+    assert "| line | 1 | 10.0 | 8.0 | 1.25 | 2.0 |\n|  | 2 | 9.0 (wrong) | 8.0 |  |  |\n\n" in text
+    assert "| batch | 10.0 | 10.5 | +0.50 | +5.0% |" in text
+    assert "Not reached" not in text
+    pytest.importorskip("matplotlib")
+    report.sweep_chart(results, tmp_path / "chart.png")
 
 
 def table_attention(q, k, v, table, kv_lens, q_offsets=None, causal=True):

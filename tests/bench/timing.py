@@ -28,6 +28,7 @@ class Clock:
     def __init__(self, *, sustained: bool) -> None:
         self.device = torch.device("cpu")
         self.cache_bytes = 0  # that a case's layers should exceed
+        self.rested_replays = RESTED_REPLAYS
         self._sustained = sustained
 
     def synchronize(self) -> None:
@@ -69,7 +70,7 @@ class Clock:
             times = self._replay_us(replay, 2 * count)[count:]
         else:
             times = []
-            for _ in range(RESTED_REPLAYS):
+            for _ in range(self.rested_replays):
                 time.sleep(min(4e-6 * warm_us, 0.1))
                 times += self._replay_us(replay, 1)
         return statistics.median(times) / calls, last[0]

@@ -1,0 +1,129 @@
+"""libattn alone, along one axis of a batch at a time, to find where it is far from the floor."""
+
+from __future__ import annotations
+
+import argparse
+import copy
+import dataclasses
+import random
+import statistics
+from typing import Any, Dict, Iterable
+
+from cases import Case, decodes, prompts
+from contenders import Libattn, Run, Ways
+from measure import Benchmark
+from problem import Problem
+from report import ANY_PLAN, DECODE_PLAN, OURS, Json
+
+Line = Dict[float, Case]  # by the place on an axis
+
+# A plan has an engine's capacities, whatever the batch. These are the batches that fill it.
+CAPACITY = {ANY_PLAN: prompts(512, 16), DECODE_PLAN: decodes(512, 16)}
+REPLAYS = 3
+
+COUNTS = (1, 2, 3, 9, 17, 33, 70, 140, 270, 512)
+KEYS = (64, 256, 1000, 4096, 16384, 50000, 131072)
+QUERIES = (1, 2, 4, 5, 8, 16, 17, 33, 48, 128, 512)
+GROUPS = (1, 2, 3, 5, 7, 8, 12, 16)
+PAGE_SIZES = (1, 2, 4, 8, 16, 24, 64, 256)
+SIGMAS = (0, 0.5, 1, 2)
+BASES = {"decode 32x2048": decodes(32, 2048), "prefill 2x2048": prompts(2, 2048)}
+ON_BOTH_PLANS = ((1, 1024), (16, 1024), (1, 32768), (64, 4096))  # requests and keys
+
+
+def _batch(requests: list[tuple[int, int]], **shape: Any) -> Case:
+    return Case("", requests, "", **shape)
+
+
+def _log_normal(count: int, mean: int, sigma: float) -> list[int]:
+    """Lengths whose sum is at most count * mean, and nearly that."""
+    generator = random.Random(0)
+    weights = [generator.lognormvariate(0, sigma) for _ in range(count)]
+    return [1 + int(count * (mean - 1) * weight / sum(weights)) for weight in weights]
+
+
+def _by_unevenness(batches: Iterable[list[tuple[int, int]]]) -> Line:
+    return {
+        round(case.max_kv_len / statistics.mean(keys for _, keys in case.requests), 1): case
+        for case in map(_batch, batches)
+    }
+
+
+def axes() -> dict[str, dict[str, Line]]:
+    """Each axis's lines. Heads are 32/8 and pages hold 16 tokens, unless a name says otherwise."""
+    return {
+        "Requests": {
+            "decode on 1024": {n: _batch(decodes(n, 1024)) for n in COUNTS},
+            "decode 8/1 on 4096": {
+                n: _batch(decodes(n, 4096), q_heads=8, kv_heads=1) for n in COUNTS
+            },
+        },
+        "Keys": {
+            f"decode, batch of {count}": {n: _batch(decodes(count, n)) for n in KEYS}
+            for count in (1, 8)
+        },
+        "Queries a request": {
+            "1 request on 8192": {n: _batch([(n, 8192)]) for n in (*QUERIES, 4096)},
+            "16 requests on 4096": {n: _batch([(n, 4096)] * 16) for n in QUERIES},
+        },
+        "Head group": {
+            name: {n: _batch(base, q_heads=8 * n) for n in GROUPS} for name, base in BASES.items()
+        },
+        "Page size": {
+            name: {n: _batch(base, page_size=n) for n in PAGE_SIZES} for name, base in BASES.items()
+        },
+        "Longest / mean length": {
+            "decode 64x2048, log-normal": _by_unevenness(
+                [(1, n) for n in _log_normal(64, 2048, sigma)] for sigma in SIGMAS
+            ),
+            "prefill 16x512, log-normal": _by_unevenness(
+                [(n, n) for n in _log_normal(16, 512, sigma)] for sigma in SIGMAS
+            ),
+            "decode 1 long + 63x512": _by_unevenness(
+                decodes(1, n) + decodes(63, 512) for n in (4096, 16384, 131072)
+            ),
+        },
+    }
+
+
+class AtCapacity(Libattn):
+    """libattn through the plan of CAPACITY that a case's title names."""
+
+    @staticmethod
+    def _full(case: Case) -> Case:
+        return dataclasses.replace(case, requests=CAPACITY[case.title])
+
+    def ways(self, case: Case) -> Ways:
+        return super().ways(self._full(case))
+
+    def set_up(self, p: Problem) -> Run:
+        sized = copy.copy(p)  # the case sizes the plan, and the index is what it schedules
+        sized.case = self._full(p.case)
+        return super().set_up(sized)
+
+
+class Sweep(Benchmark):
+    """Adds "axes" and "plans" to the results, which tell what each of their cases is."""
+
+    def __init__(self, options: argparse.Namespace, results: Json, start: float) -> None:
+        super().__init__(options, results, start)
+        self._clock.rested_replays = REPLAYS
+        self._libraries = {OURS: AtCapacity(self._context)}
+        self._cases = {}
+        results["plans"] = {}
+        for count, keys in ON_BOTH_PLANS:
+            name, case = f"decode {count}x{keys}", _batch(decodes(count, keys))
+            results["plans"][name] = {
+                plan: self._add(f"{name}, {plan}", case, plan) for plan in CAPACITY
+            }
+        results["axes"] = {
+            axis: {
+                line: {self._add(f"{line}, {axis} {x}", case): x for x, case in points.items()}
+                for line, points in lines.items()
+            }
+            for axis, lines in axes().items()
+        }
+
+    def _add(self, name: str, case: Case, plan: str = ANY_PLAN) -> str:
+        self._cases[name] = dataclasses.replace(case, title=plan)
+        return name
