@@ -36,6 +36,7 @@ class Variant(NamedTuple):
     stream_lanes: int = 1
     tile_rows: int = 0  # 0 in a kernel that takes stream work alone
     tile_keys: int = 0
+    folds_parts: int = 0
 
     def values(self) -> dict[str, str]:
         """Each field but the name, as a C expression."""
@@ -65,7 +66,7 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         return Variant(name, family, tier, arch, q, kv, dim, **shape)
 
     if arch == 90:
-        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=194 * KIB, stream_lanes=8)
+        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=146 * KIB, stream_lanes=8)
     if arch == 90 and kv == q:
         yield variant(
             "mixed",
@@ -76,6 +77,7 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
             stream_lanes=8,
             tile_rows=128,
             tile_keys=80 if dim == 256 else 128,
+            folds_parts=1,
         )
     # Two blocks just share an SM on sm80. The 64 KiB of sm75 hold only two warps at dim 256.
     warps = 2 if (arch, dim) == (75, 256) else 4

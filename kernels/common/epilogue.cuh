@@ -19,7 +19,8 @@ DEVICE void store_four(const row_target &target, int channel, float4 values) {
 template <int kCount>
 DEVICE float4 interleaved_four(const float (&values)[kCount], int half, int run) {
     const int i = 8 * run + 2 * half;
-    return {values[i], values[i + 4], values[i + 1], values[i + 5]};
+    constexpr float kGain = Traits::kFp8Gain;
+    return {values[i] * kGain, values[i + 4] * kGain, values[i + 1] * kGain, values[i + 5] * kGain};
 }
 
 /* Transposes a 4 x 4 matrix whose rows lie in four neighbouring lanes. */

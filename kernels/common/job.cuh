@@ -29,7 +29,7 @@ struct Job {
     /* This one reads the caller's tensors. */
     DEVICE void open(const run_params &params) {
         if (lane_index() == 0) {
-            scale = score_scale(&params, item.head);
+            scale = score_scale(&params, item.head) * (Traits::kFp8 ? Traits::kFp8Gain : 1.0F);
             inputs = item_open(&params, &item);
             if (!scale_suffices(params, scale) || item.keys.end == 0)
                 plain = {0, 0};

@@ -23,10 +23,11 @@ DEVICE int lane_column() {
     return lane_index() % 4 * 2;
 }
 
-/* What a step asks of the values accumulated before it. */
+/* What a block of scores asks for. */
 struct Rescale {
-    bool needed; /* the same for the whole warp */
-    float factor[2];
+    bool needed;     /* by the values accumulated before it; the same for the whole warp */
+    float factor[2]; /* for those values */
+    float base[2];   /* to subtract from its own exponents */
 
     template <int kCount>
     DEVICE void apply(float (&values)[kCount]) const {
@@ -49,54 +50,81 @@ struct Softmax {
     float max[2] = {-INFINITY, -INFINITY};
     float sum[2] = {0.0F, 0.0F}; /* of this lane's columns */
 
-    /* Turns scores into weights, 2^(score * scale - max), for a positive scale. */
+    /* The first half of a step, which holds its only branch: moves the references if need be. The
+     * scale is positive. Each row decides for itself, so other rows cannot change its bits. */
     template <int kCount>
-    DEVICE Rescale step(float (&scores)[kCount], float scale) {
-        float top[2] = {fmaxf(scores[0], scores[1]), fmaxf(scores[2], scores[3])};
-#pragma unroll
-        for (int i = 4; i < kCount; i++)
-            top[fragment_half(i)] = fmaxf(top[fragment_half(i)], scores[i]);
-        bool stale = false;
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            top[half] = __fmul_rn(top[half], scale);
-            stale |= top[half] > max[half] + kSlack || fabsf(max[half]) > kHuge;
-        }
-
-        Rescale rescale = {__any_sync(kAllLanes, stale) != 0, {1.0F, 1.0F}};
-        float base[2] = {max[0], max[1]};
-        float scales[2] = {scale, scale};
-        /* Each row decides for itself, so that what other rows hold cannot change its bits. */
+    DEVICE Rescale settle(float (&scores)[kCount], float scale) {
+        const bool stale = may_pass(scores, scale, 0) | may_pass(scores, scale, 1);
+        Rescale rescale = {__any_sync(kAllLanes, stale) != 0, {1.0F, 1.0F}, {max[0], max[1]}};
         if (RARELY(rescale.needed)) {
+            bool moved = false;
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                const float row_top = lanes_max<4>(top[half]);
-                const float raised = row_top > max[half] + kSlack ? row_top : max[half];
-                base[half] = raised == -INFINITY ? 0.0F : raised;
-                rescale.factor[half] = FAST_EXP2(max[half] - base[half]);
+                float top = fmaxf(scores[2 * half], scores[2 * half + 1]);
+#pragma unroll
+                for (int i = 4 + 2 * half; i < kCount; i += 4)
+                    top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
+                top = __fmul_rn(lanes_max<4>(top), scale);
+                const float raised = top > max[half] + kSlack ? top : max[half];
+                rescale.base[half] = raised == -INFINITY ? 0.0F : raised;
+                rescale.factor[half] = FAST_EXP2(max[half] - rescale.base[half]);
                 sum[half] *= rescale.factor[half];
+                moved |= raised != max[half];
                 max[half] = raised;
             }
-            const bool huge[2] = {fabsf(base[0]) > kHuge, fabsf(base[1]) > kHuge};
-            if (RARELY(__any_sync(kAllLanes, huge[0] || huge[1]))) {
-#pragma unroll
-                for (int i = 0; i < kCount; i++)
-                    scores[i] = __fmul_rn(scores[i], huge[fragment_half(i)] ? scale : 1.0F);
-                scales[0] = huge[0] ? 1.0F : scale;
-                scales[1] = huge[1] ? 1.0F : scale;
-            }
+            rescale.needed = __any_sync(kAllLanes, moved);
+            subtract_if_huge(scores, scale, rescale.base);
         }
+        return rescale;
+    }
+
+    /* The second half: turns scores into weights, 2^(score * scale - max). */
+    template <int kCount>
+    DEVICE void weigh(float (&scores)[kCount], float scale, const Rescale &rescale) {
 #pragma unroll
         for (int i = 0; i < kCount; i++) {
-            const int half = fragment_half(i);
-            scores[i] = FAST_EXP2(fmaf(scores[i], scales[half], -base[half]));
-            sum[half] += scores[i];
+            scores[i] = FAST_EXP2(fmaf(scores[i], scale, -rescale.base[fragment_half(i)]));
+            sum[fragment_half(i)] += scores[i];
         }
+    }
+
+    template <int kCount>
+    DEVICE Rescale step(float (&scores)[kCount], float scale) {
+        const Rescale rescale = settle(scores, scale);
+        weigh(scores, scale, rescale);
         return rescale;
     }
 
     DEVICE softmax_state row_state(int half) const {
         return {max[half], lanes_sum<4>(sum[half])};
+    }
+
+  private:
+    /* Whether this lane's part of a row may need a new reference. Floats that are not negative
+     * order as integers do, and sm90 takes the largest of three integers in one instruction. So
+     * this finds the top score or 0, which raises false alarms only for rows far below 0. */
+    template <int kCount>
+    DEVICE bool may_pass(const float (&scores)[kCount], float scale, int half) const {
+        int top = 0;
+#pragma unroll
+        for (int i = 2 * half; i < kCount; i += 4)
+            top = __vimax3_s32(top, __float_as_int(scores[i]), __float_as_int(scores[i + 1]));
+        return (__fmul_rn(__int_as_float(top), scale) > max[half] + kSlack) | (max[half] > kHuge);
+    }
+
+    /* Takes a huge base off a row's scores beforehand, with the rounding that max had. */
+    template <int kCount>
+    static DEVICE void subtract_if_huge(float (&scores)[kCount], float scale, float (&base)[2]) {
+        const bool huge[2] = {fabsf(base[0]) > kHuge, fabsf(base[1]) > kHuge};
+        if (RARELY(__any_sync(kAllLanes, huge[0] | huge[1]))) {
+            const float unscale = __fdividef(1.0F, scale);
+#pragma unroll
+            for (int i = 0; i < kCount; i++)
+                if (huge[fragment_half(i)])
+                    scores[i] = (__fmul_rn(scores[i], scale) - base[fragment_half(i)]) * unscale;
+            base[0] = huge[0] ? 0.0F : base[0];
+            base[1] = huge[1] ? 0.0F : base[1];
+        }
     }
 };
 

@@ -33,8 +33,8 @@ struct Queues {
         const bool ready = run_is_ready(&params, &header, nullptr);
         stream = ready ? header.queues[QUEUE_STREAM] : work_queue{};
         tile = ready ? header.queues[QUEUE_TILE] : work_queue{};
-        const int before = blockIdx.x * stream.workers / gridDim.x;
-        const bool streams = (blockIdx.x + 1) * stream.workers / gridDim.x > before;
+        const int before = ceil_div(blockIdx.x * stream.workers, gridDim.x);
+        const bool streams = ceil_div((blockIdx.x + 1) * stream.workers, gridDim.x) > before;
         stream_rank = streams ? before : -1;
         tile_rank = streams || tile.tickets == 0 ? -1 : static_cast<int>(blockIdx.x) - before;
     }

@@ -10,6 +10,8 @@
 struct Traits {
     static constexpr attn_dtype kQDtype = VARIANT_Q_DTYPE;
     static constexpr bool kFp8 = VARIANT_KV_DTYPE == ATTN_E4M3;
+    /* What a product with widened e4m3 codes still lacks. */
+    static constexpr float kFp8Gain = kQDtype == ATTN_BF16 ? 0x1p80F : 0x1p8F;
     static constexpr int kDim = VARIANT_HEAD_DIM;
     static constexpr int kQRowBytes = 2 * kDim;
     static constexpr int kKvRowBytes = kFp8 ? kDim : 2 * kDim;
@@ -20,6 +22,9 @@ struct Traits {
     static constexpr int kStreamWarps = VARIANT_STREAM_LANES;
     static constexpr int kTileRows = VARIANT_TILE_ROWS;
     static constexpr int kTileKeys = VARIANT_TILE_KEYS;
+    /* A kernel that takes all of an SM's registers leaves no room for the combine kernel beside it,
+     * nor for the next kernel beside that, so where it can it combines the stream queue's parts. */
+    static constexpr bool kFoldsParts = VARIANT_FOLDS_PARTS;
     /* Whether scores go through score_adjusted. Tuned tiles have no registers to spare for it. */
     static constexpr bool kAdjustsScores = VARIANT_TIER == ATTN_TIER_GENERAL || kTileRows == 0;
 };

@@ -125,18 +125,23 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
     const float longest_keys = (float)trial->longest * (float)queue->block_keys;
     const float alone_ns = queue->item_ns + mean_keys * key_ns;
     const float memory_ns = FAST_DIVIDE(load->read_keys, items) * shape->memory_key_ns;
-    const float full_waves = floorf(FAST_DIVIDE(items - 0.5F, teams));
-    const float rest = items - full_waves * teams;
-    /* Memory is shared unevenly among a part of the workers, so idle ones are not quite free. */
-    const float last_wave_ns = fmaxf((rest + 0.06F * (teams - rest)) * memory_ns, alone_ns);
-    float ns = full_waves * fmaxf(teams * memory_ns, alone_ns) + last_wave_ns +
-               fmaxf(0.0F, longest_keys - (full_waves + 1.0F) * mean_keys) * key_ns;
-    /* Teams pause between items together until they drift apart, and a queue that is dealt as it
-     * goes ends with stragglers. */
-    ns = fmaxf(ns, bound_ns);
-    if (kind == QUEUE_STREAM)
-        ns += 0.3F * fminf(full_waves, 3.0F) * queue->item_ns * (float)(1 + team_shift) / 4.0F +
-              (shared ? 0.1F : 0.01F) * longest_keys * key_ns;
+    const float waves = FAST_DIVIDE(items, teams);
+    const float full_waves = floorf(waves - FAST_DIVIDE(0.5F, teams));
+    const float wave_ns = fmaxf(teams * memory_ns, alone_ns);
+    const float longest_ns = fmaxf(0.0F, longest_keys - (full_waves + 1.0F) * mean_keys) * key_ns;
+    float ns = 0.0F;
+    if (kind == QUEUE_STREAM && full_waves >= (shared ? 1.0F : 3.0F)) {
+        /* Teams drift apart, so waves blur, and the queue ends with a few stragglers. */
+        ns = fmaxf(waves * wave_ns + longest_ns, bound_ns) + 0.1F * alone_ns;
+    } else {
+        /* Memory is shared unevenly among a part of the workers, so idle ones are not quite free.
+         */
+        const float rest = items - full_waves * teams;
+        const float last_ns = fmaxf((rest + 0.06F * (teams - rest)) * memory_ns, alone_ns);
+        ns = fmaxf(full_waves * wave_ns + last_ns + longest_ns, bound_ns);
+        if (kind == QUEUE_STREAM)
+            ns += 0.3F * full_waves * queue->item_ns + (shared ? 0.1F : 0.01F) * alone_ns;
+    }
     if (trial->partial_rows)
         ns += shape->combine_ns + (float)trial->partial_rows * queue->partial_ns;
     return ns;

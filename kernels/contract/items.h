@@ -55,11 +55,11 @@ SHARED struct work_item work_entry_item(const struct work_shape *shape, enum que
     const struct queue_shape *queue = &shape->queues[kind];
     const int32_t rows = entry->lengths.q_len * shape->group;
     const int32_t index = ticket - entry->first_ticket;
-    struct work_item item = {entry->lengths, entry->request, 0, 0, rows, {0, 0}, entry->parts, 0};
-    int32_t part = 0;
+    struct work_item item = {
+        entry->lengths, entry->request, 0, 0, rows, {0, 0}, 0, entry->parts, 0};
     if (kind == QUEUE_STREAM) {
-        part = divide(index, shape->by_kv_heads);
-        item.head = index - part * shape->kv_heads;
+        item.part = divide(index, shape->by_kv_heads);
+        item.head = index - item.part * shape->kv_heads;
     } else {
         const struct key_range all = keys_of_rows(shape, &entry->lengths, 0, rows);
         const uint32_t tiles = (uint32_t)ceil_div(rows, queue->rows);
@@ -69,15 +69,15 @@ SHARED struct work_item work_entry_item(const struct work_shape *shape, enum que
             shift++;
         const uint32_t sweep = ((uint32_t)index >> shift) / tiles;
         const uint32_t section = sweep / (uint32_t)entry->parts;
-        part = (int32_t)(sweep - section * (uint32_t)entry->parts);
+        item.part = (int32_t)(sweep - section * (uint32_t)entry->parts);
         item.head = (int32_t)(section << shift) + (index & ((1 << shift) - 1));
         item.first_row = ((int32_t)((sweep + 1) * tiles) - 1 - (index >> shift)) * queue->rows;
         item.rows = min32(queue->rows, rows - item.first_row);
     }
     item.keys = keys_of_rows(shape, &item.lengths, item.first_row, item.rows);
     if (item.parts > 1) {
-        item.keys = keys_part(queue, item.keys, part, item.parts);
-        item.first_partial = entry->first_partial + part * shape->kv_heads * shape->group;
+        item.keys = keys_part(queue, item.keys, item.part, item.parts);
+        item.first_partial = entry->first_partial + item.part * shape->kv_heads * shape->group;
     }
     return item;
 }

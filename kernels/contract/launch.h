@@ -6,6 +6,7 @@
 enum {
     SCHEDULE_THREADS = 512, /* at most; at least a warp for each queue */
     COMBINE_THREADS = 256,  /* one block an SM, which fits beside a decode kernel */
+    FOLD_PARTS = 16,        /* that a thread of a folding team loads at once */
     PLAIN_THREADS = 128,
     PLAIN_BLOCKS_PER_SM = 4
 };
@@ -25,6 +26,6 @@ struct tile_maps {
 };
 
 /* Both compilers must lay the parameters out alike. */
-static_assert(sizeof(struct schedule_params) == 328, "schedule_params");
-static_assert(sizeof(struct run_params) == 640, "run_params");
+static_assert(sizeof(struct schedule_params) == 336, "schedule_params");
+static_assert(sizeof(struct run_params) == 648, "run_params");
 static_assert(sizeof(struct tile_maps) == 640, "tile_maps");

@@ -74,10 +74,13 @@ struct work_merge {
 };
 
 struct work_queue {
-    ALIGNED(16) int32_t entries;
+    int32_t entries;
     int32_t tickets;
     int32_t workers;    /* that start here: stream workers come first, then tile workers */
     int32_t team_shift; /* 1 << team_shift lanes share an item */
+    /* How many merges, the first in the list, are small enough for the team that finishes a row's
+     * last part to do, in a kernel that is able to: all of the queue's, or none. */
+    int32_t folds;
 };
 
 struct work_header {
@@ -97,6 +100,7 @@ struct work_list {
     struct work_request *requests;           /* [max_requests] */
     struct work_entry *entries[QUEUE_KINDS]; /* [max_requests] each, by ascending ticket */
     struct work_merge *merges;               /* one for each token of a split request */
+    uint32_t *arrivals; /* [the stream queue's partial_rows]: parts done, and 0 between runs */
 };
 
 SHARED int32_t work_partial_rows(const struct work_shape *shape) {
@@ -111,6 +115,7 @@ struct work_item {
     int32_t first_row;
     int32_t rows;
     struct key_range keys; /* each row sees the part of these that keys_of_query gives it */
+    int32_t part;
     int32_t parts;         /* 1 if the item gives its rows' final results */
     int32_t first_partial; /* otherwise, the row of scratch for its request's token 0, head 0 */
 };

@@ -2,62 +2,39 @@
  *
  * It is a kernel of its own so that all SMs share the work however few rows there are, and so that
  * no block of the attention kernel ever waits for another. */
+#include "common/parts.cuh"
 #include "common/tickets.cuh"
-#include "contract/finish.h"
 #include "contract/launch.h"
 #include "formats/element.h"
 
 constexpr int kWarps = COMBINE_THREADS / kWarp;
 constexpr int kInFlight = 8; /* parts that a warp loads at once */
 
-/* A lane's kWidth channels of one row. */
+/* The output need not be aligned, so this stores single elements. */
 template <int kWidth>
-struct Part {
-    struct alignas(4 * kWidth) Values {
-        float at[kWidth];
-    };
-    Values values = {};
-    softmax_state state = {-INFINITY, 0.0F};
-
-    /* Adds load(0) to load(count - 1), for count <= kInFlight. */
-    template <class Load>
-    DEVICE void add(int count, Load load) {
-        Part parts[kInFlight];
-        float max = state.max;
-#pragma unroll
-        for (int i = 0; i < kInFlight; i++)
-            if (i < count)
-                parts[i] = load(i);
-#pragma unroll
-        for (const Part &part : parts)
-            max = fmaxf(max, part.state.max);
-        const Part before = *this;
-        *this = {{}, {max, 0.0F}};
-        add_shifted(before);
-#pragma unroll
-        for (const Part &part : parts)
-            add_shifted(part);
-    }
-
-    DEVICE void add_shifted(const Part &part) {
-        const float shift = state_shift(part.state, state.max);
-        state.sum += part.state.sum * shift;
+static DEVICE void store(const row_target &target, int channel, const float (&values)[kWidth]) {
+    const auto store_as = [&](attn_dtype dtype) {
 #pragma unroll
         for (int i = 0; i < kWidth; i++)
-            values.at[i] += part.values.at[i] * shift;
-    }
-};
+            element_store(target.out, dtype, channel + i, values[i] * target.factor);
+    };
+    if (target.dtype == ATTN_BF16)
+        store_as(ATTN_BF16);
+    else if (target.dtype == ATTN_F16)
+        store_as(ATTN_F16);
+    else
+        store_as(ATTN_F32);
+}
 
 /* A task is 32 * kWidth channels of one row. As many warps share it as keep each to about one round
  * of loads. */
 template <int kWidth>
-static DEVICE void combine(const run_params &params, const work_header &header) {
-    using Values = typename Part<kWidth>::Values;
+static DEVICE void combine(const run_params &params, const work_header &header, int folded) {
     __shared__ Part<kWidth> by_warp[kWarps][kWarp];
     const uint32_t q_heads = params.shape.kv_heads * params.shape.group;
     const int dim = params.cache.v.dim;
     const uint32_t slices = ceil_div(dim, kWarp * kWidth);
-    const uint32_t tasks = header.merges * q_heads * slices;
+    const uint32_t tasks = (header.merges - folded) * q_heads * slices;
     int shift = 0;
     while (1 << shift < kWarps && kInFlight << shift < header.most_parts)
         shift++;
@@ -67,34 +44,26 @@ static DEVICE void combine(const run_params &params, const work_header &header) 
     for (uint32_t first = blockIdx.x * (kWarps >> shift); first < tasks;
          first += gridDim.x * (kWarps >> shift)) {
         const uint32_t task = min(first + (warp >> shift), tasks - 1);
-        const work_merge merge = params.list.merges[task / slices / q_heads];
+        const work_merge merge = params.list.merges[folded + task / slices / q_heads];
         const int head = task / slices % q_heads;
         const int channel = (task % slices * kWarp + lane_index()) * kWidth;
         wait_for_prior_kernel();
 
         Part<kWidth> total;
-        for (int part = member * kInFlight; part < merge.parts; part += kInFlight << shift)
-            total.add(merge.parts - part, [&](int i) {
-                const int64_t row = merge.first_partial + (part + i) * q_heads + head;
-                const float *values = params.partial_out + row * dim + min(channel, dim - kWidth);
-                return Part<kWidth>{*reinterpret_cast<const Values *>(values),
-                                    params.partial_states[row]};
-            });
+        total.template add_scratch<kInFlight>(params, merge, head, channel, member * kInFlight,
+                                              kInFlight << shift);
         if (shift > 0) {
             by_warp[warp][lane_index()] = total;
             __syncthreads();
             if (member == 0)
-                total.add((1 << shift) - 1,
-                          [&](int i) { return by_warp[warp + 1 + i][lane_index()]; });
+                total.template add<kWarps - 1>(
+                    (1 << shift) - 1, [&](int i) { return by_warp[warp + 1 + i][lane_index()]; });
             __syncthreads();
         }
         if (member == 0 && channel < dim && first + (warp >> shift) < tasks) {
             const row_target target =
                 finish_final(&params, merge.token, head, total.state, channel == 0);
-#pragma unroll
-            for (int i = 0; i < kWidth; i++)
-                element_store(target.out, target.dtype, channel + i,
-                              total.values.at[i] * target.factor);
+            store<kWidth>(target, channel, total.values.at);
         }
     }
 }
@@ -114,17 +83,18 @@ static DEVICE void zero_padding(const run_params &params, int tokens) {
 }
 
 extern "C" __global__ void __launch_bounds__(COMBINE_THREADS, 4)
-    attn_combine(const __grid_constant__ run_params params) {
+    attn_combine(const __grid_constant__ run_params params, bool after_folding_kernel) {
     release_next_kernel();
     __shared__ work_header header;
     if (threadIdx.x == 0)
         header = acquire_header(params.list);
     __syncthreads();
     const bool ready = run_is_ready(&params, &header, nullptr);
+    const int folded = after_folding_kernel ? header.queues[QUEUE_STREAM].folds : 0;
     if (ready && params.cache.v.dim % 4 == 0)
-        combine<4>(params, header);
+        combine<4>(params, header, folded);
     else if (ready)
-        combine<1>(params, header);
+        combine<1>(params, header, folded);
     if (ready && params.flags & ATTN_ZERO_PADDING) {
         wait_for_prior_kernel();
         zero_padding(params, header.tokens);

@@ -7,12 +7,16 @@
 static_assert(SPLIT_WAYS * TEAM_SHIFTS == kWarp, "a lane models each way to run a queue");
 static_assert(LENGTH_CLASSES == 2 * kWarp, "a lane sums two length classes");
 
+/* Rounds of loads that a warp does in about the time that the combine kernel would cost. */
+constexpr int kFoldRounds = 3;
+
 struct Shared {
     BlockSums<int64_t, 1> starts;
     BlockSums<float, 3 * QUEUE_KINDS> loads;
     BlockSums<int32_t, 3> extents;
     split_trial trials[QUEUE_KINDS][SPLIT_WAYS];
     int32_t next_entry[QUEUE_KINDS][LENGTH_CLASSES];
+    int32_t fold_loads; /* the most rounds of loads, over its rows, that a stream item needs */
     work_header header;
 };
 
@@ -148,10 +152,15 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch &batc
     const auto parts_for = [&](const request_load &load) {
         return parts_of(&load, load.kind == QUEUE_STREAM ? stream_density : tile_density);
     };
-    batch.for_each([&](int, const work_request &, const request_load &load) {
+    batch.for_each([&](int, const work_request &lengths, const request_load &load) {
         const int parts = parts_for(load);
         atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
-        atomicMax(&shared.header.most_parts, parts);
+        if (parts > 1) {
+            atomicMax(&shared.header.most_parts, parts);
+            if (load.kind == QUEUE_STREAM)
+                atomicMax(&shared.fold_loads,
+                          lengths.q_len * params.shape.group * ceil_div(parts, FOLD_PARTS));
+        }
     });
     __syncthreads();
     if (const int kind = threadIdx.x / kWarp; kind < QUEUE_KINDS) {
@@ -192,6 +201,7 @@ static DEVICE void place_entries(const schedule_params &params, Shared &shared) 
         if (threadIdx.x == 0) {
             shared.header.queues[kind].tickets = totals[0];
             shared.header.merges = totals[2];
+            shared.header.queues[kind].folds = kind == QUEUE_STREAM ? totals[2] : 0;
         }
     }
 }
@@ -231,6 +241,8 @@ extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
         header.ready = 1;
         header.requests = batch.count();
         header.tokens = batch.count() ? header.tokens : 0;
+        if (shared.fold_loads > kFoldRounds << stream.team_shift)
+            header.queues[QUEUE_STREAM].folds = 0;
         header.queues[QUEUE_STREAM].team_shift = stream.team_shift;
         header.queues[QUEUE_STREAM].workers =
             min(shape.workers - tile_workers,

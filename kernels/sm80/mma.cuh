@@ -21,26 +21,31 @@ DEVICE void mma(float (&sums)[kCount], int at, const uint32_t (&a)[4], uint32_t 
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-/* Bytes kFirst and kFirst + 2 of `codes` as two values of the query's type. Each byte is extended
- * by its sign, its exponent and mantissa move to the low end of the wider exponent, and a product
- * with a power of two mends the bias, for subnormals too. The NaN code becomes 480. */
+/* Bytes kFirst and kFirst + 2 of `codes` as two values of the query's type, too small by the
+ * difference in exponent bias: see Traits::kFp8Gain. Each byte is extended by its sign, and its
+ * exponent and mantissa move to the low end of the wider exponent, which suits subnormals too. The
+ * NaN code becomes 480. */
 template <int kFirst>
 DEVICE uint32_t widen(uint32_t codes) {
-    constexpr bool kBf16 = Traits::kQDtype == ATTN_BF16;
-    constexpr int kShift = kBf16 ? 4 : 7;
-    constexpr uint32_t kBias = kBf16 ? 0x7B807B80 : 0x5C005C00; /* 2^120 or 2^8 */
+    constexpr int kShift = Traits::kQDtype == ATTN_BF16 ? 4 : 7;
     uint32_t pair;
     asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(codes), "n"(0xA280 + 0x1111 * kFirst));
-    pair = pair << kShift & (0x80008000 | 0x007F007F << kShift);
-    asm("fma.rn." MMA_TYPE "x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(kBias), "r"(0x80008000));
+    return pair << kShift & (0x80008000 | 0x007F007F << kShift);
+}
+
+/* The other operand of a product with widened codes. In bf16 it makes up 2^40 of their 2^-120, so
+ * that the product stays well within fp32. */
+DEVICE uint32_t lift(uint32_t pair) {
+    if constexpr (Traits::kFp8 && Traits::kQDtype == ATTN_BF16)
+        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(0x53805380), "r"(0x80008000));
     return pair;
 }
 
 /* Against e4m3 keys, a lane's part of a query operand is four neighbouring channels of each of its
  * two rows, even ones first: the order in which the keys widen. */
 DEVICE void order_for_fp8(uint32_t (&operand)[4], int half, uint2 channels) {
-    operand[half] = __byte_perm(channels.x, channels.y, 0x5410);
-    operand[half + 2] = __byte_perm(channels.x, channels.y, 0x7632);
+    operand[half] = lift(__byte_perm(channels.x, channels.y, 0x5410));
+    operand[half + 2] = lift(__byte_perm(channels.x, channels.y, 0x7632));
 }
 
 /* scores = Q.K^T. query(operand, block, step) gives channels 16 * step on of a block of rows. */
@@ -93,7 +98,8 @@ DEVICE void multiply_values(float (&values)[kBlocks][Traits::kDim / 2], uint32_t
 #pragma unroll
             for (int i = 0; i < 2 * kBlocks; i++) {
                 auto &sums = values[i % kBlocks];
-                const auto &p = weights[i % kBlocks][step];
+                const auto &w = weights[i % kBlocks][step];
+                const uint32_t p[4] = {lift(w[0]), lift(w[1]), lift(w[2]), lift(w[3])};
                 const int chunk = chunks + i / kBlocks;
                 const uint32_t early = v[i / kBlocks * 2];
                 const uint32_t late = v[i / kBlocks * 2 + 1];

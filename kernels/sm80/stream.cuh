@@ -10,6 +10,7 @@
 
 #include "common/epilogue.cuh"
 #include "common/job.cuh"
+#include "common/parts.cuh"
 #include "common/rows.cuh"
 #include "sm80/loader.cuh"
 #include "sm80/mma.cuh"
@@ -22,20 +23,28 @@ constexpr int kPrefetchKeys = 32;
 constexpr int kFirstTeamBarrier = 8;
 using Tile = SharedTile<kKeys, Traits::kKvRowBytes>;
 
-/* A slot holds one block of keys or of values. Deeper rings only share memory less fairly. */
-constexpr int kRoom = (Traits::kSharedBytes / kWarps - sizeof(Job)) / Tile::kBytes;
-constexpr int kEnough = 24576 / Tile::kBytes < 8 ? 24576 / Tile::kBytes : 8;
-constexpr int kSlots = kRoom < kEnough ? kRoom : kEnough;
+/* A slot holds one block of keys or of values. Deeper rings only lengthen the queues in
+ * memory, which then serves SMs less fairly and starves tiles. */
+constexpr int kRingBytes = Traits::kSharedBytes / kWarps > 16384 ? 16384 : 12288;
+constexpr int kSlots = kRingBytes / Tile::kBytes < 8 ? kRingBytes / Tile::kBytes : 8;
 
 /* What a warp leaves in its ring for its team. The pitch spreads the rows over the banks. */
 struct alignas(16) Result {
     float values[Traits::kStreamRows][Traits::kDim + 8];
     softmax_state states[Traits::kStreamRows];
     int next_ticket;
+    bool came_last; /* of the teams that share a split item */
 };
 
+/* At dim 256 a quarter of the query operands wait here, for want of registers. */
+constexpr int kSteps = Traits::kDim / 16;
+constexpr int kParkedSteps = Traits::kDim == 256 ? 4 : 0;
+
 union alignas(128) Ring {
-    char slots[kSlots][Tile::kBytes];
+    struct {
+        char slots[kSlots][Tile::kBytes];
+        uint4 parked[kParkedSteps ? kParkedSteps : 1][kWarp];
+    };
     Result result;
 };
 
@@ -69,14 +78,14 @@ DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
 #endif
 }
 
-DEVICE void load_queries(uint32_t (&q)[Traits::kDim / 16][4], const run_params &params,
+DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params,
                          const work_item &item) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const char *row = query_address(params, item, lane_row(half));
         const int dim = row ? params.cache.k.dim : 0;
 #pragma unroll
-        for (int step = 0; step < Traits::kDim / 16; step++) {
+        for (int step = 0; step < kSteps; step++) {
             if constexpr (Traits::kFp8) {
                 const uint2 *fours = reinterpret_cast<const uint2 *>(row) + lane_index() % 4;
                 order_for_fp8(q[step], half, 16 * step < dim ? fours[4 * step] : uint2{});
@@ -118,11 +127,14 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
     const uint32_t slots = shared_address(ring.slots);
     const int first_key = item.keys.begin & -kKeys;
     Loader<Tile, kKeys, kKeys, Reuse::kNever> loader(params, job, first_key, 0);
-    uint32_t q[Traits::kDim / 16][4];
+    uint32_t q[kSteps][4];
     load_queries(q, params, item);
 #pragma unroll 1
     for (int slot = 0; slot < kSlots; slot++)
         loader.load(slot, slots + slot * Tile::kBytes);
+#pragma unroll
+    for (int step = 0; step < kParkedSteps; step++)
+        ring.parked[step][lane_index()] = {q[step][0], q[step][1], q[step][2], q[step][3]};
 
     Softmax softmax;
     float values[1][Traits::kDim / 2] = {};
@@ -136,10 +148,13 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[1][kKeys / 2];
         copies_wait<kSlots - 1>();
-        multiply_keys<Tile>(scores, slots + slot * Tile::kBytes,
-                            [&](uint32_t (&operand)[4], int, int step) {
-                                memcpy(operand, q[step], sizeof operand);
-                            });
+        multiply_keys<Tile>(
+            scores, slots + slot * Tile::kBytes, [&](uint32_t (&operand)[4], int, int step) {
+                const uint4 from = step < kParkedSteps
+                                       ? ring.parked[step][lane_index()]
+                                       : uint4{q[step][0], q[step][1], q[step][2], q[step][3]};
+                memcpy(operand, &from, sizeof operand);
+            });
         refill(0);
 
         const float scale = job.prepare(scores[0], params, 0, key);
@@ -181,6 +196,8 @@ class Team {
              i += size_ * kWarp)
             store_sum(item, i / kFours, i % kFours * 4);
         sync();
+        if (Traits::kFoldsParts && worked && item.parts > 1 && queue_.folds)
+            fold_if_last(item);
         return take(ticket);
     }
 
@@ -218,22 +235,62 @@ class Team {
 
     /* Adds up four channels of the members' results, in the order of their keys. */
     DEVICE void store_sum(const work_item &item, int row, int channel) const {
+        softmax_state states[kWarps];
         softmax_state total = {-INFINITY, 0.0F};
-        for (int member = 0; member < size_; member++)
-            total.max = fmaxf(total.max, result(member).states[row].max);
+#pragma unroll
+        for (int member = 0; member < kWarps; member++) {
+            states[member] = result(member & (size_ - 1)).states[row];
+            total.max = fmaxf(total.max, states[member].max);
+        }
         float4 sums = {};
-        for (int member = 0; member < size_; member++) {
-            const softmax_state state = result(member).states[row];
-            const float shift = state_shift(state, total.max);
-            const float4 part = *reinterpret_cast<float4 *>(&result(member).values[row][channel]);
-            total.sum += state.sum * shift;
-            sums = {sums.x + part.x * shift, sums.y + part.y * shift, sums.z + part.z * shift,
-                    sums.w + part.w * shift};
+#pragma unroll
+        for (int member = 0; member < kWarps; member++) {
+            if (member < size_) {
+                const float shift = state_shift(states[member], total.max);
+                const float4 part =
+                    *reinterpret_cast<float4 *>(&result(member).values[row][channel]);
+                total.sum += states[member].sum * shift;
+                sums = {sums.x + part.x * shift, sums.y + part.y * shift, sums.z + part.z * shift,
+                        sums.w + part.w * shift};
+            }
         }
         const row_target target = finish_row(
             &params_, &item, work_row_of(&params_.shape, &item, row), total, channel == 0);
         if (channel < params_.cache.v.dim)
             store_four(target, channel, sums);
+    }
+
+    /* The last team to finish a part adds all the parts up, in their order. */
+    DEVICE void fold_if_last(const work_item &item) const {
+        const int q_heads = params_.shape.kv_heads * params_.shape.group;
+        if (member_ == 0 && lane_index() == 0) {
+            uint32_t *arrivals =
+                params_.list.arrivals + item.first_partial - item.part * q_heads + item.head;
+            uint32_t earlier; /* the count wraps to 0 for the next run */
+            asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                         : "=r"(earlier)
+                         : "l"(arrivals), "r"(item.parts - 1)
+                         : "memory");
+            result(0).came_last = earlier == item.parts - 1;
+        }
+        sync();
+        const int fours = result(0).came_last ? item.rows * kFours : 0;
+        for (int i = member_ * kWarp + lane_index(); i < fours; i += size_ * kWarp) {
+            const work_row row = work_row_of(&params_.shape, &item, i / kFours);
+            const int channel = i % kFours * 4;
+            const work_merge merge = {row_token(&item, row),
+                                      row_partial(&params_.shape, &item, {row.query, 0}) -
+                                          item.part * q_heads,
+                                      item.parts};
+            Part<4> total;
+            total.add_scratch<FOLD_PARTS>(params_, merge, row.head, channel, 0, FOLD_PARTS);
+            const row_target target =
+                finish_final(&params_, merge.token, row.head, total.state, channel == 0);
+            const float *at = total.values.at;
+            if (channel < params_.cache.v.dim)
+                store_four(target, channel, {at[0], at[1], at[2], at[3]});
+        }
+        sync();
     }
 
     const run_params &params_;

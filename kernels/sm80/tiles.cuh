@@ -76,15 +76,23 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
                               [&](uint32_t (&operand)[4], int block, int step) {
                                   load_query_operand(operand, shared, first_row + 16 * block, step);
                               });
+        const uint32_t value_tile = await_slot(1);
+        float scale = 0.0F;
+        Rescale rescales[kBlocks];
+#pragma unroll
+        for (int block = 0; block < kBlocks; block++) {
+            scale = shared.job.prepare(scores[block], params, first_row + 16 * block, key);
+            rescales[block] = softmax[block].settle(scores[block], scale);
+            rescales[block].apply(values[block]);
+        }
+        /* No branch from here on, so the exponentials fill the gaps between the MMAs. */
         uint32_t weights[kBlocks][kKeys / 16][4];
 #pragma unroll
         for (int block = 0; block < kBlocks; block++) {
-            const float scale =
-                shared.job.prepare(scores[block], params, first_row + 16 * block, key);
-            softmax[block].step(scores[block], scale).apply(values[block]);
+            softmax[block].weigh(scores[block], scale, rescales[block]);
             pack_weights(weights[block], scores[block]);
         }
-        multiply_values<KvTile>(values, await_slot(1), weights);
+        multiply_values<KvTile>(values, value_tile, weights);
     }
     copies_wait<0>();
 #pragma unroll

@@ -6,6 +6,8 @@
  * job before, so the tensor cores stay busy through the epilogue. */
 #pragma once
 
+#include <type_traits>
+
 #include "common/epilogue.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/wgmma.cuh"
@@ -19,26 +21,60 @@ class Consumer {
     DEVICE Consumer(const run_params &params, Buffers &buffers, Signals &signals, int warp)
         : params_(params), buffers_(buffers), signals_(signals), group_(warp / 4),
           first_row_(16 * warp) {
-        /* PV never reads these zeros, but ptxas would keep undefined registers from the start. */
-#pragma unroll
-        for (int i = 0; i < kDim / 2; i++)
-            values_[i] = 0.0F;
+        /* Undefined registers would be live from the start of the kernel. */
+        clear(values_);
+        clear(weights_);
+        clear(queries_);
     }
 
+    /* One body serves a job's first, masked and last steps, since code that runs once a launch
+     * costs more in instruction fetches than it saves. All other steps have a loop with no choices.
+     */
     DEVICE void run() {
         if (group_ == kConsumers - 1)
             pass_turn();
-        while (uniform(signals_.job(jobs_).blocks)) {
-            first_step();
-            inner_steps();
-            last_step();
-            jobs_++;
+        bool has_weights = false;
+#pragma unroll 1
+        for (;;) {
+            const bool joins = blocks_left_ == 0;
+            bool has_keys = true;
+            if (RARELY(joins)) {
+                if (has_weights)
+                    park_states();
+                has_keys = open_job(has_weights);
+                if (!has_keys && !has_weights)
+                    break;
+            }
+            multiply(has_keys, has_weights);
+            Rescale rescale = {false};
+            if (has_keys)
+                rescale = weigh(joins);
+            await_values(has_weights);
+            pack_weights(weights_, scores_);
+            if (RARELY(joins))
+                close_job(has_keys, has_weights);
+            else
+                rescale.apply(values_);
+            has_weights = has_keys;
+            if (has_keys)
+                plain_steps();
         }
         if (group_ == 0)
             await_turn(); /* the last one passed */
     }
 
   private:
+    template <class T, int kCount>
+    static DEVICE void clear(T (&registers)[kCount]) {
+#pragma unroll
+        for (int i = 0; i < kCount; i++) {
+            if constexpr (std::is_array_v<T>)
+                clear(registers[i]);
+            else
+                registers[i] = 0;
+        }
+    }
+
     DEVICE void await_turn() {
         barrier_sync(kFirstTurnBarrier + group_, 2 * kGroupThreads);
     }
@@ -51,16 +87,25 @@ class Consumer {
         return signals_.jobs[count % kJobs];
     }
 
-    DEVICE void open_job() {
-        blocks_left_ = uniform(job(jobs_).blocks);
-        softmax_ = {};
-        signals_.queries.full[0].wait(jobs_ % 2);
+    /* Takes the next job, if there is one. Queries in shared memory cannot load until the last QK
+     * is done, so there a job must first finish, which the wait for them would only hold up. */
+    DEVICE bool open_job(bool has_weights) {
+        if (!kQueriesInRegisters && has_weights) {
+            release_queries();
+            return false;
+        }
+        blocks_left_ = uniform(signals_.job(opened_).blocks);
+        if (blocks_left_ == 0)
+            return false;
+        signals_.queries.full[0].wait(opened_++ % 2);
         if constexpr (kQueriesInRegisters) {
 #pragma unroll
             for (int step = 0; step < kDim / 16; step++)
                 load_operand<QueryTile>(queries_[step], shared_address(buffers_.queries),
                                         first_row_, step);
         }
+        softmax_ = {};
+        return true;
     }
 
     template <int kStep = 0>
@@ -78,58 +123,70 @@ class Consumer {
             multiply_keys<kStep + 1>(keys);
     }
 
-    DEVICE void issue_scores(Cursor<kStages> at) {
+    /* Issues QK for the next block and PV for the one before, and waits for QK. Where a chain
+     * begins or ends, one of them runs on whatever its buffer holds, and nothing reads its result.
+     */
+    DEVICE void multiply(bool has_keys, bool has_weights) {
+        const Cursor<kStages> keys = has_weights ? at_.next() : at_;
+        if (has_keys)
+            signals_.keys.wait_full(keys);
+        pin(values_);
+        pin(weights_);
+        await_turn();
         wgmma_fence();
-        multiply_keys(Descriptor::of(shared_address(buffers_.keys[at.stage()]), 0));
+        multiply_keys(Descriptor::of(shared_address(buffers_.keys[keys.stage()]), 0));
         wgmma_commit();
-    }
 
-    DEVICE void issue_values() {
         const Descriptor values =
             Descriptor::of(shared_address(buffers_.values[at_.stage()]), KvTile::kSlabBytes);
-        signals_.values.wait_full(at_);
+        if (has_weights)
+            signals_.values.wait_full(at_);
         wgmma_fence();
 #pragma unroll
         for (int step = 0; step < kKeys / 16; step++)
             wgmma_values(values_, weights_[step], values.at(16 * step * KvTile::kLineBytes),
                          step > 0 || !weights_open_job_);
         wgmma_commit();
-    }
-
-    /* Issues QK, and PV if kWithValues, and waits for QK. */
-    template <bool kWithValues>
-    DEVICE void multiply() {
-        const Cursor<kStages> keys = kWithValues ? at_.next() : at_;
-        signals_.keys.wait_full(keys);
-        if constexpr (kWithValues) {
-            pin(values_);
-            pin(weights_);
-        }
-        await_turn();
-        issue_scores(keys);
-        if constexpr (kWithValues)
-            issue_values();
         pass_turn();
-        wgmma_wait<kWithValues>();
+        wgmma_wait<1>();
         pin(scores_);
-        signals_.keys.release(keys);
+        if (has_keys)
+            signals_.keys.release(keys);
     }
 
-    DEVICE void await_values() {
+    DEVICE void await_values(bool has_weights) {
         wgmma_wait<0>();
         pin(values_);
         pin(weights_);
-        signals_.values.release(at_);
-        at_ = at_.next();
+        if (has_weights) {
+            signals_.values.release(at_);
+            at_ = at_.next();
+        }
+    }
+
+    DEVICE void plain_steps() {
+        const Job &current = job(opened_ - 1);
+        const int end_key = current.first_key + blocks_left_ * kKeys;
+        const int first_plain = ceil_div(max(current.plain.begin - current.first_key, 0), kKeys);
+        const int stop = uniform(end_key <= current.plain.end ? first_plain : blocks_left_);
+        const float scale = current.scale;
+#pragma unroll 1
+        for (; blocks_left_ > stop; blocks_left_--) {
+            multiply(true, true);
+            weights_open_job_ = false;
+            const Rescale rescale = softmax_.step(scores_, scale);
+            await_values(true);
+            pack_weights(weights_, scores_);
+            rescale.apply(values_);
+        }
     }
 
     /* The softmax of the block whose QK has just ended. */
     DEVICE Rescale weigh(bool opens_job) {
-        if (!kQueriesInRegisters && blocks_left_ == 1)
-            release_queries();
         blocks_left_--;
-        const float scale = job(jobs_).prepare(scores_, params_, first_row_,
-                                               job(jobs_).first_key + blocks_left_ * kKeys);
+        const float scale = job(opened_ - 1)
+                                .prepare(scores_, params_, first_row_,
+                                         job(opened_ - 1).first_key + blocks_left_ * kKeys);
         weights_open_job_ = opens_job;
         return softmax_.step(scores_, scale);
     }
@@ -174,58 +231,20 @@ class Consumer {
         __syncwarp();
     }
 
-    /* The next job's queries have left their buffer, so this one's output may take it. */
-    DEVICE void close_job(uint32_t count) {
-        if (kQueriesInRegisters && uniform(job(count).staged))
-            stage_rows(job(count).item);
-        else
-            store_rows(values_, params_, job(count).item, first_row_,
-                       [&](int half) { return signals_.parked[first_row_ + lane_row(half)]; });
-        if (kQueriesInRegisters)
-            release_queries();
-    }
-
-    DEVICE void first_step() {
-        open_job();
-        multiply<false>();
-        if (kQueriesInRegisters)
-            release_queries();
-        weigh(true);
-        pack_weights(weights_, scores_);
-    }
-
-    /* Queries in shared memory cannot load until the last QK is done, so there the next job would
-     * only hold up this one's end, and the chain stops. */
-    DEVICE void inner_steps() {
-#pragma unroll 1
-        for (;;) {
-            const bool joins = blocks_left_ == 0;
-            if (RARELY(joins)) {
-                park_states();
-                if (!kQueriesInRegisters || !uniform(signals_.job(jobs_ + 1).blocks))
-                    return;
-                jobs_++;
-                open_job();
-            }
-            multiply<true>();
-            const Rescale rescale = weigh(joins);
-            await_values();
-            pack_weights(weights_, scores_);
-            if (RARELY(joins))
-                close_job(jobs_ - 1);
+    /* The next job's queries have left their buffer, so the last one's output may take it. */
+    DEVICE void close_job(bool opened_next, bool has_values) {
+        if (has_values) {
+            const Job &done = job(opened_ - 1 - opened_next);
+            if (kQueriesInRegisters && !opened_next)
+                signals_.queries.full[0].wait(opened_ % 2);
+            if (kQueriesInRegisters && uniform(done.staged))
+                stage_rows(done.item);
             else
-                rescale.apply(values_);
+                store_rows(values_, params_, done.item, first_row_,
+                           [&](int half) { return signals_.parked[first_row_ + lane_row(half)]; });
         }
-    }
-
-    DEVICE void last_step() {
-        pin(values_);
-        pin(weights_);
-        issue_values();
-        await_values();
         if (kQueriesInRegisters)
-            signals_.queries.full[0].wait((jobs_ + 1) % 2);
-        close_job(jobs_);
+            release_queries();
     }
 
     const run_params &params_;
@@ -233,10 +252,10 @@ class Consumer {
     Signals &signals_;
     const int group_;
     const int first_row_; /* of this warp */
-    uint32_t jobs_ = 0;
-    int blocks_left_;
-    bool weights_open_job_; /* so their PV overwrites the values */
-    Cursor<kStages> at_;    /* the first block whose PV is not done */
+    uint32_t opened_ = 0; /* jobs */
+    int blocks_left_ = 0;
+    bool weights_open_job_ = true; /* so their PV overwrites the values */
+    Cursor<kStages> at_;           /* the first block whose PV is not done */
     Softmax softmax_;
     uint32_t queries_[kQueriesInRegisters ? kDim / 16 : 1][4];
     float scores_[kKeys / 2];

@@ -91,6 +91,7 @@ struct state_layout {
     size_t requests;
     size_t entries[QUEUE_KINDS];
     size_t merges;
+    size_t arrivals;
     size_t end;
 };
 
@@ -103,7 +104,8 @@ static struct state_layout layout_of(const struct work_shape *shape, int32_t max
     static_assert(sizeof(struct work_header) <= 128, "the entries follow the header");
     layout.requests = layout.entries[QUEUE_TILE] + entry_bytes;
     layout.merges = layout.requests + (size_t)max_requests * sizeof(struct work_request);
-    layout.end = layout.merges + (size_t)merges * sizeof(struct work_merge);
+    layout.arrivals = layout.merges + (size_t)merges * sizeof(struct work_merge);
+    layout.end = layout.arrivals + shape->queues[QUEUE_STREAM].partial_rows * sizeof(uint32_t);
     return layout;
 }
 
@@ -157,6 +159,7 @@ struct work_list choice_work_list(const struct choice *choice, int32_t max_reque
         .entries = {(struct work_entry *)(memory + layout.entries[QUEUE_STREAM]),
                     (struct work_entry *)(memory + layout.entries[QUEUE_TILE])},
         .merges = (struct work_merge *)(memory + layout.merges),
+        .arrivals = (uint32_t *)(memory + layout.arrivals),
     };
 }
 

@@ -34,6 +34,7 @@ struct variant {
     int32_t stream_rows;
     int32_t stream_keys;
     int32_t stream_lanes;
+    bool folds_parts; /* see work_queue.folds */
 };
 
 /* Fastest first, up to a row with no kernel. */

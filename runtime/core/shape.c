@@ -22,7 +22,7 @@ struct rates {
 /* The H100 rows are measured on an H100 SXM. The others are estimates from data sheets. */
 // clang-format off
 /*                                       memory worker lane flops stream tile combine cache */
-static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 3000,  1000, 1000,  16 << 20};
+static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 4500,  1000, 1000,  16 << 20};
 static const struct rates h100_mma =   { 3150,  35,    12,  1200, 3000,  3000, 1000,  16 << 20};
 static const struct rates a100 =       { 1800,  25,     9,   900, 3000,  3000, 2000,  16 << 20};
 static const struct rates small_gpu =  {  600,  20,     6,   700, 3000,  3000, 2000,   3 << 20};

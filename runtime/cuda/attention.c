@@ -40,12 +40,13 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
     if (variant->family == FAMILY_WGMMA)
         TRY(tile_maps_encode(params, &maps, error));
     void *arguments[] = {(void *)params, &maps}; /* a kernel reads only as many as it has */
+    void *combine_arguments[] = {(void *)params, (void *)&variant->folds_parts};
     const struct cuda_launch launches[] = {
         {variant == plan->choice.first ? cuda->first : cuda->fallback,
          variant->family == FAMILY_PLAIN ? sms * PLAIN_BLOCKS_PER_SM
                                          : (uint32_t)params->shape.workers,
          variant->threads, variant->shared_bytes, arguments},
-        {cuda->combine, sms, COMBINE_THREADS, 0, arguments},
+        {cuda->combine, sms, COMBINE_THREADS, 0, combine_arguments},
     };
     return cuda_submit(plan->ctx, plan, launches, 2, stream, error);
 }

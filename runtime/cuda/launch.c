@@ -5,10 +5,6 @@
 #include "core/error.h"
 #include "cuda/device.h"
 
-enum {
-    LARGE_SHARED_BYTES = 16 * 1024 /* from here on, shared memory limits the blocks on an SM */
-};
-
 /* A CUDA library belongs to no context, and puts its code on a device when a context first asks.
  * Each stays loaded for the life of the process: unloading would have to know that no queued work
  * needs it, and can break a capture. Its code leaves a device with that device's context. */
@@ -74,14 +70,13 @@ attn_status cuda_kernel_load(attn_ctx *ctx, const struct image *image, const cha
     result = driver.cuModuleGetFunction(function, module, name);
     TRY(check_load(ctx, name, result, "cuModuleGetFunction", error));
 
-    if (shared_bytes >= LARGE_SHARED_BYTES) {
-        TRY(DRIVER(error, cuFuncSetAttribute, *function,
-                   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
-        TRY(DRIVER(error, cuFuncSetAttribute, *function,
-                   CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                   CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
-    }
-    return ATTN_OK;
+    TRY(DRIVER(error, cuFuncSetAttribute, *function,
+               CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
+    /* Small kernels ask for it too: an SM must drain to change its carve-out, which would keep an
+     * attention kernel from starting beside them. */
+    return DRIVER(error, cuFuncSetAttribute, *function,
+                  CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
 }
 
 static attn_status launch_all(const attn_ctx *ctx, const struct cuda_launch *launches, int count,

@@ -1,0 +1,58 @@
+/* Adding up the parts of a split row. */
+#pragma once
+
+#include "common/warp.cuh"
+#include "contract/finish.h"
+#include "contract/launch.h"
+
+/* A lane's kWidth channels of one row. */
+template <int kWidth>
+struct Part {
+    struct alignas(4 * kWidth) Values {
+        float at[kWidth];
+    };
+    Values values = {};
+    softmax_state state = {-INFINITY, 0.0F};
+
+    /* Adds load(0) to load(count - 1), but at most kAtOnce, with all their loads in flight. */
+    template <int kAtOnce, class Load>
+    DEVICE void add(int count, Load load) {
+        Part parts[kAtOnce];
+#pragma unroll
+        for (int i = 0; i < kAtOnce; i++)
+            if (i < count)
+                parts[i] = load(i);
+        const Part before = *this;
+        *this = {{}, {state.max, 0.0F}};
+#pragma unroll
+        for (int i = 0; i < kAtOnce; i++)
+            state.max = fmaxf(state.max, parts[i].state.max);
+        add_shifted(before);
+#pragma unroll
+        for (int i = 0; i < kAtOnce; i++)
+            add_shifted(parts[i]);
+    }
+
+    /* Adds runs of kAtOnce parts from scratch, which begin at `first` and are `stride` apart. */
+    template <int kAtOnce>
+    DEVICE void add_scratch(const run_params &params, const work_merge &merge, int head,
+                            int channel, int first, int stride) {
+        const int q_heads = params.shape.kv_heads * params.shape.group;
+        const int dim = params.cache.v.dim;
+        for (int part = first; part < merge.parts; part += stride)
+            add<kAtOnce>(merge.parts - part, [&](int i) {
+                const int row = merge.first_partial + (part + i) * q_heads + head;
+                const float *at = params.partial_out + (row * dim + min(channel, dim - kWidth));
+                return Part{*reinterpret_cast<const Values *>(at), params.partial_states[row]};
+            });
+    }
+
+  private:
+    DEVICE void add_shifted(const Part &part) {
+        const float shift = state_shift(part.state, state.max);
+        state.sum += part.state.sum * shift;
+#pragma unroll
+        for (int i = 0; i < kWidth; i++)
+            values.at[i] += part.values.at[i] * shift;
+    }
+};
