@@ -66,7 +66,7 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         return Variant(name, family, tier, arch, q, kv, dim, **shape)
 
     if arch == 90:
-        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=146 * KIB, stream_lanes=8)
+        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=162 * KIB, stream_lanes=8)
     if arch == 90 and kv == q:
         yield variant(
             "mixed",

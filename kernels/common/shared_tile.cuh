@@ -76,28 +76,44 @@ DEVICE void copies_wait() {
     __syncwarp();
 }
 
-/* A warp copies kCount rows to a tile, from row `first_row` (a multiple of 8) on. Lane
- * first_lane + i holds the address of row i, or NULL for a row of zeros. Channels from `row_bytes`
- * on become zeros too. */
-template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely>
-DEVICE void copy_rows(uint32_t tile, int first_row, const char *address, int first_lane,
-                      int row_bytes) {
+/* A warp copies kCount rows to a tile, from row `first_row` (a multiple of 8) on. Several lanes
+ * share a row, and address_of(row) gives each the same address, or NULL for a row of zeros.
+ * Channels from `row_bytes` on become zeros too. */
+template <class Tile, int kCount, Reuse kReuse, class Address>
+DEVICE void copy_rows_at(uint32_t tile, int first_row, int row_bytes, Address address_of) {
     const int chunk = lane_index() % Tile::kLineChunks;
 #pragma unroll
     for (int rows = 0; rows < kCount; rows += kWarp / Tile::kLineChunks) {
         const int row = rows + lane_index() / Tile::kLineChunks;
-        const uint64_t from =
-            __shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(address), first_lane + row);
+        const char *from = address_of(row);
         const uint32_t to = tile + (first_row + rows / 8 * 8) * Tile::kLineBytes +
                             Tile::offset(row - rows / 8 * 8, chunk);
 #pragma unroll
         for (int slab = 0; slab < Tile::kSlabs; slab++) {
             const int at = chunk * kChunkBytes + slab * Tile::kLineBytes;
-            copy_chunk<kReuse>(to + slab * Tile::kSlabBytes,
-                               reinterpret_cast<const char *>(from) + at,
-                               from != 0 && at < row_bytes);
+            copy_chunk<kReuse>(to + slab * Tile::kSlabBytes, from + at, from && at < row_bytes);
         }
     }
+}
+
+/* The same where lane first_lane + i holds the address of row i. */
+template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely>
+DEVICE void copy_rows(uint32_t tile, int first_row, const char *address, int first_lane,
+                      int row_bytes) {
+    copy_rows_at<Tile, kCount, kReuse>(tile, first_row, row_bytes, [&](int row) {
+        return reinterpret_cast<const char *>(
+            __shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(address), first_lane + row));
+    });
+}
+
+/* The same for whole rows that are `stride` bytes apart, which needs no shuffle and no test. */
+template <class Tile, int kCount, Reuse kReuse>
+DEVICE void copy_run(uint32_t tile, int first_row, const char *first, int64_t stride) {
+    copy_rows_at<Tile, kCount, kReuse>(tile, first_row, INT32_MAX, [&](int row) {
+        const char *address = first + row * stride;
+        __builtin_assume(address != nullptr);
+        return address;
+    });
 }
 
 /* Four 8 x 8 matrices of 16-bit elements. Lanes 8i to 8i + 7 give the rows of matrix i. */

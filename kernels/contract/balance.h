@@ -140,7 +140,7 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
         const float last_ns = fmaxf((rest + 0.06F * (teams - rest)) * memory_ns, alone_ns);
         ns = fmaxf(full_waves * wave_ns + last_ns + longest_ns, bound_ns);
         if (kind == QUEUE_STREAM)
-            ns += 0.3F * full_waves * queue->item_ns + (shared ? 0.1F : 0.01F) * alone_ns;
+            ns += 0.3F * full_waves * queue->item_ns + 0.01F * alone_ns;
     }
     if (trial->partial_rows)
         ns += shape->combine_ns + (float)trial->partial_rows * queue->partial_ns;
@@ -170,7 +170,12 @@ SHARED int32_t tile_workers_of(const struct work_shape *shape, const struct queu
     const float item_ns = FAST_DIVIDE(bound->worker_ns[QUEUE_TILE], items);
     const float waves =
         fmaxf(1.0F, floorf(FAST_DIVIDE(fminf(early_ns + item_ns, bound->ns), item_ns)));
-    return (int32_t)fminf(ceilf(FAST_DIVIDE(items - 0.5F, waves)), (float)(shape->workers - 1));
+    float workers = ceilf(FAST_DIVIDE(items - 0.5F, waves));
+    /* Saturated memory serves all workers alike, which is too slow for tiles with no time to lose.
+     */
+    if (waves * item_ns > 0.8F * bound->ns)
+        workers = fmaxf(workers, (float)tile_workers_at_most(shape, bound));
+    return (int32_t)fminf(workers, (float)(shape->workers - 1));
 }
 
 /* Sorting by this, ascending, puts longer items first, to within a quarter of an octave. */

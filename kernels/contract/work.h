@@ -84,14 +84,14 @@ struct work_queue {
 };
 
 struct work_header {
+    /* Tickets claimed beyond each starting team's first. They are 0 between runs. */
+    uint32_t claimed[QUEUE_KINDS];
     int32_t ready; /* 0 until the first schedule */
     int32_t tokens;
     int32_t requests;
     int32_t merges;
     struct work_queue queues[QUEUE_KINDS];
     int32_t most_parts;
-    /* Tickets claimed beyond each starting team's first. They are 0 between runs. */
-    int32_t claimed[QUEUE_KINDS];
 };
 
 /* A plan's state: one block of memory, zeroed when the plan is made. */

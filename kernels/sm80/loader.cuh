@@ -17,24 +17,54 @@ class Loader {
 
     /* Load number `index` is of keys if it is even. */
     DEVICE void load(int index, uint32_t tile) {
-        const cache_view &cache = params_.cache;
-        const bool keys = index % 2 == 0;
-        if (first_key_ < job_.item.keys.end) {
-            if (keys) {
-                address_ = key_address(params_, lane_index() < kHalf ? cache.k : cache.v, job_.item,
-                                       place_);
-                place_ = place_in(first_key_ + kKeys);
-            }
-            copy_rows<Tile, kRows, kReuse>(tile, first_row_, address_, keys ? 0 : kHalf,
-                                           (keys ? cache.k : cache.v).row_bytes);
-            first_key_ += keys ? 0 : kKeys;
-        }
+        if (index % 2 == 0)
+            load_keys(tile);
+        else
+            load_values(tile);
         copies_commit();
     }
 
   private:
     static constexpr int kHalf = kWarp / 2;
     static_assert(kRows <= kHalf, "a lane finds each row");
+
+    /* Whether the warp's rows are all live and whole, and consecutive slots of one valid page. A
+     * row in a later page would have a slot below its own number. */
+    DEVICE bool rows_are_a_run() const {
+        const cache_view &cache = params_.cache;
+        return __all_sync(
+            kAllLanes,
+            (place_.slot >= lane_index() % kRows) &
+                (static_cast<uint32_t>(place_.page) < static_cast<uint32_t>(cache.page_count)) &
+                (cache.k.row_bytes + cache.v.row_bytes == 2 * Tile::kBytes / kKeys));
+    }
+
+    DEVICE void load_keys(uint32_t tile) {
+        const cache_view &cache = params_.cache;
+        const kv_place place = place_;
+        is_run_ = rows_are_a_run();
+        if (is_run_) {
+            const int slot = place.slot - lane_index() % kRows;
+            copy_run<Tile, kRows, kReuse>(tile, first_row_,
+                                          pool_at(&cache.k, place.page, slot, job_.item.head),
+                                          cache.k.slot_stride);
+            address_ = pool_at(&cache.v, place.page, slot, job_.item.head);
+        } else if (first_key_ < job_.item.keys.end) {
+            address_ =
+                key_address(params_, lane_index() < kHalf ? cache.k : cache.v, job_.item, place);
+            copy_rows<Tile, kRows, kReuse>(tile, first_row_, address_, 0, cache.k.row_bytes);
+        }
+        place_ = place_in(first_key_ + kKeys);
+    }
+
+    DEVICE void load_values(uint32_t tile) {
+        const pool_view &pool = params_.cache.v;
+        if (is_run_)
+            copy_run<Tile, kRows, kReuse>(tile, first_row_, address_, pool.slot_stride);
+        else if (first_key_ < job_.item.keys.end)
+            copy_rows<Tile, kRows, kReuse>(tile, first_row_, address_, kHalf, pool.row_bytes);
+        first_key_ += kKeys;
+    }
 
     DEVICE kv_place place_in(int first_key) const {
         return key_place(params_, job_.inputs.source, job_.item.keys,
@@ -45,6 +75,7 @@ class Loader {
     const Job &job_;
     const int first_row_;
     int first_key_;
-    kv_place place_; /* in the block of the next load of keys */
-    const char *address_ = nullptr;
+    kv_place place_;                /* in the block of the next load of keys */
+    const char *address_ = nullptr; /* of the values that the next load takes */
+    bool is_run_ = false;
 };

@@ -36,9 +36,9 @@ struct alignas(16) Result {
     bool came_last; /* of the teams that share a split item */
 };
 
-/* At dim 256 a quarter of the query operands wait here, for want of registers. */
+/* At dim 256 half of the query operands wait here, for want of registers. */
 constexpr int kSteps = Traits::kDim / 16;
-constexpr int kParkedSteps = Traits::kDim == 256 ? 4 : 0;
+constexpr int kParkedSteps = Traits::kDim == 256 ? 8 : 0;
 
 union alignas(128) Ring {
     struct {

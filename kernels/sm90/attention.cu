@@ -55,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
         const bool started = stream::start(params, queues, shared->stream);
-        wait_for_prior_kernel();
+        if (queues.tile_rank < 0)
+            wait_for_prior_kernel();
         if (started)
             stream::run(params, queues, shared->stream, true);
         if (queues.tile.tickets == 0)

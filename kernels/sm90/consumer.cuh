@@ -29,6 +29,8 @@ class Consumer {
 
     /* One body serves a job's first, masked and last steps, since code that runs once a launch
      * costs more in instruction fetches than it saves. All other steps have a loop with no choices.
+     *
+     * The first pass is a rehearsal on no data, which fetches the body while the first job loads.
      */
     DEVICE void run() {
         if (group_ == kConsumers - 1)
@@ -37,7 +39,7 @@ class Consumer {
 #pragma unroll 1
         for (;;) {
             const bool joins = blocks_left_ == 0;
-            bool has_keys = true;
+            bool has_keys = opened_ > 0;
             if (RARELY(joins)) {
                 if (has_weights)
                     park_states();
@@ -47,7 +49,7 @@ class Consumer {
             }
             multiply(has_keys, has_weights);
             Rescale rescale = {false};
-            if (has_keys)
+            if (has_keys || !joins)
                 rescale = weigh(joins);
             await_values(has_weights);
             pack_weights(weights_, scores_);
@@ -94,6 +96,7 @@ class Consumer {
             release_queries();
             return false;
         }
+        wait_for_prior_kernel();
         blocks_left_ = uniform(signals_.job(opened_).blocks);
         if (blocks_left_ == 0)
             return false;
@@ -251,9 +254,9 @@ class Consumer {
     Buffers &buffers_;
     Signals &signals_;
     const int group_;
-    const int first_row_; /* of this warp */
-    uint32_t opened_ = 0; /* jobs */
-    int blocks_left_ = 0;
+    const int first_row_;          /* of this warp */
+    uint32_t opened_ = 0;          /* jobs */
+    int blocks_left_ = 1;          /* of the rehearsal, at first */
     bool weights_open_job_ = true; /* so their PV overwrites the values */
     Cursor<kStages> at_;           /* the first block whose PV is not done */
     Softmax softmax_;

@@ -59,6 +59,8 @@ struct Signals {
         job_wanted.init(1);
         for (Barrier &posted : job_posted)
             posted.init(1);
+        jobs[kJobs - 1] = {}; /* job -1, for the consumers' rehearsal */
+        jobs[kJobs - 1].scale = 1.0F;
     }
 
     /* Job number `count`, once it is posted. */

@@ -19,6 +19,20 @@ DEVICE void plan_job(Job &job, const work_shape &shape, const tile_maps &maps) {
                  item.rows == shape.queues[QUEUE_TILE].rows;
 }
 
+/* Calls copy(offset in a tile, channel, head, token) in one lane, for the boxes of a job's rows. */
+template <class Copy>
+DEVICE void for_row_boxes(const run_params &params, const Job &job, Copy copy) {
+    const work_row row = work_row_of(&params.shape, &job.item, 0);
+    const int head = uniform(row.head);
+    const int token = uniform(row_token(&job.item, row));
+    if (elect_one()) {
+#pragma unroll
+        for (int slab = 0; slab < QueryTile::kSlabs; slab++)
+            copy(slab * QueryTile::kSlabBytes, 64 * slab, head, token);
+    }
+    __syncwarp();
+}
+
 DEVICE void scout(const run_params &params, const tile_maps &maps, const Queues &queues,
                   Signals &signals) {
     for (uint32_t count = 0;; count++) {
@@ -38,22 +52,13 @@ DEVICE void scout(const run_params &params, const tile_maps &maps, const Queues 
         signals.job_posted[count % kJobs].arrive();
         if (!found)
             return;
+        /* The queries' buffer is not free yet, and after a short job there is no time to spare. */
+        if (maps.has_q && count > 0)
+            for_row_boxes(params, job, [&](uint32_t, int channel, int head, int token) {
+                prefetch_box(maps.q, channel, head, token);
+            });
         signals.job_wanted.wait(count % 2);
     }
-}
-
-/* Calls copy(slab, channel, head, token) in one lane, for the boxes of a job's rows. */
-template <class Copy>
-DEVICE void for_row_boxes(const run_params &params, const Job &job, char *tile, Copy copy) {
-    const work_row row = work_row_of(&params.shape, &job.item, 0);
-    const int head = uniform(row.head);
-    const int token = uniform(row_token(&job.item, row));
-    if (elect_one()) {
-#pragma unroll
-        for (int slab = 0; slab < QueryTile::kSlabs; slab++)
-            copy(shared_address(tile) + slab * QueryTile::kSlabBytes, 64 * slab, head, token);
-    }
-    __syncwarp();
 }
 
 /* A box may bring rows of the next request too. Their results are never stored. */
@@ -61,8 +66,8 @@ DEVICE void load_queries(const run_params &params, const tile_maps &maps, const 
                          char *tile, Barrier &full) {
     if (maps.has_q) {
         full.arrive_expecting(params.shape.queues[QUEUE_TILE].rows * Traits::kQRowBytes);
-        for_row_boxes(params, job, tile, [&](uint32_t slab, int channel, int head, int token) {
-            load_box(slab, maps.q, full, channel, head, token);
+        for_row_boxes(params, job, [&](uint32_t offset, int channel, int head, int token) {
+            load_box(shared_address(tile) + offset, maps.q, full, channel, head, token);
         });
         return;
     }
@@ -78,8 +83,8 @@ DEVICE void store_output(const run_params &params, const tile_maps &maps, const 
                          char *tile) {
     if (!uniform(job.staged))
         return;
-    for_row_boxes(params, job, tile, [&](uint32_t slab, int channel, int head, int token) {
-        store_box(slab, maps.out, channel, head, token);
+    for_row_boxes(params, job, [&](uint32_t offset, int channel, int head, int token) {
+        store_box(shared_address(tile) + offset, maps.out, channel, head, token);
     });
     stores_wait();
     __syncwarp();

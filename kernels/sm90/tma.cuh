@@ -25,6 +25,12 @@ DEVICE void load_box(uint32_t to, const tensor_map &map, Barrier &full, int chan
                  : "memory");
 }
 
+/* Brings a box into the L2 cache. */
+DEVICE void prefetch_box(const tensor_map &map, int channel, int head, int token) {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
+                 "r"(channel), "r"(head), "r"(token));
+}
+
 DEVICE void store_box(uint32_t from, const tensor_map &map, int channel, int head, int token) {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(

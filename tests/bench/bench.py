@@ -42,7 +42,7 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--peers", type=_some_of(report.NAMES), help="such as libattn,cudnn")
     add("--traces", type=Path, metavar="DIR", help=f"has {AZURE} and {MOONCAKE}")
     add("--device", choices=list(PEERS), default="cuda", help="cpu only tries the benchmark out")
-    add("--arch-cap", type=int, default=0, metavar="N", help="run libattn as sm75, sm80, ...")
+    add("--arch-cap", type=int, default=0, metavar="N", help="as smN; FlashInfer on fa2")
     add("--flashinfer-modules", type=Path, metavar="DIR", help="modules that it compiled before")
     add("--sustained", action="store_true", help="time at the power limit, without rests")
     add("--no-costs", dest="costs", action="store_false", help="leave out the other costs")

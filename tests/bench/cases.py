@@ -36,6 +36,11 @@ class Case:
     fp8: bool = False
     trace: Trace | None = None  # where the requests come from
 
+    def before_sm90(self) -> Case:
+        """The same batch, against the FlashInfer back end that older GPUs run."""
+        decodes_alone = self.trace is None and self.max_q_len == 1
+        return dataclasses.replace(self, flashinfer="tensor-cores" if decodes_alone else "fa2")
+
     @property
     def tokens(self) -> int:
         return sum(queries for queries, _ in self.requests)

@@ -42,6 +42,8 @@ def _host_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, floa
     plan.schedule(q_len=1, kv_lens=x.kv_lens)
     calls = itertools.cycle(zip(caches, p.q, p.out))
     yield "Host time of Plan.run", clock.host_us(lambda: plan.run(*next(calls)))
+    prepared = plan.prepare(caches[0], p.q[0], p.out[0])
+    yield "Host time of attn_plan_run, through cffi", clock.host_us(prepared)
 
     workspace = torch.empty(128 << 20, dtype=torch.uint8, device=clock.device)
     wrapper = attn.flashinfer.BatchDecodeWithPagedKVCacheWrapper(workspace)

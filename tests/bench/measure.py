@@ -51,6 +51,8 @@ class Benchmark:
     def __init__(self, options: argparse.Namespace, results: Json, start: float) -> None:
         self._options, self.results, self._start = options, results, start
         self._cases = {name: CASES[name] for name in options.cases}
+        if options.arch_cap:
+            self._cases = {name: case.before_sm90() for name, case in self._cases.items()}
         self._resumed, self._on_gpu = "machine" in results, options.device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             sys.exit("bench: torch finds no GPU; see cpu.py for the CPU")
