@@ -4,14 +4,16 @@
 #include "common/softmax.cuh"
 #include "contract/finish.h"
 
+/* Final rows leave the L2 cache early: written back at random later, they would cost the reads of a
+ * long kernel far more than their size. */
 DEVICE void store_four(const row_target &target, int channel, float4 values) {
     const float factor = target.factor;
     values = {values.x * factor, values.y * factor, values.z * factor, values.w * factor};
     if (target.dtype == ATTN_F32)
         *reinterpret_cast<float4 *>(target.out + 4 * channel) = values;
     else
-        *reinterpret_cast<uint2 *>(target.out + 2 * channel) = {pack_pair(values.x, values.y),
-                                                                pack_pair(values.z, values.w)};
+        __stcs(reinterpret_cast<uint2 *>(target.out + 2 * channel),
+               {pack_pair(values.x, values.y), pack_pair(values.z, values.w)});
 }
 
 /* With an fp8 cache, accumulator blocks 2i and 2i + 1 hold the even and the odd channels of a run

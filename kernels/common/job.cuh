@@ -37,13 +37,17 @@ struct Job {
         __syncwarp();
     }
 
-    /* Readies a block of scores for Softmax::step, and returns the scale that is left to apply. */
-    template <int kCount>
-    DEVICE float prepare(float (&scores)[kCount], const run_params &params, int first_row,
+    /* Readies a warp's scores for the softmax, and returns the scale that is left to apply. */
+    template <int kBlocks, int kCount>
+    DEVICE float prepare(float (&scores)[kBlocks][kCount], const run_params &params, int first_row,
                          int first_key) const {
-        if (RARELY(first_key < plain.begin || first_key + 2 * kCount > plain.end))
-            return prepare_scores(scores, params, item, inputs.mask_start, scale, first_row,
-                                  first_key);
-        return scale;
+        float left = scale;
+        if (RARELY(first_key < plain.begin || first_key + 2 * kCount > plain.end)) {
+#pragma unroll
+            for (int block = 0; block < kBlocks; block++)
+                left = prepare_scores(scores[block], params, item, inputs.mask_start, scale,
+                                      first_row + 16 * block, first_key);
+        }
+        return left;
     }
 };

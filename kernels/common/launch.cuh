@@ -3,18 +3,22 @@
 
 #define DEVICE __device__ __forceinline__
 
+#if __CUDA_ARCH__ >= 900
+constexpr bool kMayStartEarly = true;
+#else
+constexpr bool kMayStartEarly = false;
+#endif
+
 /* Comes before a kernel's first write to global memory, and before it acts on anything that it has
  * read there, except the work list. At least one block must call it, in an idle kernel too:
  * otherwise the kernel could finish, and release the next one, ahead of its predecessor. */
 DEVICE void wait_for_prior_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+    if constexpr (kMayStartEarly)
+        asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
 /* Lets the next kernel's blocks take their places. They still wait for this kernel to finish. */
 DEVICE void release_next_kernel() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
+    if constexpr (kMayStartEarly)
+        asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 }

@@ -50,35 +50,55 @@ struct Softmax {
     float max[2] = {-INFINITY, -INFINITY};
     float sum[2] = {0.0F, 0.0F}; /* of this lane's columns */
 
-    /* The first half of a step, which holds its only branch: moves the references if need be. The
-     * scale is positive. Each row decides for itself, so other rows cannot change its bits. */
+    /* Whether this lane's scores may need a new reference, for a positive scale. Floats that are
+     * not negative order as integers do, and sm90 takes the largest of three integers in one
+     * instruction. So this finds the top score or 0, which raises false alarms only for rows far
+     * below 0. */
+    template <int kCount>
+    DEVICE bool may_be_stale(const float (&scores)[kCount], float scale) const {
+        bool stale = false;
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            int top = 0;
+#pragma unroll
+            for (int i = 2 * half; i < kCount; i += 4)
+                top = __vimax3_s32(top, __float_as_int(scores[i]), __float_as_int(scores[i + 1]));
+            stale |=
+                (__fmul_rn(__int_as_float(top), scale) > max[half] + kSlack) | (max[half] > kHuge);
+        }
+        return stale;
+    }
+
+    DEVICE Rescale unchanged() const {
+        return {false, {1.0F, 1.0F}, {max[0], max[1]}};
+    }
+
+    /* Moves the references that need it. Each row decides for itself, so that other rows cannot
+     * change its bits. */
     template <int kCount>
     DEVICE Rescale settle(float (&scores)[kCount], float scale) {
-        const bool stale = may_pass(scores, scale, 0) | may_pass(scores, scale, 1);
-        Rescale rescale = {__any_sync(kAllLanes, stale) != 0, {1.0F, 1.0F}, {max[0], max[1]}};
-        if (RARELY(rescale.needed)) {
-            bool moved = false;
+        Rescale rescale;
+        bool moved = false;
 #pragma unroll
-            for (int half = 0; half < 2; half++) {
-                float top = fmaxf(scores[2 * half], scores[2 * half + 1]);
+        for (int half = 0; half < 2; half++) {
+            float top = fmaxf(scores[2 * half], scores[2 * half + 1]);
 #pragma unroll
-                for (int i = 4 + 2 * half; i < kCount; i += 4)
-                    top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
-                top = __fmul_rn(lanes_max<4>(top), scale);
-                const float raised = top > max[half] + kSlack ? top : max[half];
-                rescale.base[half] = raised == -INFINITY ? 0.0F : raised;
-                rescale.factor[half] = FAST_EXP2(max[half] - rescale.base[half]);
-                sum[half] *= rescale.factor[half];
-                moved |= raised != max[half];
-                max[half] = raised;
-            }
-            rescale.needed = __any_sync(kAllLanes, moved);
-            subtract_if_huge(scores, scale, rescale.base);
+            for (int i = 4 + 2 * half; i < kCount; i += 4)
+                top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
+            top = __fmul_rn(lanes_max<4>(top), scale);
+            const float raised = top > max[half] + kSlack ? top : max[half];
+            rescale.base[half] = raised == -INFINITY ? 0.0F : raised;
+            rescale.factor[half] = FAST_EXP2(max[half] - rescale.base[half]);
+            sum[half] *= rescale.factor[half];
+            moved |= raised != max[half];
+            max[half] = raised;
         }
+        rescale.needed = __any_sync(kAllLanes, moved);
+        subtract_if_huge(scores, scale, rescale.base);
         return rescale;
     }
 
-    /* The second half: turns scores into weights, 2^(score * scale - max). */
+    /* Turns scores into weights, 2^(score * scale - max). */
     template <int kCount>
     DEVICE void weigh(float (&scores)[kCount], float scale, const Rescale &rescale) {
 #pragma unroll
@@ -90,7 +110,9 @@ struct Softmax {
 
     template <int kCount>
     DEVICE Rescale step(float (&scores)[kCount], float scale) {
-        const Rescale rescale = settle(scores, scale);
+        Rescale rescale = unchanged();
+        if (RARELY(__any_sync(kAllLanes, may_be_stale(scores, scale))))
+            rescale = settle(scores, scale);
         weigh(scores, scale, rescale);
         return rescale;
     }
@@ -100,18 +122,6 @@ struct Softmax {
     }
 
   private:
-    /* Whether this lane's part of a row may need a new reference. Floats that are not negative
-     * order as integers do, and sm90 takes the largest of three integers in one instruction. So
-     * this finds the top score or 0, which raises false alarms only for rows far below 0. */
-    template <int kCount>
-    DEVICE bool may_pass(const float (&scores)[kCount], float scale, int half) const {
-        int top = 0;
-#pragma unroll
-        for (int i = 2 * half; i < kCount; i += 4)
-            top = __vimax3_s32(top, __float_as_int(scores[i]), __float_as_int(scores[i + 1]));
-        return (__fmul_rn(__int_as_float(top), scale) > max[half] + kSlack) | (max[half] > kHuge);
-    }
-
     /* Takes a huge base off a row's scores beforehand, with the rounding that max had. */
     template <int kCount>
     static DEVICE void subtract_if_huge(float (&scores)[kCount], float scale, float (&base)[2]) {

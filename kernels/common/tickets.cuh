@@ -42,7 +42,10 @@ struct Queues {
 
 /* The next ticket, for one thread of a team to call. `dealt` is the number of starting teams. */
 DEVICE int claim_ticket(const run_params &params, queue_kind kind, int tickets, int dealt) {
-    return dealt >= tickets ? tickets : dealt + static_cast<int>(atomicInc(&params.list.header->claimed[kind], UINT32_MAX));
+    return dealt >= tickets
+               ? tickets
+               : dealt +
+                     static_cast<int>(atomicInc(&params.list.header->claimed[kind], UINT32_MAX));
 }
 
 /* The same for a block's next tile, for one whole warp to call. */

@@ -123,7 +123,8 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
         fmaxf(queue->lane_key_ns * (float)(8 >> team_shift) / 8.0F, queue->worker_key_ns);
     const float mean_keys = FAST_DIVIDE(load->keys, items);
     const float longest_keys = (float)trial->longest * (float)queue->block_keys;
-    const float alone_ns = queue->item_ns + mean_keys * key_ns;
+    const float alone_ns =
+        queue->item_ns + fmaxf(mean_keys, (float)(queue->block_keys << team_shift)) * key_ns;
     const float memory_ns = FAST_DIVIDE(load->read_keys, items) * shape->memory_key_ns;
     const float waves = FAST_DIVIDE(items, teams);
     const float full_waves = floorf(waves - FAST_DIVIDE(0.5F, teams));
@@ -143,7 +144,8 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
             ns += 0.3F * full_waves * queue->item_ns + 0.01F * alone_ns;
     }
     if (trial->partial_rows)
-        ns += shape->combine_ns + (float)trial->partial_rows * queue->partial_ns;
+        ns += shape->combine_ns * (0.6F + 0.4F * FAST_LOG2(FAST_DIVIDE(items, load->items))) +
+              (float)trial->partial_rows * queue->partial_ns;
     return ns;
 }
 

@@ -4,10 +4,9 @@
 #include "contract/attention.h"
 
 enum {
-    SCHEDULE_THREADS = 512,      /* at most; at least a warp for each queue */
-    COMBINE_THREADS = 256,       /* one block an SM, which fits beside a decode kernel */
-    COMBINE_THREADS_ALONE = 768, /* after a kernel that leaves no room in any case */
-    FOLD_PARTS = 16,             /* that a thread of a folding team loads at once */
+    SCHEDULE_THREADS = 512, /* at most; at least a warp for each queue */
+    COMBINE_THREADS = 256,  /* one block an SM, which fits beside a decode kernel */
+    FOLD_PARTS = 16,        /* that a thread of a folding team loads at once */
     PLAIN_THREADS = 128,
     PLAIN_BLOCKS_PER_SM = 4
 };

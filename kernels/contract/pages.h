@@ -66,7 +66,7 @@ SHARED struct kv_place kv_place_of(const struct cache_view *cache, const struct 
     if (source->pages) {
         ASSUME_GLOBAL(source->pages);
         const int32_t column = divide(key, cache->by_page_size);
-        place.page = source->pages[column * cache->table_column_stride];
+        place.page = source->pages[(uint32_t)column * cache->table_column_stride];
         place.slot = key - column * cache->page_size;
     }
     return place;

@@ -61,9 +61,10 @@ struct pool_view {
     int32_t row_bytes; /* of dim channels */
 };
 
+/* No index is negative, and as unsigned each multiplies a stride in two instructions. */
 SHARED char *pool_at(const struct pool_view *pool, int32_t page, int32_t slot, int32_t head) {
-    return pool->base + page * pool->page_stride + slot * pool->slot_stride +
-           head * pool->head_stride;
+    return pool->base + (uint32_t)page * pool->page_stride + (uint32_t)slot * pool->slot_stride +
+           (uint32_t)head * pool->head_stride;
 }
 
 SHARED float pool_scale(const struct pool_view *pool, int32_t head) {

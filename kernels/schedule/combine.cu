@@ -7,9 +7,8 @@
 #include "contract/launch.h"
 #include "formats/element.h"
 
-constexpr int kMostWarps = COMBINE_THREADS_ALONE / kWarp;
-constexpr int kMostSharers = COMBINE_THREADS / kWarp; /* of one task */
-constexpr int kInFlight = 8;                          /* parts that a warp loads at once */
+constexpr int kWarps = COMBINE_THREADS / kWarp;
+constexpr int kInFlight = 8; /* parts that a warp loads at once */
 
 /* The output need not be aligned, so this stores single elements. */
 template <int kWidth>
@@ -31,19 +30,19 @@ static DEVICE void store(const row_target &target, int channel, const float (&va
  * of loads. */
 template <int kWidth>
 static DEVICE void combine(const run_params &params, const work_header &header, int folded) {
-    __shared__ Part<kWidth> by_warp[kMostWarps][kWarp];
+    __shared__ Part<kWidth> by_warp[kWarps][kWarp];
     const uint32_t q_heads = params.shape.kv_heads * params.shape.group;
     const int dim = params.cache.v.dim;
     const uint32_t slices = ceil_div(dim, kWarp * kWidth);
     const uint32_t tasks = (header.merges - folded) * q_heads * slices;
     int shift = 0;
-    while (1 << shift < kMostSharers && kInFlight << shift < header.most_parts)
+    while (1 << shift < kWarps && kInFlight << shift < header.most_parts)
         shift++;
     const int warp = warp_index();
     const int member = warp & ((1 << shift) - 1);
 
-    for (uint32_t first = blockIdx.x * (blockDim.x / kWarp >> shift); first < tasks;
-         first += gridDim.x * (blockDim.x / kWarp >> shift)) {
+    for (uint32_t first = blockIdx.x * (kWarps >> shift); first < tasks;
+         first += gridDim.x * (kWarps >> shift)) {
         const uint32_t task = min(first + (warp >> shift), tasks - 1);
         const work_merge merge = params.list.merges[folded + task / slices / q_heads];
         const int head = task / slices % q_heads;
@@ -57,7 +56,7 @@ static DEVICE void combine(const run_params &params, const work_header &header, 
             by_warp[warp][lane_index()] = total;
             __syncthreads();
             if (member == 0)
-                total.template add<kMostSharers - 1>(
+                total.template add<kWarps - 1>(
                     (1 << shift) - 1, [&](int i) { return by_warp[warp + 1 + i][lane_index()]; });
             __syncthreads();
         }
@@ -73,7 +72,7 @@ static DEVICE void zero_padding(const run_params &params, int tokens) {
     const int q_heads = params.shape.kv_heads * params.shape.group;
     for (int token = tokens + blockIdx.x; token < max(params.out.tokens, params.lse.tokens);
          token += gridDim.x) {
-        for (int head = threadIdx.x / kWarp; head < q_heads; head += blockDim.x / kWarp) {
+        for (int head = threadIdx.x / kWarp; head < q_heads; head += kWarps) {
             if (token < params.lse.tokens && lane_index() == 0)
                 *reinterpret_cast<float *>(token_at(&params.lse, token, head)) = -INFINITY;
             for (int channel = lane_index();
@@ -83,7 +82,7 @@ static DEVICE void zero_padding(const run_params &params, int tokens) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(1024) /* at most 64 registers */
+extern "C" __global__ void __launch_bounds__(COMBINE_THREADS, 4)
     attn_combine(const __grid_constant__ run_params params, bool after_folding_kernel) {
     release_next_kernel();
     __shared__ work_header header;

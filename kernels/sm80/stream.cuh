@@ -19,7 +19,6 @@ namespace stream {
 
 constexpr int kKeys = Traits::kStreamKeys;
 constexpr int kWarps = Traits::kStreamWarps;
-constexpr int kPrefetchKeys = 32;
 constexpr int kFirstTeamBarrier = 8;
 using Tile = SharedTile<kKeys, Traits::kKvRowBytes>;
 
@@ -56,16 +55,15 @@ struct Shared {
 static_assert(kKeys == 16 && Traits::kStreamRows == 16, "a block is one MMA step of P.V");
 static_assert(kSlots >= 2, "the ring must hold a block's keys and values");
 
-/* Asks the L2 cache for an item's first keys and values, which keeps memory busy between the end of
- * the prior kernel and this one's first loads. The table may still be changing, which can only
+/* Asks the L2 cache for an item's first 32 keys and values, which keeps memory busy between the end
+ * of the prior kernel and this one's first loads. The table may still be changing, which can only
  * waste the hint, so nothing is reported. */
 DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
-#if __CUDA_ARCH__ >= 900
     const cache_view &cache = params.cache;
     const kv_source source =
         kv_source_of(&cache, item.request, item.lengths.kv_len, item.lengths.kv_start, nullptr);
     const int key = item.keys.begin + lane_index();
-    if (key < min(item.keys.end, source.length) && lane_index() < kPrefetchKeys) {
+    if (key < min(item.keys.end, source.length)) {
         const kv_place place = kv_place_of(&cache, &source, key);
         if (kv_page_is_valid(&cache, place.page, item.request, nullptr)) {
             for (const pool_view *pool : {&cache.k, &cache.v})
@@ -75,7 +73,6 @@ DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
         }
     }
     __syncwarp();
-#endif
 }
 
 DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params,
@@ -157,7 +154,7 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
             });
         refill(0);
 
-        const float scale = job.prepare(scores[0], params, 0, key);
+        const float scale = job.prepare(scores, params, 0, key);
         softmax.step(scores[0], scale).apply(values[0]);
         uint32_t weights[1][1][4];
         pack_weights(weights[0], scores[0]);
@@ -184,7 +181,8 @@ class Team {
     DEVICE bool start(int rank) const {
         if (rank < 0 || !take((rank * kWarps + warp_) >> queue_.team_shift))
             return false;
-        prefetch_keys(params_, shared_.jobs[warp_].item);
+        if constexpr (kMayStartEarly)
+            prefetch_keys(params_, shared_.jobs[warp_].item);
         return true;
     }
 

@@ -57,14 +57,17 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
     for (int slot = 0; slot < kSlots - 1; slot++)
         loader.load(slot, shared_address(shared.slots[slot]));
 
-    /* Waits for load `index`, and starts the next in the slot that all have now finished with. */
-    int slot = kSlots - 1;
-    const auto await_slot = [&](int index) {
+    /* Waits for load `index` and uses it, while starting a later one in the slot that all warps
+     * have finished with. */
+    int slot = 0;
+    const auto with_slot = [&](int index, auto use) {
+        const uint32_t free = shared_address(shared.slots[slot ? slot - 1 : kSlots - 1]);
         copies_wait<kSlots - 2>();
         __syncthreads();
-        loader.load(index + kSlots - 1, shared_address(shared.slots[slot]));
+        loader.begin(index + kSlots - 1, free);
+        use(shared_address(shared.slots[slot]));
+        loader.end(index + kSlots - 1, free);
         slot = slot + 1 < kSlots ? slot + 1 : 0;
-        return shared_address(shared.slots[slot]);
     };
 
     Softmax softmax[kBlocks];
@@ -72,27 +75,36 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
 #pragma unroll 1
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[kBlocks][kKeys / 2];
-        multiply_keys<KvTile>(scores, await_slot(0),
-                              [&](uint32_t (&operand)[4], int block, int step) {
-                                  load_query_operand(operand, shared, first_row + 16 * block, step);
-                              });
-        const uint32_t value_tile = await_slot(1);
-        float scale = 0.0F;
+        with_slot(0, [&](uint32_t keys) {
+            multiply_keys<KvTile>(scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
+                load_query_operand(operand, shared, first_row + 16 * block, step);
+            });
+        });
+        const float scale = shared.job.prepare(scores, params, first_row, key);
         Rescale rescales[kBlocks];
+        bool stale = false;
 #pragma unroll
         for (int block = 0; block < kBlocks; block++) {
-            scale = shared.job.prepare(scores[block], params, first_row + 16 * block, key);
-            rescales[block] = softmax[block].settle(scores[block], scale);
-            rescales[block].apply(values[block]);
+            stale |= softmax[block].may_be_stale(scores[block], scale);
+            rescales[block] = softmax[block].unchanged();
         }
-        /* No branch from here on, so the exponentials fill the gaps between the MMAs. */
-        uint32_t weights[kBlocks][kKeys / 16][4];
+        if (RARELY(__any_sync(kAllLanes, stale))) {
 #pragma unroll
-        for (int block = 0; block < kBlocks; block++) {
-            softmax[block].weigh(scores[block], scale, rescales[block]);
-            pack_weights(weights[block], scores[block]);
+            for (int block = 0; block < kBlocks; block++) {
+                rescales[block] = softmax[block].settle(scores[block], scale);
+                rescales[block].apply(values[block]);
+            }
         }
-        multiply_values<KvTile>(values, value_tile, weights);
+        /* No branch in here, so the exponentials fill the gaps between the MMAs. */
+        with_slot(1, [&](uint32_t tile) {
+            uint32_t weights[kBlocks][kKeys / 16][4];
+#pragma unroll
+            for (int block = 0; block < kBlocks; block++) {
+                softmax[block].weigh(scores[block], scale, rescales[block]);
+                pack_weights(weights[block], scores[block]);
+            }
+            multiply_values<KvTile>(values, tile, weights);
+        });
     }
     copies_wait<0>();
 #pragma unroll

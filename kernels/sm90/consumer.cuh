@@ -1,9 +1,9 @@
 /* A consumer warpgroup: 64 rows of each tile, on wgmma.
  *
- * Each step issues QK for a block together with PV for the block before, and does its softmax while
- * PV runs. The two warpgroups take turns to issue, so one's softmax also falls behind the other's
- * products. The chain runs on from job to job: a job's first QK goes out with the last PV of the
- * job before, so the tensor cores stay busy through the epilogue. */
+ * Each step issues QK for a block together with PV for the block before, and starts its softmax
+ * while PV runs. The two warpgroups take turns to issue, so one's softmax also falls behind the
+ * other's products. The chain runs on from job to job: a job's first QK goes out with the last PV
+ * of the job before, so the tensor cores stay busy through the epilogue. */
 #pragma once
 
 #include <type_traits>
@@ -30,7 +30,7 @@ class Consumer {
     /* One body serves a job's first, masked and last steps, since code that runs once a launch
      * costs more in instruction fetches than it saves. All other steps have a loop with no choices.
      *
-     * The first pass is a rehearsal on no data, which fetches the body while the first job loads.
+     * The first pass is a rehearsal on no data: it fetches the body while the first job loads.
      */
     DEVICE void run() {
         if (group_ == kConsumers - 1)
@@ -52,7 +52,7 @@ class Consumer {
             if (has_keys || !joins)
                 rescale = weigh(joins);
             await_values(has_weights);
-            pack_weights(weights_, scores_);
+            pack_weights(weights_, scores_[0]);
             if (RARELY(joins))
                 close_job(has_keys, has_weights);
             else
@@ -115,11 +115,11 @@ class Consumer {
     DEVICE void multiply_keys(Descriptor keys) {
         constexpr auto at = [](int slab_bytes) { return kStep / 4 * slab_bytes + kStep % 4 * 32; };
 #if VARIANT_HEAD_DIM <= 128
-        wgmma_scores<(kStep > 0)>(scores_, queries_[kStep], keys.at(at(KvTile::kSlabBytes)));
+        wgmma_scores<(kStep > 0)>(scores_[0], queries_[kStep], keys.at(at(KvTile::kSlabBytes)));
 #else
         const Descriptor queries = Descriptor::of(
             shared_address(buffers_.queries) + group_ * 64 * QueryTile::kLineBytes, 0);
-        wgmma_scores<(kStep > 0)>(scores_, queries.at(at(QueryTile::kSlabBytes)),
+        wgmma_scores<(kStep > 0)>(scores_[0], queries.at(at(QueryTile::kSlabBytes)),
                                   keys.at(at(KvTile::kSlabBytes)));
 #endif
         if constexpr (kStep + 1 < kDim / 16)
@@ -152,7 +152,7 @@ class Consumer {
         wgmma_commit();
         pass_turn();
         wgmma_wait<1>();
-        pin(scores_);
+        pin(scores_[0]);
         if (has_keys)
             signals_.keys.release(keys);
     }
@@ -177,9 +177,9 @@ class Consumer {
         for (; blocks_left_ > stop; blocks_left_--) {
             multiply(true, true);
             weights_open_job_ = false;
-            const Rescale rescale = softmax_.step(scores_, scale);
+            const Rescale rescale = softmax_.step(scores_[0], scale);
             await_values(true);
-            pack_weights(weights_, scores_);
+            pack_weights(weights_, scores_[0]);
             rescale.apply(values_);
         }
     }
@@ -191,7 +191,7 @@ class Consumer {
                                 .prepare(scores_, params_, first_row_,
                                          job(opened_ - 1).first_key + blocks_left_ * kKeys);
         weights_open_job_ = opens_job;
-        return softmax_.step(scores_, scale);
+        return softmax_.step(scores_[0], scale);
     }
 
     /* The next job's softmax begins before this one's values are complete. */
@@ -261,7 +261,7 @@ class Consumer {
     Cursor<kStages> at_;           /* the first block whose PV is not done */
     Softmax softmax_;
     uint32_t queries_[kQueriesInRegisters ? kDim / 16 : 1][4];
-    float scores_[kKeys / 2];
+    float scores_[1][kKeys / 2];
     uint32_t weights_[kKeys / 16][4];
     float values_[kDim / 2];
 };

@@ -1,6 +1,7 @@
 /* TMA: copies of whole boxes between a tensor and a SharedTile's slab. One lane issues each. */
 #pragma once
 
+#include "common/copy.cuh"
 #include "contract/launch.h"
 #include "sm90/barrier.cuh"
 
@@ -32,11 +33,10 @@ DEVICE void prefetch_box(const tensor_map &map, int channel, int head, int token
 }
 
 DEVICE void store_box(uint32_t from, const tensor_map &map, int channel, int head, int token) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(
-            from),
-        "l"(&map), "r"(channel), "r"(head), "r"(token)
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "
+                 "[%1, {%2, %3, %4}], [%0], %5;" ::"r"(from),
+                 "l"(&map), "r"(channel), "r"(head), "r"(token), "l"(evict_first())
+                 : "memory");
 }
 
 /* Waits until this lane's stores have left shared memory. */

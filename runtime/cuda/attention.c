@@ -46,8 +46,7 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
          variant->family == FAMILY_PLAIN ? sms * PLAIN_BLOCKS_PER_SM
                                          : (uint32_t)params->shape.workers,
          variant->threads, variant->shared_bytes, arguments},
-        {cuda->combine, sms, variant->folds_parts ? COMBINE_THREADS_ALONE : COMBINE_THREADS, 0,
-         combine_arguments},
+        {cuda->combine, sms, COMBINE_THREADS, 0, combine_arguments},
     };
     return cuda_submit(plan->ctx, plan, launches, 2, stream, error);
 }

@@ -55,7 +55,7 @@ def test_whole_run_and_report(run, tmp_path, capsys):
     assert all(t["right"] for case in results["cases"].values() for t in case["times"].values())
     assert list(results["cases"]["p5"]["times"]) == ["libattn", "sdpa"]
     assert list(results["cases"]["m1"]["times"]) == ["libattn"]
-    assert len(results["costs"]) == 6
+    assert len(results["costs"]) == 7
 
     table = capsys.readouterr().out
     assert bench.main(["report", str(tmp_path / "results.json")]) == 0

@@ -1,0 +1,112 @@
+/* Copying rows from anywhere in global memory to a SharedTile. */
+#pragma once
+
+#include "common/shared_tile.cuh"
+
+/* What the L2 cache should do with a copy. */
+enum class Reuse {
+    kLikely,
+    kNever
+};
+
+/* The L2 policy for data that passes through once, from sm80 on. */
+DEVICE uint64_t evict_first() {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+/* Copies 16 bytes, or writes zeros and reads nothing. It is asynchronous from sm80 on. */
+template <Reuse kReuse>
+DEVICE void copy_chunk(uint32_t to, const char *from, bool read) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kReuse == Reuse::kNever) {
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+                     "l"(from), "r"(read ? 16 : 0), "l"(evict_first()));
+    } else {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                     "r"(read ? 16 : 0));
+    }
+#else
+    const uint4 chunk = read ? __ldcg(reinterpret_cast<const uint4 *>(from)) : uint4{};
+    *static_cast<uint4 *>(__cvta_shared_to_generic(to)) = chunk;
+#endif
+}
+
+/* Copies 16 bytes, or does nothing. */
+template <Reuse kReuse>
+DEVICE void copy_chunk_if(bool wanted, uint32_t to, const char *from) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kReuse == Reuse::kNever)
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"
+                     "@p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %3;}" ::"r"(to),
+                     "l"(from), "r"(int{wanted}), "l"(evict_first()));
+    else
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0;"
+                     "@p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(to),
+                     "l"(from), "r"(int{wanted}));
+#else
+    if (wanted)
+        copy_chunk<kReuse>(to, from, true);
+#endif
+}
+
+/* Ends a group of copies, which may be empty. */
+DEVICE void copies_commit() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+/* Waits until at most kPending of this warp's groups are still under way. */
+template <int kPending>
+DEVICE void copies_wait() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+    __syncwarp();
+}
+
+/* Calls copy(to, row, at) for this lane's chunks of kCount rows of a tile, from row `first_row` (a
+ * multiple of 8) on. `at` is the chunk's offset in its row, and `row` what row_of(number) gave. */
+template <class Tile, int kCount, class RowOf, class Copy>
+DEVICE void for_lane_chunks(uint32_t tile, int first_row, RowOf row_of, Copy copy) {
+    const int chunk = lane_index() % Tile::kLineChunks;
+#pragma unroll
+    for (int rows = 0; rows < kCount; rows += kWarp / Tile::kLineChunks) {
+        const int row = rows + lane_index() / Tile::kLineChunks;
+        const char *from = row_of(row);
+        const uint32_t to = tile + (first_row + rows / 8 * 8) * Tile::kLineBytes +
+                            Tile::offset(row - rows / 8 * 8, chunk);
+#pragma unroll
+        for (int slab = 0; slab < Tile::kSlabs; slab++)
+            copy(to + slab * Tile::kSlabBytes, from, chunk * kChunkBytes + slab * Tile::kLineBytes);
+    }
+}
+
+/* A warp copies rows to a tile. Lane first_lane + i holds the address of row i, or NULL for a row
+ * of zeros. Channels from `row_bytes` on become zeros too. */
+template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely>
+DEVICE void copy_rows(uint32_t tile, int first_row, const char *address, int first_lane,
+                      int row_bytes) {
+    for_lane_chunks<Tile, kCount>(
+        tile, first_row,
+        [&](int row) {
+            return reinterpret_cast<const char *>(
+                __shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(address), first_lane + row));
+        },
+        [&](uint32_t to, const char *from, int at) {
+            copy_chunk<kReuse>(to, from + at, from && at < row_bytes);
+        });
+}
+
+/* If `wanted`, a warp copies whole rows that are `stride` bytes apart. It takes no branch, so its
+ * arithmetic can fill the gaps between the MMAs around it. */
+template <class Tile, int kCount, Reuse kReuse>
+DEVICE void copy_run(bool wanted, uint32_t tile, int first_row, const char *first, int64_t stride) {
+    for_lane_chunks<Tile, kCount>(
+        tile, first_row, [&](int row) { return first + static_cast<uint32_t>(row) * stride; },
+        [&](uint32_t to, const char *from, int at) {
+            copy_chunk_if<kReuse>(wanted, to, from + at);
+        });
+}
