@@ -252,7 +252,7 @@ void attn_tensor_destroy(attn_tensor *tensor);
 typedef uint32_t attn_tier;
 enum {
     ATTN_TIER_ANY = 0,
-    ATTN_TIER_PLAIN = 1,   /* fp32 arithmetic without tensor cores; the CPU back end too */
+    ATTN_TIER_PLAIN = 1,   /* fp32 without tensor cores; the CPU too, which may use AMX for bf16 */
     ATTN_TIER_GENERAL = 2, /* tensor cores, with rare features chosen at run time */
     ATTN_TIER_TUNED = 3    /* what mainstream models need, at full speed */
 };

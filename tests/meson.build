@@ -25,7 +25,7 @@ attn_tests = executable(
     dependencies: [attn_dep, reference_dep, check, threads, dependency('dl')],
 )
 
-foreach isa : ['portable', 'avx2', 'avx512']
+foreach isa : ['portable', 'avx2', 'avx512', 'amx']
     env = {'ATTN_TEST_TARGET': 'cpu', 'ATTN_CPU_ISA': isa}
     test('cpu-' + isa, attn_tests, env: env, suite: 'cpu', timeout: 600)
 endforeach

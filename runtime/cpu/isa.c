@@ -10,22 +10,41 @@ enum level {
     PORTABLE,
     AVX2,
     AVX512,
+    AMX,
     LEVELS
 };
 
-static const char *const names[LEVELS] = {"portable", "avx2", "avx512"};
+static const char *const names[LEVELS] = {"portable", "avx2", "avx512", "amx"};
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-static const struct isa *const isas[] = {&isa_portable, &isa_avx2, &isa_avx512};
+static const struct isa *const isas[LEVELS] = {
+    &isa_portable,
+    &isa_avx2,
+    &isa_avx512,
+#ifdef ATTN_WITH_AMX
+    &isa_amx,
+#endif
+};
 
 static bool has_all(uint32_t bits, uint32_t wanted) {
     return (bits & wanted) == wanted;
 }
 
+/* Linux lets a process use the tile registers once it has asked, since they enlarge its signal
+ * frames. The numbers are missing from older headers. */
+static bool amx_is_granted(void) {
+    const long request_permission = 0x1023; /* ARCH_REQ_XCOMP_PERM */
+    const long tile_data = 18;
+    return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+
 /* Not __builtin_cpu_supports, for which static users would have to link the compiler's runtime. */
-static enum level level_of_processor(void) {
+static enum level level_of_processor(int32_t cap) {
+    const uint32_t amx_tile_and_bf16 = 1U << 24 | 1U << 22;
     const uint32_t ymm_state = 0x06;
     const uint32_t zmm_state = 0xE0;
     uint32_t eax = 0;
@@ -40,12 +59,16 @@ static enum level level_of_processor(void) {
     if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || !has_all(ebx, bit_AVX2) ||
         !has_all(saved, ymm_state))
         return PORTABLE;
-    return has_all(ebx, bit_AVX512F) && has_all(saved, zmm_state) ? AVX512 : AVX2;
+    if (!has_all(ebx, bit_AVX512F) || !has_all(saved, zmm_state))
+        return AVX2;
+    const bool has_amx = has_all(ebx, bit_AVX512BW) && has_all(edx, amx_tile_and_bf16);
+    return cap >= AMX && isas[AMX] && has_amx && amx_is_granted() ? AMX : AVX512;
 }
 #else
 static const struct isa *const isas[] = {&isa_portable};
 
-static enum level level_of_processor(void) {
+static enum level level_of_processor(int32_t cap) {
+    (void)cap;
     return PORTABLE;
 }
 #endif
@@ -56,10 +79,10 @@ attn_status isa_choose(const struct isa **isa, attn_error *error) {
         name = names[LEVELS - 1];
     for (int32_t cap = 0; cap < LEVELS; cap++) {
         if (strcmp(name, names[cap]) == 0) {
-            *isa = isas[min32(cap, level_of_processor())];
+            *isa = isas[min32(cap, level_of_processor(cap))];
             return ATTN_OK;
         }
     }
     return fail(error, ATTN_INVALID_ARGUMENT,
-                "ATTN_CPU_ISA: \"%.32s\" is not portable, avx2 or avx512", name);
+                "ATTN_CPU_ISA: \"%.32s\" is not portable, avx2, avx512 or amx", name);
 }

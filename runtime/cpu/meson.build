@@ -14,6 +14,11 @@ if host_machine.cpu_family() == 'x86_64'
         'avx2': ['-DCPU_AVX2', avx2_args],
         'avx512': ['-DCPU_AVX512', '-mavx512f', avx2_args],
     }
+    amx_args = ['-mamx-tile', '-mamx-bf16', '-mavx512bw']
+    if meson.get_compiler('c').has_multi_arguments(amx_args)
+        isa_args += {'amx': ['-DCPU_AMX', amx_args, isa_args['avx512']]}
+        runtime_args += '-DATTN_WITH_AMX'
+    endif
 endif
 
 foreach isa, args : isa_args

@@ -226,7 +226,7 @@ START_TEST(an_unknown_instruction_set_is_refused) {
     attn_error error;
     setenv("ATTN_CPU_ISA", "sse9", 1);
     ck_assert_int_eq(attn_ctx_create(NULL, &refused, &error), ATTN_INVALID_ARGUMENT);
-    ck_assert_str_eq(error.message, "ATTN_CPU_ISA: \"sse9\" is not portable, avx2 or avx512");
+    ck_assert_str_eq(error.message, "ATTN_CPU_ISA: \"sse9\" is not portable, avx2, avx512 or amx");
     unsetenv("ATTN_CPU_ISA");
 }
 END_TEST

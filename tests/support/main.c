@@ -50,6 +50,11 @@ static bool choose_target(const char *name) {
 
 /* ATTN_CPU_ISA is only a cap, so without this a pass could be that of a lesser instruction set. */
 static bool processor_has(const char *isa) {
+    if (strcmp(isa, "amx") == 0) { /* the compiler and the operating system have a say too */
+        attn_device_info info = {.struct_size = sizeof info};
+        return attn_device_describe(ATTN_DEVICE_CPU, 0, &info, NULL) == ATTN_OK &&
+               strstr(info.name, isa);
+    }
 #ifdef __x86_64__
     if (strcmp(isa, "avx2") == 0)
         return __builtin_cpu_supports("avx2");

@@ -18,11 +18,15 @@ INLINE struct work_row job_row(const struct job *job, int32_t row) {
     return work_row_of(&job->params->shape, &job->item, row);
 }
 
+INLINE const char *job_query(const struct job *job, int32_t row) {
+    const struct work_row place = job_row(job, row);
+    return token_at(&job->params->q, row_token(&job->item, place), place.head);
+}
+
 /* A row's query with the scale in it, so that its product with a key is a base-2 exponent. */
 static void job_load_query(const struct job *job, int32_t row, float *query) {
     const struct run_params *params = job->params;
-    const struct work_row place = job_row(job, row);
-    const char *given = token_at(&params->q, row_token(&job->item, place), place.head);
+    const char *given = job_query(job, row);
     WITH_DTYPE(params->q.dtype, row_decode, given, params->cache.k.dim, query);
     const float scale = score_scale(params, job->item.head);
     for (int32_t channel = 0; channel < params->cache.k.dim; channel += LANES)

@@ -2,6 +2,9 @@
 #include "cpu/isa.h"
 #include "cpu/kernel/stream.h"
 #include "cpu/kernel/tile.h"
+#ifdef CPU_AMX
+#include "cpu/kernel/amx.h"
+#endif
 
 static void attend(const struct run_params *params, const struct work_item *item,
                    float *workspace) {
@@ -13,6 +16,10 @@ static void attend(const struct run_params *params, const struct work_item *item
         job.item.rows = min32(BLOCK_ROWS, item->rows - done);
         if (job.item.rows <= STREAM_ROWS)
             stream_attend(&job);
+#ifdef CPU_AMX
+        else if (amx_suits(params))
+            amx_attend(&job);
+#endif
         else
             tile_attend(&job);
     }

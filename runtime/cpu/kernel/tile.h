@@ -25,6 +25,15 @@ struct strip {
     struct key_range keys; /* that any of its rows sees */
 };
 
+/* A way to compute the two products, with its own layout of queries, keys and values. */
+struct products {
+    void (*load_queries)(const struct job *job, const struct strip *strip);
+    void (*load_block)(const struct job *job, const struct block *block);
+    /* Takes in `keys`, which begin at key `first` of the loaded block. */
+    void (*step)(const struct job *job, struct strip *strip, struct key_range keys, int32_t first);
+    int32_t alignment; /* of `first` */
+};
+
 /* Element (i, j) is at[i * down + j * across]. */
 struct matrix {
     const float *at;
@@ -55,6 +64,20 @@ INLINE void patch_multiply(int vectors, struct matrix left, const float *right, 
     }
 }
 
+/* Most blocks need nothing: the first and last rows see all of their keys, and so all rows do. */
+INLINE void strip_adjust_scores(const struct job *job, const struct strip *strip,
+                                struct key_range keys, float *scores) {
+    const struct run_params *params = job->params;
+    const struct work_row top = job_row(job, strip->first_row);
+    const struct work_row bottom = job_row(job, strip->first_row + strip->rows - 1);
+    if (params->soft_cap == 0 && !scores_need_adjusting(params) &&
+        row_keys(&params->shape, &job->item, bottom).begin <= keys.begin &&
+        row_keys(&params->shape, &job->item, top).end >= keys.end)
+        return;
+    for (int32_t row = 0; row < strip->rows; row++)
+        job_adjust_scores(job, strip->first_row + row, keys, scores + row, STRIP_ROWS);
+}
+
 /* Turns the scores of `count` keys into weights, and gives the factors for earlier sums. */
 INLINE void strip_softmax(int vectors, struct strip *strip, float *scores, int32_t count,
                           vec *decay) {
@@ -80,7 +103,6 @@ INLINE void strip_softmax(int vectors, struct strip *strip, float *scores, int32
     }
 }
 
-/* Takes in `keys`, which begin at row `first` of the decoded block. */
 INLINE void strip_step_as(int vectors, const struct job *job, struct strip *strip,
                           struct key_range keys, int32_t first) {
     const int32_t qk_dim = job->params->cache.k.dim;
@@ -92,8 +114,7 @@ INLINE void strip_step_as(int vectors, const struct job *job, struct strip *stri
                                  row_pitch(qk_dim), 1};
         patch_multiply(vectors, k, strip->queries, qk_dim, NULL, scores + key * STRIP_ROWS);
     }
-    for (int32_t row = 0; row < strip->rows; row++)
-        job_adjust_scores(job, strip->first_row + row, keys, scores + row, STRIP_ROWS);
+    strip_adjust_scores(job, strip, keys, scores);
     vec decay[STRIP_VECTORS];
     strip_softmax(vectors, strip, scores, count, decay);
     for (ptrdiff_t channel = 0; channel < v_dim; channel += PATCH) {
@@ -103,17 +124,33 @@ INLINE void strip_step_as(int vectors, const struct job *job, struct strip *stri
     }
 }
 
-static void strip_step(const struct job *job, struct strip *strip, struct key_range block) {
-    const int32_t first = max32(0, strip->keys.begin - block.begin) / PATCH * PATCH;
-    const struct key_range keys = {block.begin + first, min32(block.end, strip->keys.end)};
-    if (keys.begin >= keys.end)
-        return;
+static void strip_step(const struct job *job, struct strip *strip, struct key_range keys,
+                       int32_t first) {
     if (strip->rows > 2 * LANES)
         strip_step_as(3, job, strip, keys, first);
     else if (strip->rows > LANES)
         strip_step_as(2, job, strip, keys, first);
     else
         strip_step_as(1, job, strip, keys, first);
+}
+
+static void strip_load_queries(const struct job *job, const struct strip *strip) {
+    const int32_t qk_dim = job->params->cache.k.dim;
+    if (strip->rows < STRIP_ROWS)
+        memset(strip->queries, 0, (size_t)qk_dim * STRIP_ROWS * sizeof(float));
+    float *query = job->space.keys; /* not yet in use */
+    for (int32_t row = 0; row < strip->rows; row++) {
+        job_load_query(job, strip->first_row + row, query);
+        for (ptrdiff_t channel = 0; channel < qk_dim; channel++)
+            strip->queries[channel * STRIP_ROWS + row] = query[channel];
+    }
+}
+
+static void block_decode(const struct job *job, const struct block *block) {
+    const struct cache_view *cache = &job->params->cache;
+    const int32_t count = block->keys.end - block->keys.begin;
+    rows_decode(&cache->k, block->k, round_up(count, PATCH), job->space.keys);
+    rows_decode(&cache->v, block->v, count, job->space.values);
 }
 
 static void strip_start(const struct job *job, int32_t first_row, struct strip *strip) {
@@ -129,15 +166,7 @@ static void strip_start(const struct job *job, int32_t first_row, struct strip *
         strip->max[v] = vec_all(-INFINITY);
         strip->sum[v] = vec_all(0);
     }
-    memset(strip->outputs, 0, (size_t)round_up(v_dim, PATCH) * STRIP_ROWS * sizeof(float));
-    if (strip->rows < STRIP_ROWS)
-        memset(strip->queries, 0, (size_t)qk_dim * STRIP_ROWS * sizeof(float));
-    float *query = job->space.keys; /* not yet in use */
-    for (int32_t row = 0; row < strip->rows; row++) {
-        job_load_query(job, first_row + row, query);
-        for (ptrdiff_t channel = 0; channel < qk_dim; channel++)
-            strip->queries[channel * STRIP_ROWS + row] = query[channel];
-    }
+    memset(strip->outputs, 0, (size_t)round_up(v_dim, LANES) * STRIP_ROWS * sizeof(float));
 }
 
 static void strip_finish(const struct job *job, const struct strip *strip) {
@@ -152,22 +181,32 @@ static void strip_finish(const struct job *job, const struct strip *strip) {
 }
 
 /* For at most BLOCK_ROWS rows. */
-static void tile_attend(const struct job *job) {
-    const struct cache_view *cache = &job->params->cache;
+INLINE void tile_attend_with(const struct products *products, const struct job *job) {
     const int32_t count = ceil_div(job->item.rows, STRIP_ROWS);
     struct strip strips[BLOCK_ROWS / STRIP_ROWS];
-    for (int32_t i = 0; i < count; i++)
+    for (int32_t i = 0; i < count; i++) {
         strip_start(job, i * STRIP_ROWS, &strips[i]);
+        products->load_queries(job, &strips[i]);
+    }
 
     struct block block;
     for (int32_t key = job->item.keys.begin; key < job->item.keys.end; key += BLOCK_KEYS) {
         block_find(job, key, &block);
-        rows_decode(&cache->k, block.k, round_up(block.keys.end - key, PATCH), job->space.keys);
-        rows_decode(&cache->v, block.v, block.keys.end - key, job->space.values);
-        for (int32_t i = 0; i < count; i++)
-            strip_step(job, &strips[i], block.keys);
+        products->load_block(job, &block);
+        for (struct strip *strip = strips; strip < strips + count; strip++) {
+            const int32_t unseen = max32(0, strip->keys.begin - key);
+            const int32_t first = unseen - unseen % products->alignment;
+            const struct key_range keys = {key + first, min32(block.keys.end, strip->keys.end)};
+            if (keys.begin < keys.end)
+                products->step(job, strip, keys, first);
+        }
     }
 
     for (int32_t i = 0; i < count; i++)
         strip_finish(job, &strips[i]);
+}
+
+static void tile_attend(const struct job *job) {
+    static const struct products products = {strip_load_queries, block_decode, strip_step, PATCH};
+    tile_attend_with(&products, job);
 }

@@ -10,7 +10,12 @@
 /* For functions that are specialised by their constant arguments, or are a few instructions. */
 #define INLINE static inline __attribute__((always_inline))
 
-#ifdef CPU_AVX512
+#ifdef CPU_AMX /* which comes with CPU_AVX512 */
+#define THIS_ISA isa_amx
+#define ISA_NAME "amx"
+#define LANES 16
+#define REGISTERS 32
+#elif defined(CPU_AVX512)
 #define THIS_ISA isa_avx512
 #define ISA_NAME "avx512"
 #define LANES 16
