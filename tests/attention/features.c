@@ -20,6 +20,8 @@ static const struct problem windows[] = {
     {WHOLE, CAUSAL, .window = 45, .layout = ATTN_LAYOUT_RAGGED},
     {WHOLE, CAUSAL, .window = 45, .page_size = 256},
     {SPLIT, CAUSAL, .window = 1500, SMALL},
+    {WHOLE " 300:500", CAUSAL, .window = 37, .q_heads = 1, .dtype = ATTN_BF16},
+    {WHOLE, 0, .window = 150, .window_right = 20, .dtype = ATTN_BF16, SMALL},
 };
 
 static const struct problem chunks[] = {
@@ -28,6 +30,7 @@ static const struct problem chunks[] = {
     {WHOLE, CAUSAL, .chunk = 1, SMALL},
     {"400:400 4:258 150:500", CAUSAL, .chunk = 128, .window = 100, .q_heads = 1},
     {"4:2002 20:3010", CAUSAL, .chunk = 1000, SMALL},
+    {WHOLE " 300:500", 0, .chunk = 50, .q_heads = 1, .dtype = ATTN_BF16},
 };
 
 static const struct problem scales_and_soft_caps[] = {
