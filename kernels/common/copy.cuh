@@ -58,12 +58,18 @@ DEVICE void copies_commit() {
 #endif
 }
 
-/* Waits until at most kPending of this warp's groups are still under way. */
+/* Waits until at most kPending of this lane's groups are still under way. */
 template <int kPending>
 DEVICE void copies_wait() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
+}
+
+/* The same for the whole warp's. */
+template <int kPending>
+DEVICE void warp_copies_wait() {
+    copies_wait<kPending>();
     __syncwarp();
 }
 

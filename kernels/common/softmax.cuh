@@ -104,7 +104,8 @@ struct Softmax {
 #pragma unroll
         for (int i = 0; i < kCount; i++) {
             scores[i] = FAST_EXP2(fmaf(scores[i], scale, -rescale.base[fragment_half(i)]));
-            sum[fragment_half(i)] += scores[i];
+            if (i % 2) /* by pairs, which halves the chain of dependent additions */
+                sum[fragment_half(i)] += scores[i] + scores[i - 1];
         }
     }
 

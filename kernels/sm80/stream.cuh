@@ -144,7 +144,7 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
 #pragma unroll 1
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[1][kKeys / 2];
-        copies_wait<kSlots - 1>();
+        warp_copies_wait<kSlots - 1>();
         multiply_keys<Tile>(
             scores, slots + slot * Tile::kBytes, [&](uint32_t (&operand)[4], int, int step) {
                 const uint4 from = step < kParkedSteps
@@ -159,11 +159,11 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
         uint32_t weights[1][1][4];
         pack_weights(weights[0], scores[0]);
 
-        copies_wait<kSlots - 1>();
+        warp_copies_wait<kSlots - 1>();
         multiply_values<Tile>(values, slots + slot * Tile::kBytes, weights);
         refill(1);
     }
-    copies_wait<0>();
+    warp_copies_wait<0>();
     leave_result(ring.result, values[0], softmax, item.rows);
 }
 
