@@ -21,18 +21,19 @@ need_packages() {
 need_wheels() {
     local pins=tools/dev/requirements/$1.txt
     cmp -s "$pins" "$venv/$1.txt" && return
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
-    cp "$pins" "$venv/$1.txt"
-}
-
-need_build_tools() {
-    need_packages hash cc c++ objcopy -- build-essential ca-certificates
     if [[ ! -x $venv/bin/pip ]]; then
         need_packages python3 -c 'import ensurepip' -- python3-venv
         python3 -m venv "$venv"
     fi
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$pins"
+    cp "$pins" "$venv/$1.txt"
+}
+
+# Meson 1.0 or later and Ninja are used where they are installed, so that no network is needed.
+need_build_tools() {
+    need_packages hash cc c++ objcopy -- build-essential ca-certificates
     PATH=$venv/bin:$PATH
-    need_wheels build
+    [[ $(command -v ninja >/dev/null && meson --version 2>/dev/null) == [1-9]* ]] || need_wheels build
 }
 
 need_check() {
