@@ -81,7 +81,12 @@ enum {
     ATTN_FAULT_TABLE = 7,         /* request, its length: more keys than the cache lists for it */
     ATTN_FAULT_PAGE_ID = 8,       /* request, the id outside the pool */
     ATTN_FAULT_SLOT = 9,          /* position in the list of slots, the slot outside the pool */
-    ATTN_FAULT_MASK = 10          /* request, the length that args.mask would need */
+    ATTN_FAULT_MASK = 10,         /* request, the length that args.mask would need */
+    ATTN_FAULT_POSITION = 11,     /* token, its position: past ATTN_MAX_KV_LEN either way */
+    ATTN_FAULT_PREFIX = 12,       /* a row of batch.prefixes, the keys that it claims are shared */
+    ATTN_FAULT_SELECTION = 13,    /* request, the selected page that it does not have */
+    ATTN_FAULT_INDEX = 14,        /* position in an operator's list, the index out of range */
+    ATTN_FAULT_SEGMENT = 15       /* segment, the offset that is out of order or of range */
 };
 
 /* Owned by the caller. This struct alone has a fixed size. */
@@ -179,7 +184,8 @@ attn_status attn_ctx_status(attn_ctx *ctx, attn_error *error);
 /* ---- Tensors ----------------------------------------------------------------------------------
  */
 
-/* Element types. The 8- and 4-bit ones are cache formats: value = code * scale - zero. */
+/* Element types. The 8- and 4-bit ones are cache formats: value = code * scale - zero. Queries may
+ * be e4m3 or e5m2 too, with their scale in args.scale. */
 typedef uint32_t attn_dtype;
 enum {
     ATTN_DTYPE_DEFAULT = 0,
@@ -189,7 +195,7 @@ enum {
     ATTN_E4M3 = 4, /* OCP fp8: no infinities, largest value 448 */
     ATTN_E5M2 = 5,
     ATTN_I8 = 6,
-    ATTN_U4X2 = 7, /* a byte of two codes, the even channel in the low nibble */
+    ATTN_U4X2 = 7, /* two codes, the even channel in the low nibble; a row has dim / 2 elements */
     ATTN_U8 = 8,   /* packed mask bits and scratch */
     ATTN_I32 = 9,
     ATTN_I64 = 10
@@ -236,15 +242,17 @@ void attn_tensor_destroy(attn_tensor *tensor);
 
 /* ---- What a plan computes ---------------------------------------------------------------------
  *
- * Query i of a request is at position p = kv_len - q_len + i. It sees the keys j in [0, kv_len)
- * that the config's geometry and then args.mask allow, with
+ * Query i of a request is at position p = kv_len - q_len + i, unless the batch gives positions. It
+ * sees the keys j in [0, kv_len) that the config's geometry, or else its key range, allows, and
+ * that are then not hidden by args.selected_pages or args.mask, with
  *
  *     score = scale * q.k,  then cap * tanh(score / cap),  then + slope * (j - p),  then + bias.
  *
  * Sums are in fp32, and the same input gives the same bits on every run. A row that sees no key
- * gets output 0 and LSE -inf, or its sink if it has one. Cache slots past a request's length, or
- * before its first query's window or chunk, may hold anything, and the table entries of pages that
- * hold only such slots are never followed.
+ * gets output 0 and LSE -inf, or its sink if it has one. Cache slots past a request's length, in
+ * pages that are not selected, or, kept keys apart, before the first key that any of its queries'
+ * geometry allows, may hold anything. The table entries of pages that hold only such slots are
+ * never followed.
  *
  * A build need not offer every combination of options: attn_query says which, and why not. */
 
@@ -258,27 +266,28 @@ enum {
 };
 
 enum {
-    ATTN_PLAN_CAUSAL = 1,           /* j <= p */
-    ATTN_PLAN_MASK_TAIL = 2,        /* args.mask covers the last q_len keys alone, as for a tree */
-    ATTN_PLAN_ALIBI_SYMMETRIC = 4,  /* the slope term is -slope * |j - p| */
-    ATTN_PLAN_CALLER_SCRATCH = 8,   /* allocate no scratch: every run brings args.scratch */
-    ATTN_PLAN_BATCH_INVARIANT = 16, /* a request's bits do not depend on the rest of its batch */
+    ATTN_PLAN_CAUSAL = 1,          /* j <= p */
+    ATTN_PLAN_MASK_TAIL = 2,       /* args.mask covers the last q_len keys alone, as for a tree */
+    ATTN_PLAN_ALIBI_SYMMETRIC = 4, /* the slope term is -slope * |j - p| */
+    ATTN_PLAN_CALLER_SCRATCH = 8,  /* allocate no scratch: every run brings args.scratch */
+    /* A request's bits depend on its own data, the config and the kind of device alone. */
+    ATTN_PLAN_BATCH_INVARIANT = 16,
     ATTN_PLAN_ROPE_INTERLEAVED = 32 /* fused RoPE pairs channels (2i, 2i + 1), not (i, i + d / 2) */
 };
 
 /* Optional inputs that a plan's calls may bring. One that was not announced is refused. */
 enum {
-    ATTN_INPUT_SOFT_CAP = 1,         /* args.soft_cap */
-    ATTN_INPUT_SINKS = 2,            /* args.sinks */
-    ATTN_INPUT_ALIBI = 4,            /* args.alibi_slopes */
-    ATTN_INPUT_MASK = 8,             /* args.mask, as bits or as a bias */
-    ATTN_INPUT_POSITIONS = 16,       /* batch.positions */
-    ATTN_INPUT_KEY_RANGES = 32,      /* batch.key_ranges */
-    ATTN_INPUT_PREFIXES = 64,        /* batch.prefixes */
-    ATTN_INPUT_TOKEN_SCALES = 128,   /* cache scales by token, and cache zeros */
-    ATTN_INPUT_SPLIT_QK = 256,       /* args.q_tail and cache.k_tail */
-    ATTN_INPUT_ROPE = 512,           /* args.rope_frequencies */
-    ATTN_INPUT_SELECTED_PAGES = 1024 /* args.selected_pages */
+    ATTN_INPUT_SOFT_CAP = 1,       /* args.soft_cap */
+    ATTN_INPUT_SINKS = 2,          /* args.sinks */
+    ATTN_INPUT_ALIBI = 4,          /* args.alibi_slopes */
+    ATTN_INPUT_MASK = 8,           /* args.mask, as bits */
+    ATTN_INPUT_POSITIONS = 16,     /* batch.positions */
+    ATTN_INPUT_KEY_RANGES = 32,    /* batch.key_ranges */
+    ATTN_INPUT_PREFIXES = 64,      /* batch.prefixes */
+    ATTN_INPUT_TOKEN_SCALES = 128, /* cache scales by token, and cache zeros */
+    ATTN_INPUT_SPLIT_QK = 256,     /* args.q_tail and cache.k_tail */
+    ATTN_INPUT_ROPE = 512,         /* args.rope_frequencies */
+    ATTN_INPUT_BIAS = 1024         /* args.mask, as a bias */
 };
 
 /* Limits. Anything larger is refused before memory is allocated. */
@@ -286,7 +295,8 @@ enum {
     ATTN_MAX_HEADS = 1024,
     ATTN_MAX_HEAD_DIM = 576,
     ATTN_MAX_REQUESTS = 1048576,
-    ATTN_MAX_TOKENS = 16777216,  /* and max_tokens * q_heads / kv_heads is at most 2^30 */
+    ATTN_MAX_PREFIXES = 1024,    /* rows of batch.prefixes */
+    ATTN_MAX_TOKENS = 16777216,  /* and max_tokens * q_heads is at most 2^30 */
     ATTN_MAX_KV_LEN = 1073741824 /* of one request */
 };
 
@@ -302,7 +312,7 @@ typedef struct attn_config {
     attn_dtype q_dtype;   /* must be given */
     attn_dtype k_dtype;   /* 0 is q_dtype */
     attn_dtype v_dtype;   /* 0 is k_dtype */
-    attn_dtype out_dtype; /* 0 is q_dtype */
+    attn_dtype out_dtype; /* 0 is q_dtype, or bf16 if that has 8 bits */
     int32_t page_size;    /* any size; 0 for a ragged or padded cache */
     int32_t max_requests;
     int32_t max_tokens;   /* queries in one batch */
@@ -311,7 +321,9 @@ typedef struct attn_config {
     int32_t window;       /* j > p - window, so the query counts itself; 0 is no limit */
     int32_t window_right; /* j < p + window_right; 0 is no limit */
     int32_t chunk;        /* j / chunk == p / chunk; 0 is no limit */
-    int32_t keep_first;   /* leading keys that a window or chunk does not hide */
+    int32_t keep_first;   /* leading keys that `window` and the start of a chunk do not hide */
+    int32_t page_budget;  /* if above 0, every run brings args.selected_pages of this width */
+    uint32_t reserved;
 } attn_config;
 
 typedef struct attn_support {
@@ -367,10 +379,17 @@ typedef struct attn_batch {
     /* [n]: the tokens in each request's last page, 1 to page_size; not read if it has no page. */
     const attn_tensor *last_page_len;
     const attn_tensor *live_requests; /* [1]: use only this many of the n, as read on the device */
-    const attn_tensor *positions;     /* [tokens]: each query's p */
-    const attn_tensor *key_ranges;    /* [tokens, 2]: keys [lo, hi) in place of the geometry */
-    /* [groups, 3]: first request, request count, and how many leading keys they share. Groups are
-     * disjoint or nested, and their shared keys are read once. */
+    /* [tokens]: each query's p. Key j stays at j, so the nodes of a tree, whose positions are their
+     * depths, need a tail mask in place of ATTN_PLAN_CAUSAL. */
+    const attn_tensor *positions;
+    /* [tokens, 2]: keys [lo, hi) in place of the window, chunk and causality. Either end may lie
+     * outside the request's keys. config.keep_first adds back leading keys below hi. */
+    const attn_tensor *key_ranges;
+    /* [groups, 3], in any order: first request, request count, and how many leading keys they
+     * share. Two groups are disjoint, or one lies within the other and shares no fewer keys. A
+     * group of no requests is padding. Every request still lists all its pages. The shared keys are
+     * read once, through the first request's list, where that saves work and scratch allows;
+     * results differ only by rounding. After ATTN_FAULT_PREFIX, each request reads its own. */
     const attn_tensor *prefixes;
 } attn_batch;
 
@@ -404,13 +423,18 @@ typedef struct attn_cache {
     const attn_tensor *rows;   /* [n] or longer, for a table or padded cache: r uses rows[r] */
     float k_scale;             /* multiplies every key; 0 is 1 */
     float v_scale;
-    /* Further factors in device memory: f32 [1] or [kv_heads], or by token, k's shape less its
-     * last axis. */
+    /* Scales in device memory: f32 [1] or [kv_heads]; or by token, f32, f16 or bf16, with k's shape
+     * less its last axis and any strides. A key is k_scale * (code * k_scales - k_zeros). */
     const attn_tensor *k_scales;
     const attn_tensor *v_scales;
-    const attn_tensor *k_zeros; /* by token */
+    const attn_tensor *k_zeros; /* by token, beside scales by token of the same type */
     const attn_tensor *v_zeros;
-    const attn_tensor *k_tail; /* the last channels of each key, if `k` holds only the first */
+    /* The last channels of each key, if `k` holds only the first. It has k's type and scales. */
+    const attn_tensor *k_tail;
+    /* Optional, f32, f16 or bf16 [pool pages, kv_heads, dim]: bounds on each channel of a page's
+     * keys, which attn_kv_write keeps up and attn_select_pages reads. */
+    const attn_tensor *k_min;
+    const attn_tensor *k_max;
 } attn_cache;
 
 enum {
@@ -441,10 +465,11 @@ typedef struct attn_args {
     const attn_tensor *mask;
     const attn_tensor *mask_offsets; /* [n] or longer: where each begins in mask; NULL is all 0 */
     const attn_tensor *q_tail; /* the last channels of each query, if `q` holds only the first */
-    /* f32 [rotated channels / 2]: rotate q and the unrotated keys by position * frequency. */
+    /* f32 [width / 2]: rotate the first `width` channels of q by p * frequency, and those of key j,
+     * which the cache holds unrotated, by j * frequency. */
     const attn_tensor *rope_frequencies;
-    /* i32 [tokens, kv_heads, budget]: the places in its request's list of pages that each query
-     * sees, padded with -1. */
+    /* i32 [tokens, kv_heads, config.page_budget], with any strides: the places in its request's
+     * list of pages that each query may see, all different, in any order. -1 is padding. */
     const attn_tensor *selected_pages;
 } attn_args;
 
@@ -505,12 +530,18 @@ typedef struct attn_write {
     const attn_tensor *k;      /* [tokens, kv_heads, dim]: f32, f16, bf16 or the cache's type */
     const attn_tensor *v;      /* likewise; NULL just if cache.v is NULL or lies within cache.k */
     const attn_tensor *slots;  /* [tokens], all different; -1 skips a token */
-    const attn_tensor *k_tail; /* if the cache has one */
+    const attn_tensor *k_tail; /* the last channels of each key, if `k` holds only the first */
 } attn_write;
 
 /* Stores new keys and values. It divides them by the cache's scales and rounds to nearest even,
- * saturating in 8-bit formats; input that already has the cache's 8-bit type is copied as it is.
- * The cache's `pages`, `starts` and `rows` are not needed. */
+ * saturating in 8- and 4-bit formats; input that already has such a type is copied as it is. The
+ * cache's `pages`, `starts` and `rows` are not needed.
+ *
+ * Scales and zeros by token are outputs here: each row gets those that span its values.
+ *
+ * k_min and k_max are computed anew for each page written to, over its slots up to the last one
+ * written, and rounded outwards. For that, a page's tokens must be neighbours in `slots`, in
+ * ascending order, as attn_plan_slots gives them. */
 attn_status attn_kv_write(attn_ctx *ctx, const attn_cache *cache, const attn_write *write,
                           attn_stream stream, attn_error *error);
 
@@ -525,8 +556,9 @@ typedef struct attn_copy {
     const attn_tensor *targets; /* [count], all different, and none also a source in one pool */
 } attn_copy;
 
-/* Copies slots or pages, bit for bit, within a cache or between two of the same types. A page or
- * slot outside its pool is ATTN_FAULT_SLOT. */
+/* Copies slots or pages, bit for bit, within a cache or between two of the same types, with their
+ * tails and their scales and zeros by token. Caches with k_min and k_max are copied by whole pages
+ * alone. A page or slot outside its pool is ATTN_FAULT_SLOT. */
 attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache *to,
                          const attn_copy *copy, attn_stream stream, attn_error *error);
 
@@ -561,6 +593,213 @@ typedef struct attn_advance {
  * 0 is padding and gains none; nor does one whose numbers are bad, which is ATTN_FAULT_KV_LEN. */
 attn_status attn_batch_advance(attn_ctx *ctx, const attn_advance *advance, attn_stream stream,
                                attn_error *error);
+
+enum {
+    ATTN_PACK_HIGH_FIRST = 1 /* fill each byte from its most significant bit, as masks do not */
+};
+
+typedef struct attn_packing {
+    uint32_t struct_size;
+    uint32_t flags;                 /* ATTN_PACK_* */
+    const attn_tensor *cells;       /* u8 [count], with any stride: not 0 gives a bit of 1 */
+    const attn_tensor *offsets;     /* optional, [n + 1], ascending: segments of `cells` */
+    const attn_tensor *out;         /* u8 [bytes] */
+    const attn_tensor *out_offsets; /* with offsets, [n + 1], written: as args.mask_offsets */
+} attn_packing;
+
+/* Packs a mask into bits. Each segment starts on a byte, and its last byte is filled with 0. One
+ * that does not fit `cells` or `out` is ATTN_FAULT_SEGMENT. */
+attn_status attn_pack_bits(attn_ctx *ctx, const attn_packing *packing, attn_stream stream,
+                           attn_error *error);
+
+typedef struct attn_selection {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *q;         /* [tokens, q_heads, dim] */
+    const attn_tensor *positions; /* [tokens]: each query's newest key; below 0 selects nothing */
+    const attn_tensor *requests;  /* optional, [tokens]: each query's request; NULL is 0, 1, ... */
+    /* f32 [tokens, kv_heads, the most pages of a request], written as far as each has pages. */
+    const attn_tensor *scores;
+    const attn_tensor *pages; /* i32 [tokens, kv_heads, budget], written: as args.selected_pages */
+} attn_selection;
+
+/* Selects the pages that may matter most to each query, as Quest does. A page's score is the sum
+ * over channels of max(q * k_min, q * k_max), and for a KV head the highest among its query heads.
+ * It takes the newest page and the best of the others, the earlier of equals, and lists them in
+ * ascending order. The cache is a table or CSR. */
+attn_status attn_select_pages(attn_ctx *ctx, const attn_cache *cache,
+                              const attn_selection *selection, attn_stream stream,
+                              attn_error *error);
+
+/* ---- The operators around attention -----------------------------------------------------------
+ *
+ * With a matrix product, these make a whole model. They too are stateless, thread-safe and
+ * capturable. Unless a field says otherwise, data is f32, f16 or bf16, one type in a call, and each
+ * result is computed in fp32 and rounded once. */
+
+enum {
+    ATTN_ROPE_INTERLEAVED = 1 /* pair channels (2i, 2i + 1), not (i, i + width / 2) */
+};
+
+/* Pair i turns by position * frequency i. Give `frequencies`, or `table`, or neither: then
+ * frequency i is theta^(-2i / width) / factor. */
+typedef struct attn_rotation {
+    uint32_t struct_size;
+    uint32_t flags;                 /* ATTN_ROPE_* */
+    const attn_tensor *positions;   /* [tokens]; a token at -1 is padding, and is not turned */
+    const attn_tensor *q;           /* optional, [tokens, q_heads, dim] */
+    const attn_tensor *k;           /* optional, [tokens, kv_heads, dim] */
+    const attn_tensor *q_out;       /* NULL rotates in place */
+    const attn_tensor *k_out;       /* likewise */
+    const attn_tensor *frequencies; /* f32 [width / 2] */
+    /* [positions, width], of any of the three types: cosines, then sines. A position past it is
+     * ATTN_FAULT_INDEX. */
+    const attn_tensor *table;
+    int32_t width; /* the leading channels that turn; 0 is what the tensors say */
+    float theta;   /* 0 is 10,000 */
+    float factor;  /* 0 is 1 */
+    /* Llama 3.1's scaling, if original_length is not 0: `factor` applies in full to a pair that
+     * turns fewer than low_turns times in that many positions, not at all to one that turns more
+     * than high_turns times, and in between by linear interpolation. */
+    int32_t original_length;
+    float low_turns;  /* 0 is 1 */
+    float high_turns; /* 0 is 4 */
+} attn_rotation;
+
+/* Rotary position embedding. Angles keep their accuracy at any position. */
+attn_status attn_rope(attn_ctx *ctx, const attn_rotation *rotation, attn_stream stream,
+                      attn_error *error);
+
+/* attn_rope and attn_kv_write in one pass: rotates rotation.q, if given, and write.k on its way to
+ * the cache. rotation.k and k_out must be NULL, and write.k stays as it is. */
+attn_status attn_rope_write(attn_ctx *ctx, const attn_cache *cache, const attn_rotation *rotation,
+                            const attn_write *write, attn_stream stream, attn_error *error);
+
+enum {
+    ATTN_NORM_ONE_PLUS_WEIGHT = 1 /* multiply by 1 + weight, as Gemma does */
+};
+
+typedef struct attn_norm {
+    uint32_t struct_size;
+    uint32_t flags;              /* ATTN_NORM_* */
+    const attn_tensor *x;        /* [rows, width] or [tokens, heads, width] */
+    const attn_tensor *weight;   /* [width] */
+    const attn_tensor *residual; /* optional, x's shape: gains x, and the sum is what is normed */
+    const attn_tensor *out;      /* x's shape; it may be x */
+    float epsilon;               /* 0 is 1e-6 */
+    uint32_t reserved;
+} attn_norm;
+
+/* out = x / sqrt(mean(x^2) + epsilon) * weight. */
+attn_status attn_rms_norm(attn_ctx *ctx, const attn_norm *norm, attn_stream stream,
+                          attn_error *error);
+
+typedef uint32_t attn_activation;
+enum {
+    ATTN_ACTIVATION_SILU = 0,
+    ATTN_ACTIVATION_GELU = 1,     /* with erf */
+    ATTN_ACTIVATION_GELU_TANH = 2 /* its approximation with tanh */
+};
+
+typedef struct attn_gating {
+    uint32_t struct_size;
+    attn_activation activation;
+    const attn_tensor *gate; /* [rows, width] */
+    const attn_tensor *up;   /* [rows, width] */
+    const attn_tensor *out;  /* [rows, width]; it may be gate or up */
+} attn_gating;
+
+/* out = activation(gate) * up. */
+attn_status attn_gate(attn_ctx *ctx, const attn_gating *gating, attn_stream stream,
+                      attn_error *error);
+
+typedef struct attn_lookup {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *table; /* [entries, width], of any type */
+    const attn_tensor *ids;   /* [rows] */
+    const attn_tensor *out;   /* [rows, width] */
+} attn_lookup;
+
+/* out[i] = table[ids[i]], as for an embedding. An id of -1 gives zeros. So does any other outside
+ * the table, which is ATTN_FAULT_INDEX. */
+attn_status attn_gather(attn_ctx *ctx, const attn_lookup *lookup, attn_stream stream,
+                        attn_error *error);
+
+enum {
+    ATTN_PRODUCT_OVERWRITE = 1 /* replace what `out` holds, and give skipped segments zeros */
+};
+
+typedef struct attn_product {
+    uint32_t struct_size;
+    uint32_t flags;              /* ATTN_PRODUCT_* */
+    const attn_tensor *x;        /* [rows, inputs] */
+    const attn_tensor *weights;  /* [adapters, inputs, outputs]; either last axis has stride 1 */
+    const attn_tensor *offsets;  /* [n + 1], ascending: segments of rows; NULL makes each row one */
+    const attn_tensor *adapters; /* [n]: each segment's weights, or -1 to skip; NULL is 0, 1, ... */
+    const attn_tensor *out;      /* [rows, outputs] */
+    float scale;                 /* 0 is 1 */
+    uint32_t reserved;
+} attn_product;
+
+/* out += scale * x.W, where each segment of rows has its own W: the shrink and the expand of LoRA
+ * for many tenants. Rows in no segment are left alone. Bad offsets are ATTN_FAULT_SEGMENT, and a
+ * bad adapter is ATTN_FAULT_INDEX. */
+attn_status attn_segment_matmul(attn_ctx *ctx, const attn_product *product, attn_stream stream,
+                                attn_error *error);
+
+enum {
+    ATTN_SAMPLE_PROBABILITIES = 1, /* `logits` holds probabilities, which need not sum to 1 */
+    ATTN_SAMPLE_JOINT = 2          /* top_p is of the whole distribution, not of what top_k keeps */
+};
+
+/* The filters apply after the temperature, in the order of their fields, and each keeps every token
+ * that ties with the last one kept. Each setting comes by value, or as [n] for each request.
+ *
+ * A draw depends on the request's own row, seed and offset alone, and where `seeds` is [1] on its
+ * number too. Nothing advances the offsets: a request's length makes a good one. */
+typedef struct attn_sampling {
+    uint32_t struct_size;
+    uint32_t flags;             /* ATTN_SAMPLE_* */
+    const attn_tensor *logits;  /* [rows, vocabulary]; NaN counts as -inf */
+    const attn_tensor *rows;    /* optional, [n]: each request's row of logits; -1 gives token -1 */
+    const attn_tensor *seeds;   /* [1] or [n]; may be NULL if nothing is drawn */
+    const attn_tensor *offsets; /* optional, [1] or [n] */
+    float temperature;          /* 0 is greedy: the first of the most likely tokens */
+    int32_t top_k;              /* keeps so many; 0 keeps all */
+    float top_p;                /* keeps the fewest that hold this much; 0 keeps all */
+    float min_p;                /* keeps those at least this fraction as likely as the first */
+    const attn_tensor *temperatures;  /* f32 */
+    const attn_tensor *top_ks;        /* i32 or i64 */
+    const attn_tensor *top_ps;        /* f32 */
+    const attn_tensor *min_ps;        /* f32 */
+    const attn_tensor *tokens;        /* optional, [n], written; -1 if no token is possible */
+    const attn_tensor *probabilities; /* optional, f32 [n, vocabulary]: what is drawn from */
+} attn_sampling;
+
+/* Draws a token for each request, without sorting. A row outside `logits`, or a setting in a tensor
+ * that would be refused by value, is ATTN_FAULT_INDEX, and gives token -1. */
+attn_status attn_sample(attn_ctx *ctx, const attn_sampling *sampling, attn_stream stream,
+                        attn_error *error);
+
+typedef struct attn_chain {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *draft_tokens;         /* [n, k] */
+    const attn_tensor *draft_probabilities;  /* f32 [n, k, vocabulary]; NULL for a greedy draft */
+    const attn_tensor *target_probabilities; /* f32 [n, k + 1, vocabulary] */
+    const attn_tensor *seeds;                /* as in attn_sampling, whose draws are independent */
+    const attn_tensor *offsets;
+    const attn_tensor *tokens;   /* [n, k + 1], written: drafts kept, one new token, then -1 */
+    const attn_tensor *rejected; /* optional, [n], written: k less the drafts kept */
+    const attn_tensor *passed;   /* optional, [n], written: drafts that would be kept if first */
+} attn_chain;
+
+/* Verifies a chain of speculative tokens by rejection sampling, so that the tokens written follow
+ * the target's distribution. A draft of -1 ends its chain. So does any other outside the
+ * vocabulary, which is ATTN_FAULT_INDEX. */
+attn_status attn_verify_chain(attn_ctx *ctx, const attn_chain *chain, attn_stream stream,
+                              attn_error *error);
 
 /* ---- For hosts with no CUDA binding -----------------------------------------------------------
  *

@@ -71,6 +71,27 @@ SHARED float pool_scale(const struct pool_view *pool, int32_t head) {
     return pool->scale * head_value(&pool->scales, head, 1.0F);
 }
 
+/* A number for each slot and head of a pool. */
+struct slot_view {
+    char *base;
+    int64_t page_stride;
+    int64_t slot_stride;
+    int64_t head_stride;
+};
+
+SHARED char *slot_at(const struct slot_view *view, int32_t page, int32_t slot, int32_t head) {
+    return view->base + (uint32_t)page * view->page_stride + (uint32_t)slot * view->slot_stride +
+           (uint32_t)head * view->head_stride;
+}
+
+/* A pool's scales by token: a row is pool_scale * (code * scale - zero). */
+struct slot_scales {
+    struct slot_view scales;
+    struct slot_view zeros;
+    attn_dtype dtype; /* of both; 0 if there are none */
+    uint32_t has_zeros;
+};
+
 /* Every layout as pages: a padded cache has a page for each row, and a ragged one is one page. */
 struct cache_view {
     struct pool_view k, v;
@@ -86,4 +107,11 @@ struct cache_view {
     int32_t table_columns;
     struct index_view starts;
     struct index_view rows;
+    struct pool_view k_tail; /* with k's scales; its dim is 0 if k has every channel */
+    struct slot_scales k_slots, v_slots;
 };
+
+/* The channels of a whole key. */
+SHARED int32_t key_dim(const struct cache_view *cache) {
+    return cache->k.dim + cache->k_tail.dim;
+}

@@ -1,5 +1,5 @@
-/* One channel of a row in any format: f32, f16, bf16, e4m3, e5m2 or i8. No scale is applied. With
- * a constant `dtype`, each function compiles to that format's case alone. */
+/* One channel of a row in any format: f32, f16, bf16, e4m3, e5m2, i8 or u4. No scale is applied.
+ * With a constant `dtype`, each function compiles to that format's case alone. */
 #pragma once
 
 #include "formats/bf16.h"
@@ -7,6 +7,7 @@
 #include "formats/e5m2.h"
 #include "formats/f16.h"
 #include "formats/i8.h"
+#include "formats/u4.h"
 
 SHARED float element_load(const void *row, attn_dtype dtype, int32_t channel) {
     switch (dtype) {
@@ -20,12 +21,15 @@ SHARED float element_load(const void *row, attn_dtype dtype, int32_t channel) {
         return e5m2_decode(((const uint8_t *)row)[channel]);
     case ATTN_I8:
         return i8_decode(((const uint8_t *)row)[channel]);
+    case ATTN_U4X2:
+        return u4_decode((const uint8_t *)row, channel);
     default:
         return ((const float *)row)[channel];
     }
 }
 
-/* Rounds to nearest even, and saturates in the 8-bit formats. */
+/* Rounds to nearest even, and saturates in the 8-bit formats. Not for u4, whose channels share
+ * bytes. */
 SHARED void element_store(void *row, attn_dtype dtype, int32_t channel, float value) {
     switch (dtype) {
     case ATTN_F16:

@@ -19,12 +19,15 @@ static attn_status check_announced_fields(const attn_config *config, const attn_
     TRY(check_announced(config, ATTN_INPUT_SOFT_CAP, "args.soft_cap", args->soft_cap != 0, error));
     TRY(check_announced(config, ATTN_INPUT_SINKS, "args.sinks", args->sinks, error));
     TRY(check_announced(config, ATTN_INPUT_ALIBI, "args.alibi_slopes", args->alibi_slopes, error));
-    TRY(check_announced(config, ATTN_INPUT_MASK, "args.mask", args->mask, error));
+    const bool bits = args->mask && args->mask->desc.dtype == ATTN_U8;
+    TRY(check_announced(config, bits ? ATTN_INPUT_MASK : ATTN_INPUT_BIAS, "args.mask", args->mask,
+                        error));
     TRY(check_announced(config, ATTN_INPUT_SPLIT_QK, "args.q_tail", args->q_tail, error));
     TRY(check_announced(config, ATTN_INPUT_ROPE, "args.rope_frequencies", args->rope_frequencies,
                         error));
-    return check_announced(config, ATTN_INPUT_SELECTED_PAGES, "args.selected_pages",
-                           args->selected_pages, error);
+    if (args->selected_pages && !config->page_budget)
+        return fail(error, ATTN_INVALID_ARGUMENT, "args.selected_pages: needs config.page_budget");
+    return ATTN_OK;
 }
 
 static attn_status check_pool(const char *name, const struct pool_view *pool, attn_dtype dtype,

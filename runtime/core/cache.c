@@ -10,53 +10,94 @@
 
 /* ---- Keys and values ---- */
 
-/* K or V, with the names of its fields. */
-struct pool {
+/* A tensor of the cache, with the name of its field. */
+struct field {
     const char *name;
     const attn_tensor *tensor;
+};
+
+/* What turns the codes of K or V into values. */
+struct scaling {
     const char *scale_name;
     float scale;
-    const char *scales_name;
-    const attn_tensor *scales;
+    struct field scales;
+    struct field zeros;
 };
 
 static bool scales_are_by_token(const attn_tensor *scales) {
     return scales && scales->desc.rank > 1;
 }
 
-static attn_status view_scales(const attn_ctx *ctx, const struct pool *pool, int32_t heads,
-                               struct pool_view *view, attn_error *error) {
-    TRY(resolve_scale(pool->scale_name, pool->scale, 1.0F, &view->scale, error));
-    if (scales_are_by_token(pool->scales))
-        return fail_unbuilt(error, pool->scales_name, "a scale for each token");
-    const bool by_tensor = pool->scales && pool->scales->elements == 1;
-    return view_heads(ctx, pool->scales_name, pool->scales, by_tensor ? 1 : heads, &view->scales,
-                      error);
+/* `rule` has the pool's shape, and its rank less the axis of channels. */
+static attn_status view_slots(const attn_ctx *ctx, struct field field,
+                              const struct tensor_rule *rule, struct slot_view *view,
+                              attn_error *error) {
+    TRY(tensor_check(ctx, field.name, field.tensor, rule, error));
+    const int64_t *steps = field.tensor->steps;
+    *view = (struct slot_view){tensor_base(field.tensor), rule->rank == 3 ? steps[0] : 0,
+                               steps[rule->rank - 2], steps[rule->rank - 1]};
+    return ATTN_OK;
 }
 
-static attn_status view_pool(const attn_ctx *ctx, const struct pool *pool,
-                             const struct tensor_rule *rule, struct pool_view *view,
+/* `rule` is the pool's. */
+static attn_status view_scales(const attn_ctx *ctx, const struct scaling *given,
+                               struct tensor_rule rule, struct pool_view *pool,
+                               struct slot_scales *slots, attn_error *error) {
+    const attn_tensor *scales = given->scales.tensor;
+    TRY(resolve_scale(given->scale_name, given->scale, 1.0F, &pool->scale, error));
+    if (!scales_are_by_token(scales)) {
+        if (given->zeros.tensor)
+            return fail(error, ATTN_INVALID_ARGUMENT, "%s: needs %s by token", given->zeros.name,
+                        given->scales.name);
+        const int32_t heads = scales && scales->elements == 1 ? 1 : rule.shape[rule.rank - 2];
+        return view_heads(ctx, given->scales.name, scales, heads, &pool->scales, error);
+    }
+    rule.flags &= TENSOR_OUTPUT;
+    rule.dtypes = FLOAT_DTYPES;
+    rule.rank--;
+    TRY(view_slots(ctx, given->scales, &rule, &slots->scales, error));
+    slots->dtype = scales->desc.dtype;
+    slots->has_zeros = given->zeros.tensor != NULL;
+    rule.dtypes = DTYPE_BIT(slots->dtype);
+    return slots->has_zeros ? view_slots(ctx, given->zeros, &rule, &slots->zeros, error) : ATTN_OK;
+}
+
+/* `most` is the most channels that it may have. */
+static attn_status view_pool(const attn_ctx *ctx, struct field field,
+                             const struct tensor_rule *rule, int32_t most, struct pool_view *view,
                              attn_error *error) {
-    const attn_tensor *tensor = pool->tensor;
-    TRY(check_given(pool->name, tensor, error));
-    TRY(tensor_check(ctx, pool->name, tensor, rule, error));
-    if (tensor->desc.dtype == ATTN_U4X2)
-        return fail_unbuilt(error, pool->name, "u4x2");
+    const attn_tensor *tensor = field.tensor;
+    TRY(check_given(field.name, tensor, error));
+    TRY(tensor_check(ctx, field.name, tensor, rule, error));
+    const attn_dtype dtype = tensor->desc.dtype;
     const int32_t last = rule->rank - 1;
     const int32_t heads = (int32_t)tensor->desc.shape[last - 1];
-    const int32_t dim = (int32_t)tensor->desc.shape[last];
-    if (heads < 1 || heads > ATTN_MAX_HEADS || dim < 1 || dim > ATTN_MAX_HEAD_DIM)
+    const int64_t elements = tensor->desc.shape[last];
+    const int64_t dim = dtype == ATTN_U4X2 ? 2 * elements : elements;
+    if (heads < 1 || heads > ATTN_MAX_HEADS || dim < 1 || dim > most)
         return fail(error, ATTN_INVALID_ARGUMENT,
-                    "%s: must have 1 to %d heads of 1 to %d channels, not %d of %d", pool->name,
-                    ATTN_MAX_HEADS, ATTN_MAX_HEAD_DIM, heads, dim);
+                    "%s: must have 1 to %d heads of 1 to %d channels, not %d of %" PRId64,
+                    field.name, ATTN_MAX_HEADS, most, heads, dim);
     *view = (struct pool_view){.base = tensor_base(tensor),
                                .page_stride = last == 3 ? tensor->steps[0] : 0,
                                .slot_stride = tensor->steps[last - 2],
                                .head_stride = tensor->steps[last - 1],
-                               .dtype = tensor->desc.dtype,
-                               .dim = dim,
-                               .row_bytes = dim * (int32_t)attn_dtype_size(tensor->desc.dtype)};
-    return view_scales(ctx, pool, heads, view, error);
+                               .dtype = dtype,
+                               .dim = (int32_t)dim,
+                               .row_bytes = (int32_t)(elements * attn_dtype_size(dtype))};
+    return ATTN_OK;
+}
+
+static attn_status view_tail(const attn_ctx *ctx, const attn_tensor *tail, struct tensor_rule rule,
+                             struct cache_view *view, attn_error *error) {
+    if (!tail)
+        return ATTN_OK;
+    rule.dtypes = DTYPE_BIT(view->k.dtype);
+    TRY(view_pool(ctx, (struct field){"k_tail", tail}, &rule, ATTN_MAX_HEAD_DIM - view->k.dim,
+                  &view->k_tail, error));
+    view->k_tail.scale = view->k.scale;
+    view->k_tail.scales = view->k.scales;
+    return ATTN_OK;
 }
 
 static attn_status view_pools(const attn_ctx *ctx, const attn_cache *cache, uint32_t flags,
@@ -66,9 +107,11 @@ static attn_status view_pools(const attn_ctx *ctx, const attn_cache *cache, uint
                                CACHE_DTYPES,
                                ragged ? 3 : 4,
                                {ANY_EXTENT, ANY_EXTENT, ANY_EXTENT, ANY_EXTENT}};
-    const struct pool k = {"k", cache->k, "k_scale", cache->k_scale, "k_scales", cache->k_scales};
-    const struct pool v = {"v", cache->v, "v_scale", cache->v_scale, "v_scales", cache->v_scales};
-    TRY(view_pool(ctx, &k, &rule, &view->k, error));
+    const struct scaling k = {
+        "k_scale", cache->k_scale, {"k_scales", cache->k_scales}, {"k_zeros", cache->k_zeros}};
+    const struct scaling v = {
+        "v_scale", cache->v_scale, {"v_scales", cache->v_scales}, {"v_zeros", cache->v_zeros}};
+    TRY(view_pool(ctx, (struct field){"k", cache->k}, &rule, ATTN_MAX_HEAD_DIM, &view->k, error));
 
     for (int32_t axis = 0; axis < rule.rank - 1; axis++)
         rule.shape[axis] = (int32_t)cache->k->desc.shape[axis];
@@ -76,7 +119,12 @@ static attn_status view_pools(const attn_ctx *ctx, const attn_cache *cache, uint
     view->page_size = rule.shape[rule.rank - 3];
     view->by_page_size = divisor_of(max32(1, view->page_size));
     view->kv_heads = rule.shape[rule.rank - 2];
-    return cache->v ? view_pool(ctx, &v, &rule, &view->v, error) : ATTN_OK;
+    TRY(view_scales(ctx, &k, rule, &view->k, &view->k_slots, error));
+    TRY(view_tail(ctx, cache->k_tail, rule, view, error));
+    if (!cache->v)
+        return ATTN_OK;
+    TRY(view_pool(ctx, (struct field){"v", cache->v}, &rule, ATTN_MAX_HEAD_DIM, &view->v, error));
+    return view_scales(ctx, &v, rule, &view->v, &view->v_slots, error);
 }
 
 /* ---- How requests find their keys ---- */
@@ -132,9 +180,6 @@ static attn_status view_lookup(const attn_ctx *ctx, const attn_cache *cache,
 static attn_status view_fields(const attn_ctx *ctx, const attn_cache *cache, uint32_t flags,
                                struct cache_view *view, attn_error *error) {
     TRY(check_range("layout", cache->layout, ATTN_LAYOUT_TABLE, ATTN_LAYOUT_RAGGED, error));
-    TRY(refuse_unbuilt("k_zeros", cache->k_zeros, error));
-    TRY(refuse_unbuilt("v_zeros", cache->v_zeros, error));
-    TRY(refuse_unbuilt("k_tail", cache->k_tail, error));
     *view = (struct cache_view){.layout = cache->layout};
     TRY(view_pools(ctx, cache, flags, view, error));
     return flags & CACHE_LOOKUP ? view_lookup(ctx, cache, view, error) : ATTN_OK;

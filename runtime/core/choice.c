@@ -65,7 +65,8 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         return config->max_q_len * (config->q_heads / config->kv_heads) > variant->max_rows
                    ? OBSTACLE_ROWS
                    : OBSTACLE_NONE;
-    if (variant->tier == ATTN_TIER_TUNED && config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_ALIBI))
+    if (variant->tier == ATTN_TIER_TUNED &&
+        config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_BIAS | ATTN_INPUT_ALIBI))
         return OBSTACLE_INPUTS;
     return OBSTACLE_NONE;
 }

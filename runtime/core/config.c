@@ -9,18 +9,19 @@
 
 enum {
     KNOWN_FLAGS = 2 * ATTN_PLAN_ROPE_INTERLEAVED - 1,
-    KNOWN_INPUTS = 2 * ATTN_INPUT_SELECTED_PAGES - 1,
-    BUILT_INPUTS = ATTN_INPUT_SOFT_CAP | ATTN_INPUT_SINKS | ATTN_INPUT_ALIBI | ATTN_INPUT_MASK,
+    KNOWN_INPUTS = 2 * ATTN_INPUT_BIAS - 1,
+    BUILT_INPUTS = ATTN_INPUT_SOFT_CAP | ATTN_INPUT_SINKS | ATTN_INPUT_ALIBI | ATTN_INPUT_MASK |
+        ATTN_INPUT_BIAS,
     MAX_ROWS = 1 << 30 /* of one KV head in a batch */
 };
 
 /* The name of the lowest bit that is set. */
 static const char *input_name(uint32_t inputs) {
     static const char *const names[] = {
-        "ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS",         "ATTN_INPUT_ALIBI",
-        "ATTN_INPUT_MASK",     "ATTN_INPUT_POSITIONS",     "ATTN_INPUT_KEY_RANGES",
-        "ATTN_INPUT_PREFIXES", "ATTN_INPUT_TOKEN_SCALES",  "ATTN_INPUT_SPLIT_QK",
-        "ATTN_INPUT_ROPE",     "ATTN_INPUT_SELECTED_PAGES"};
+        "ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS",        "ATTN_INPUT_ALIBI",
+        "ATTN_INPUT_MASK",     "ATTN_INPUT_POSITIONS",    "ATTN_INPUT_KEY_RANGES",
+        "ATTN_INPUT_PREFIXES", "ATTN_INPUT_TOKEN_SCALES", "ATTN_INPUT_SPLIT_QK",
+        "ATTN_INPUT_ROPE",     "ATTN_INPUT_BIAS"};
     return names[__builtin_ctz(inputs)];
 }
 
@@ -88,6 +89,7 @@ static attn_status refuse_unbuilt_options(const attn_config *config, attn_error 
         return fail_unbuilt(error, "config.k_dtype", "u4x2");
     if (config->v_dtype == ATTN_U4X2)
         return fail_unbuilt(error, "config.v_dtype", "u4x2");
+    TRY(refuse_unbuilt("config.page_budget", config->page_budget, error));
     return refuse_unbuilt("config.keep_first", config->keep_first, error);
 }
 

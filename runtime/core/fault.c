@@ -18,10 +18,11 @@ static attn_status describe(attn_fault kind, int index, long long value, attn_er
                     "config.max_q_len and config.max_tokens",
                     value, index);
     case ATTN_FAULT_TOKEN_COUNT:
-        return fail(error, status,
-                    "args.q, args.out, args.lse or slots: has fewer rows than the batch's %lld "
-                    "tokens",
-                    value);
+        return fail(
+            error, status,
+            "args.q, args.out, args.lse, slots or another tensor by token: has fewer rows than "
+            "the batch's %lld tokens",
+            value);
     case ATTN_FAULT_KV_LEN:
         return fail(error, status,
                     "batch.kv_lens, batch.kv_offsets, advance.kv_lens or advance.rejected: request "
@@ -48,6 +49,29 @@ static attn_status describe(attn_fault kind, int index, long long value, attn_er
         return fail(error, status,
                     "args.mask: request %d does not lie within it; it would need length %lld",
                     index, value);
+    case ATTN_FAULT_POSITION:
+        return fail(error, status, "batch.positions: token %d has %lld, past ATTN_MAX_KV_LEN",
+                    index, value);
+    case ATTN_FAULT_PREFIX:
+        return fail(
+            error, status,
+            "batch.prefixes: group %d, which shares %lld keys, lies outside the batch, shares more "
+            "keys than a member has, or is neither apart from another nor nested with it",
+            index, value);
+    case ATTN_FAULT_SELECTION:
+        return fail(error, status, "args.selected_pages: request %d has no page number %lld", index,
+                    value);
+    case ATTN_FAULT_INDEX:
+        return fail(
+            error, status,
+            "rotation.positions, selection.requests, lookup.ids, product.adapters, sampling's "
+            "lists or chain.draft_tokens: entry %d is %lld, which is out of range",
+            index, value);
+    case ATTN_FAULT_SEGMENT:
+        return fail(error, status,
+                    "packing.offsets or product.offsets: %lld, at segment %d, does not ascend "
+                    "within the tensors",
+                    value, index);
     default:
         return fail(error, status, "a kernel reported the unknown fault %u", kind);
     }

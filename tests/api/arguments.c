@@ -231,7 +231,8 @@ START_TEST(an_input_must_be_announced) {
 }
 
 START_TEST(announced_inputs_are_checked) {
-    config.inputs = ATTN_INPUT_SOFT_CAP | ATTN_INPUT_SINKS | ATTN_INPUT_ALIBI | ATTN_INPUT_MASK;
+    config.inputs = ATTN_INPUT_SOFT_CAP | ATTN_INPUT_SINKS | ATTN_INPUT_ALIBI | ATTN_INPUT_MASK |
+                    ATTN_INPUT_BIAS;
     remake_plan();
     ACCEPTED(s.args.soft_cap = 0);
     ACCEPTED(s.args.soft_cap = 30, s.args.sinks = s.args.alibi_slopes = ZEROS(ATTN_F32, 4));

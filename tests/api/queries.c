@@ -63,7 +63,7 @@ static const struct {
     {FIELD(inputs), ATTN_INPUT_TOKEN_SCALES, ATTN_UNSUPPORTED},
     {FIELD(inputs), ATTN_INPUT_SPLIT_QK, ATTN_UNSUPPORTED},
     {FIELD(inputs), ATTN_INPUT_ROPE, ATTN_UNSUPPORTED},
-    {FIELD(inputs), ATTN_INPUT_SELECTED_PAGES, ATTN_UNSUPPORTED},
+    {FIELD(page_budget), 4, ATTN_UNSUPPORTED},
 };
 
 START_TEST(a_query_and_a_plan_refuse_alike) {

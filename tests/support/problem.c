@@ -102,30 +102,31 @@ attn_config problem_config(const struct problem *problem) {
     /* A length by value counts for the requests that are not live too. */
     const bool all_count = p.options & Q_BY_VALUE && p.options & LIVE_REQUESTS;
     const int tokens = all_count ? requests * batches.longest_q : batches.tokens;
-    return (attn_config){.struct_size = sizeof(attn_config),
-                         .flags = flag_if(p.options & CAUSAL, ATTN_PLAN_CAUSAL) |
-                                  flag_if(p.options & MASK_TAIL, ATTN_PLAN_MASK_TAIL) |
-                                  flag_if(p.options & SYMMETRIC, ATTN_PLAN_ALIBI_SYMMETRIC) |
-                                  flag_if(p.options & CALLER_SCRATCH, ATTN_PLAN_CALLER_SCRATCH),
-                         .inputs = flag_if(p.soft_cap != 0, ATTN_INPUT_SOFT_CAP) |
-                                   flag_if(p.options & SINKS, ATTN_INPUT_SINKS) |
-                                   flag_if(p.options & ALIBI, ATTN_INPUT_ALIBI) |
-                                   flag_if(p.mask || p.options & ANNOUNCE_MASK, ATTN_INPUT_MASK),
-                         .q_heads = p.q_heads,
-                         .kv_heads = p.kv_heads,
-                         .qk_dim = p.dim,
-                         .v_dim = p.v_dim,
-                         .q_dtype = p.dtype,
-                         .k_dtype = p.k_dtype,
-                         .v_dtype = p.v_dtype,
-                         .out_dtype = p.out_dtype,
-                         .page_size = p.page_size,
-                         .max_requests = requests,
-                         .max_tokens = MAX(MAX(1, p.max_q_len), tokens + (spare ? 300 : 0)),
-                         .max_q_len = p.max_q_len,
-                         .window = p.window,
-                         .window_right = p.window_right,
-                         .chunk = p.chunk};
+    return (attn_config){
+        .struct_size = sizeof(attn_config),
+        .flags = flag_if(p.options & CAUSAL, ATTN_PLAN_CAUSAL) |
+                 flag_if(p.options & MASK_TAIL, ATTN_PLAN_MASK_TAIL) |
+                 flag_if(p.options & SYMMETRIC, ATTN_PLAN_ALIBI_SYMMETRIC) |
+                 flag_if(p.options & CALLER_SCRATCH, ATTN_PLAN_CALLER_SCRATCH),
+        .inputs = flag_if(p.soft_cap != 0, ATTN_INPUT_SOFT_CAP) |
+                  flag_if(p.options & SINKS, ATTN_INPUT_SINKS) |
+                  flag_if(p.options & ALIBI, ATTN_INPUT_ALIBI) |
+                  flag_if(p.mask || p.options & ANNOUNCE_MASK, ATTN_INPUT_MASK | ATTN_INPUT_BIAS),
+        .q_heads = p.q_heads,
+        .kv_heads = p.kv_heads,
+        .qk_dim = p.dim,
+        .v_dim = p.v_dim,
+        .q_dtype = p.dtype,
+        .k_dtype = p.k_dtype,
+        .v_dtype = p.v_dtype,
+        .out_dtype = p.out_dtype,
+        .page_size = p.page_size,
+        .max_requests = requests,
+        .max_tokens = MAX(MAX(1, p.max_q_len), tokens + (spare ? 300 : 0)),
+        .max_q_len = p.max_q_len,
+        .window = p.window,
+        .window_right = p.window_right,
+        .chunk = p.chunk};
 }
 
 /* ---- Descriptions ---- */

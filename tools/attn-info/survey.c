@@ -89,7 +89,8 @@ static const struct probe features[] = {
     {"soft cap", {.inputs = ATTN_INPUT_SOFT_CAP}},
     {"sinks", {.inputs = ATTN_INPUT_SINKS}},
     {"ALiBi", {.inputs = ATTN_INPUT_ALIBI}},
-    {"mask or bias", {.inputs = ATTN_INPUT_MASK}},
+    {"mask", {.inputs = ATTN_INPUT_MASK}},
+    {"bias", {.inputs = ATTN_INPUT_BIAS}},
     {"tree mask", {.flags = ATTN_PLAN_MASK_TAIL, .inputs = ATTN_INPUT_MASK}},
     {"keep_first", {.window = 4096, .keep_first = 4}},
     {"batch invariance", {.flags = ATTN_PLAN_BATCH_INVARIANT}},
@@ -100,7 +101,7 @@ static const struct probe features[] = {
     {"scales by token", {.inputs = ATTN_INPUT_TOKEN_SCALES}},
     {"split q and k", {.inputs = ATTN_INPUT_SPLIT_QK}},
     {"fused RoPE", {.inputs = ATTN_INPUT_ROPE}},
-    {"selected pages", {.inputs = ATTN_INPUT_SELECTED_PAGES}},
+    {"selected pages", {.page_budget = 128}},
 };
 
 _Static_assert(COUNT(type_pairs) * COUNT(head_dims) + COUNT(features) <= MAX_PROBES,

@@ -90,6 +90,8 @@ typedef struct attn_config {
     int32_t window_right;
     int32_t chunk;
     int32_t keep_first;
+    int32_t page_budget;
+    uint32_t reserved;
 } attn_config;
 typedef struct attn_support {
     uint32_t struct_size;
@@ -142,6 +144,8 @@ typedef struct attn_cache {
     const attn_tensor *k_zeros;
     const attn_tensor *v_zeros;
     const attn_tensor *k_tail;
+    const attn_tensor *k_min;
+    const attn_tensor *k_max;
 } attn_cache;
 typedef struct attn_args {
     uint32_t struct_size;
@@ -222,6 +226,127 @@ typedef struct attn_advance {
 } attn_advance;
 attn_status attn_batch_advance(attn_ctx *ctx, const attn_advance *advance, attn_stream stream,
                                attn_error *error);
+typedef struct attn_packing {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *cells;
+    const attn_tensor *offsets;
+    const attn_tensor *out;
+    const attn_tensor *out_offsets;
+} attn_packing;
+attn_status attn_pack_bits(attn_ctx *ctx, const attn_packing *packing, attn_stream stream,
+                           attn_error *error);
+typedef struct attn_selection {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *q;
+    const attn_tensor *positions;
+    const attn_tensor *requests;
+    const attn_tensor *scores;
+    const attn_tensor *pages;
+} attn_selection;
+attn_status attn_select_pages(attn_ctx *ctx, const attn_cache *cache,
+                              const attn_selection *selection, attn_stream stream,
+                              attn_error *error);
+typedef struct attn_rotation {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *positions;
+    const attn_tensor *q;
+    const attn_tensor *k;
+    const attn_tensor *q_out;
+    const attn_tensor *k_out;
+    const attn_tensor *frequencies;
+    const attn_tensor *table;
+    int32_t width;
+    float theta;
+    float factor;
+    int32_t original_length;
+    float low_turns;
+    float high_turns;
+} attn_rotation;
+attn_status attn_rope(attn_ctx *ctx, const attn_rotation *rotation, attn_stream stream,
+                      attn_error *error);
+attn_status attn_rope_write(attn_ctx *ctx, const attn_cache *cache, const attn_rotation *rotation,
+                            const attn_write *write, attn_stream stream, attn_error *error);
+typedef struct attn_norm {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *x;
+    const attn_tensor *weight;
+    const attn_tensor *residual;
+    const attn_tensor *out;
+    float epsilon;
+    uint32_t reserved;
+} attn_norm;
+attn_status attn_rms_norm(attn_ctx *ctx, const attn_norm *norm, attn_stream stream,
+                          attn_error *error);
+typedef uint32_t attn_activation;
+typedef struct attn_gating {
+    uint32_t struct_size;
+    attn_activation activation;
+    const attn_tensor *gate;
+    const attn_tensor *up;
+    const attn_tensor *out;
+} attn_gating;
+attn_status attn_gate(attn_ctx *ctx, const attn_gating *gating, attn_stream stream,
+                      attn_error *error);
+typedef struct attn_lookup {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *table;
+    const attn_tensor *ids;
+    const attn_tensor *out;
+} attn_lookup;
+attn_status attn_gather(attn_ctx *ctx, const attn_lookup *lookup, attn_stream stream,
+                        attn_error *error);
+typedef struct attn_product {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *x;
+    const attn_tensor *weights;
+    const attn_tensor *offsets;
+    const attn_tensor *adapters;
+    const attn_tensor *out;
+    float scale;
+    uint32_t reserved;
+} attn_product;
+attn_status attn_segment_matmul(attn_ctx *ctx, const attn_product *product, attn_stream stream,
+                                attn_error *error);
+typedef struct attn_sampling {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *logits;
+    const attn_tensor *rows;
+    const attn_tensor *seeds;
+    const attn_tensor *offsets;
+    float temperature;
+    int32_t top_k;
+    float top_p;
+    float min_p;
+    const attn_tensor *temperatures;
+    const attn_tensor *top_ks;
+    const attn_tensor *top_ps;
+    const attn_tensor *min_ps;
+    const attn_tensor *tokens;
+    const attn_tensor *probabilities;
+} attn_sampling;
+attn_status attn_sample(attn_ctx *ctx, const attn_sampling *sampling, attn_stream stream,
+                        attn_error *error);
+typedef struct attn_chain {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *draft_tokens;
+    const attn_tensor *draft_probabilities;
+    const attn_tensor *target_probabilities;
+    const attn_tensor *seeds;
+    const attn_tensor *offsets;
+    const attn_tensor *tokens;
+    const attn_tensor *rejected;
+    const attn_tensor *passed;
+} attn_chain;
+attn_status attn_verify_chain(attn_ctx *ctx, const attn_chain *chain, attn_stream stream,
+                              attn_error *error);
 attn_status attn_tensor_alloc(attn_ctx *ctx, const attn_tensor_desc *desc, attn_tensor **tensor,
                               attn_error *error);
 attn_status attn_tensor_copy(attn_ctx *ctx, const attn_tensor *from, const attn_tensor *to,

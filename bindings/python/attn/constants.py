@@ -16,11 +16,18 @@ PLAN_ROPE_INTERLEAVED = 32
 MAX_HEADS = 1024
 MAX_HEAD_DIM = 576
 MAX_REQUESTS = 1048576
+MAX_PREFIXES = 1024
 MAX_TOKENS = 16777216
 MAX_KV_LEN = 1073741824
 LSE_BASE2 = 1
 ZERO_PADDING = 2
 COPY_PAGES = 1
+PACK_HIGH_FIRST = 1
+ROPE_INTERLEAVED = 1
+NORM_ONE_PLUS_WEIGHT = 1
+PRODUCT_OVERWRITE = 1
+SAMPLE_PROBABILITIES = 1
+SAMPLE_JOINT = 2
 
 
 class Status(enum.IntEnum):
@@ -45,6 +52,11 @@ class Fault(enum.IntEnum):
     PAGE_ID = 8
     SLOT = 9
     MASK = 10
+    POSITION = 11
+    PREFIX = 12
+    SELECTION = 13
+    INDEX = 14
+    SEGMENT = 15
 
 
 class Device(enum.IntEnum):
@@ -93,7 +105,7 @@ class Input(enum.IntFlag):
     TOKEN_SCALES = 128
     SPLIT_QK = 256
     ROPE = 512
-    SELECTED_PAGES = 1024
+    BIAS = 1024
 
 
 class Layout(enum.IntEnum):
@@ -101,3 +113,9 @@ class Layout(enum.IntEnum):
     CSR = 1
     PADDED = 2
     RAGGED = 3
+
+
+class Activation(enum.IntEnum):
+    SILU = 0
+    GELU = 1
+    GELU_TANH = 2
