@@ -1,5 +1,14 @@
 # Each kernel becomes a fatbin. One generated C file embeds them all and holds the variant table.
 
+# runtime/core/operator.h says which files each of these has.
+operators = [
+    'batch_advance',
+    'kv_copy',
+    'kv_write',
+    'merge',
+    'plan_slots',
+]
+
 variants_script = find_program('variants.py')
 architectures = with_cuda ? get_option('architectures') : []
 selection = [','.join(architectures), ','.join(get_option('head_dims'))]
@@ -43,8 +52,7 @@ if with_cuda
         ['attn_combine', 'schedule/combine.cu', everywhere],
         ['attn_plain', 'plain/attention.cu', everywhere],
     ]
-    operator_kernels = ['batch_advance', 'kv_copy', 'kv_write', 'merge', 'plan_slots']
-    foreach name : operator_kernels
+    foreach name : operators
         rules += [[name, 'ops' / name + '.cu', everywhere]]
     endforeach
     foreach line : run_command(variants_script, 'rules', selection, check: true).stdout().split('\n')

@@ -7,6 +7,7 @@ internal_args = with_cuda ? ['-DATTN_WITH_CUDA'] : []
 
 subdir('core')
 subdir('api')
+subdir('operators')
 subdir('cpu')
 if with_cuda
     runtime_dependencies += dependency('dl')

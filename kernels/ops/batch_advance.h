@@ -4,6 +4,15 @@
 #include "contract/fault.h"
 #include "contract/operators.h"
 
+struct advance_params {
+    uint64_t *fault;
+    struct index_view kv_lens; /* one for each request */
+    struct index_view q_offsets;
+    struct index_view kv_limits;
+    struct index_view rejected;
+    int32_t q_len; /* its product with the requests fits an i32 */
+};
+
 /* Updates a request's length and returns the tokens that it gains. A request is reported and left
  * as it is if its length, its rejected tokens or their difference is not a valid length. */
 SHARED int32_t advance_request(const struct advance_params *params, int32_t request) {

@@ -3,6 +3,20 @@
 
 #include "ops/places.h"
 
+struct copy_side {
+    struct pool_view from, to;
+    struct pieces pieces;
+};
+
+struct copy_params {
+    struct copy_side k, v;
+    struct place_list sources, targets; /* of one length */
+    uint64_t *fault;
+    int32_t kv_heads;
+    uint32_t whole_pages; /* the ids are pages, and both pools have one page size */
+    int32_t pair_slots;   /* slots that one pair of ids moves */
+};
+
 /* The first slots that a pair reads and writes. False if it is skipped, or if an id is bad. */
 SHARED bool copy_places(const struct copy_params *params, int32_t pair, struct kv_place *from,
                         struct kv_place *to) {

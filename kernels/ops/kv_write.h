@@ -4,6 +4,20 @@
 #include "formats/element.h"
 #include "ops/places.h"
 
+struct write_side {
+    struct token_view from;
+    struct pool_view to;
+    struct pieces pieces;
+    uint32_t as_is; /* the bits are copied: same type, and no scale applies */
+};
+
+struct write_params {
+    struct write_side k, v;
+    struct place_list slots; /* one for each token */
+    uint64_t *fault;
+    int32_t kv_heads;
+};
+
 /* Where a token goes. False if it is skipped, or if its slot is bad. */
 SHARED bool write_place(const struct write_params *params, int32_t token, struct kv_place *place) {
     const int64_t slot = index_load(&params->slots.ids, token);

@@ -8,11 +8,30 @@
 #include "formats/element.h"
 
 enum {
+    MERGE_LANES = 32, /* threads that share a row */
 #ifdef __CUDACC__
     MERGE_CHANNELS = 4 /* that one call sums */
 #else
     MERGE_CHANNELS = 64
 #endif
+};
+
+/* `count` states. The views are of the first. */
+struct state_stack {
+    struct token_view out;
+    struct token_view lse;
+    int64_t out_stride; /* in bytes, from one state to the next */
+    int64_t lse_stride;
+    int32_t count;
+};
+
+struct merge_params {
+    struct state_stack inputs[2];
+    struct token_view out;
+    struct token_view lse;
+    int32_t heads;
+    int32_t dim;
+    uint32_t base2;
 };
 
 struct merge_row {

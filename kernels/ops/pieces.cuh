@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/grid.cuh"
+#include "ops/places.h"
 
 /* A thread's part of a cache write or copy: the same piece of every token_step-th token. A token's
  * pieces are numbered along its K rows, then along its V rows. */

@@ -3,6 +3,18 @@
 
 #include "contract/operators.h"
 #include "contract/pages.h"
+#include "contract/work.h"
+
+struct slots_params {
+    struct work_list list;
+    uint64_t *fault;
+    struct cache_view cache; /* set if slots are wanted */
+    struct index_view slots;
+    struct index_view positions;
+    struct index_view requests;
+    int32_t fewest_rows; /* of the outputs that were given */
+    int32_t most_rows;
+};
 
 /* The batch's tokens, or 0 if the outputs cannot be given. */
 SHARED int32_t slots_tokens(const struct slots_params *params) {

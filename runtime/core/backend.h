@@ -8,8 +8,8 @@
 
 #include "attn.h"
 #include "contract/attention.h"
-#include "contract/operators.h"
 #include "core/choice.h"
+#include "core/operator.h"
 
 struct attn_ctx {
     const struct backend *backend;
@@ -55,7 +55,7 @@ struct backend {
     attn_status (*run)(attn_plan *plan, const struct variant *variant,
                        const struct run_params *params, attn_stream stream, attn_error *error);
     /* `params` is the operator's struct. `plan` is the plan whose memory it reads, or NULL. */
-    attn_status (*operate)(attn_ctx *ctx, attn_plan *plan, enum operator_id id, const void *params,
+    attn_status (*operate)(attn_ctx *ctx, attn_plan *plan, const struct op *op, const void *params,
                            attn_stream stream, attn_error *error);
 
     attn_status (*alloc)(attn_ctx *ctx, uint64_t bytes, uint64_t *address, attn_error *error);

@@ -28,5 +28,5 @@ attn_status cpu_schedule(attn_plan *plan, const struct schedule_params *params, 
 attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct run_params *params,
                     attn_stream stream, attn_error *error);
 
-attn_status cpu_operate(attn_ctx *ctx, attn_plan *plan, enum operator_id id, const void *params,
+attn_status cpu_operate(attn_ctx *ctx, attn_plan *plan, const struct op *op, const void *params,
                         attn_stream stream, attn_error *error);

@@ -4,6 +4,7 @@
 #include "core/backend.h"
 #include "cuda/driver.h"
 #include "cuda/lifetime.h"
+#include "operators/list.h"
 
 /* An attn_ctx's state. It outlives the handle while a plan's state or a graph needs it. */
 struct cuda_ctx {
@@ -12,7 +13,7 @@ struct cuda_ctx {
     CUcontext context; /* the device's primary one */
     CUstream stream;   /* for zeroing new memory without touching the caller's streams */
     uint64_t *fault;
-    CUfunction operators[OPERATOR_COUNT];
+    CUfunction operators[OPERATOR_COUNT][OP_MAX_KERNELS];
 };
 
 /* An attn_plan's state. It outlives the handle while a graph needs it. */
@@ -96,5 +97,5 @@ attn_status cuda_run(attn_plan *plan, const struct variant *variant,
 
 /* It is called within a relaxed scope. */
 attn_status cuda_operators_load(attn_ctx *ctx, attn_error *error);
-attn_status cuda_operate(attn_ctx *ctx, attn_plan *plan, enum operator_id id, const void *params,
+attn_status cuda_operate(attn_ctx *ctx, attn_plan *plan, const struct op *op, const void *params,
                          attn_stream stream, attn_error *error);

@@ -1,41 +1,49 @@
-/* The kernels of the stateless operators. */
+/* Loading and launching the operators' kernels. */
 #include "core/error.h"
 #include "cuda/device.h"
 
-extern const struct image image_kv_write;
-extern const struct image image_kv_copy;
-extern const struct image image_merge;
-extern const struct image image_plan_slots;
-extern const struct image image_batch_advance;
+#define DECLARE(name)                                                                              \
+    extern const struct op name##_op;                                                              \
+    extern const struct image image_##name;
+#define ENTRY(name) {&name##_op, &image_##name},
+
+EACH_OPERATOR(DECLARE)
 
 static const struct {
-    const char *name;
+    const struct op *op;
     const struct image *image;
-} kernels[OPERATOR_COUNT] = {
-    [OPERATOR_KV_WRITE] = {"attn_kv_write_kernel", &image_kv_write},
-    [OPERATOR_KV_COPY] = {"attn_kv_copy_kernel", &image_kv_copy},
-    [OPERATOR_MERGE] = {"attn_merge_kernel", &image_merge},
-    [OPERATOR_PLAN_SLOTS] = {"attn_plan_slots_kernel", &image_plan_slots},
-    [OPERATOR_BATCH_ADVANCE] = {"attn_batch_advance_kernel", &image_batch_advance},
-};
+} operators[OPERATOR_COUNT] = {EACH_OPERATOR(ENTRY)};
 
 attn_status cuda_operators_load(attn_ctx *ctx, attn_error *error) {
     struct cuda_ctx *cuda = ctx->state;
-    for (int id = 0; id < OPERATOR_COUNT; id++)
-        TRY(cuda_kernel_load(ctx, kernels[id].image, kernels[id].name, 0, &cuda->operators[id],
-                             error));
+    for (int id = 0; id < OPERATOR_COUNT; id++) {
+        const struct op_kernel *kernels = operators[id].op->kernels;
+        for (int i = 0; i < OP_MAX_KERNELS && kernels[i].name; i++)
+            TRY(cuda_kernel_load(ctx, operators[id].image, kernels[i].name, kernels[i].shared_bytes,
+                                 &cuda->operators[id][i], error));
+    }
     return ATTN_OK;
 }
 
-attn_status cuda_operate(attn_ctx *ctx, attn_plan *plan, enum operator_id id, const void *params,
+static const CUfunction *functions_of(const struct cuda_ctx *cuda, const struct op *op) {
+    int id = 0;
+    while (id < OPERATOR_COUNT - 1 && operators[id].op != op)
+        id++;
+    return cuda->operators[id];
+}
+
+attn_status cuda_operate(attn_ctx *ctx, attn_plan *plan, const struct op *op, const void *params,
                          attn_stream stream, attn_error *error) {
-    const struct cuda_ctx *cuda = ctx->state;
+    const CUfunction *functions = functions_of(ctx->state, op);
+    struct op_launch wanted[OP_MAX_LAUNCHES] = {0};
+    op->plan_launches(&ctx->target, params, wanted);
+
     void *arguments[] = {(void *)params};
-    const struct cuda_launch launch = {
-        .function = cuda->operators[id],
-        .blocks = operator_blocks(id, params),
-        .threads = OPERATOR_THREADS,
-        .arguments = arguments,
-    };
-    return cuda_submit(ctx, plan, &launch, 1, stream, error);
+    struct cuda_launch launches[OP_MAX_LAUNCHES];
+    int count = 0;
+    for (const struct op_launch *next = wanted; next < wanted + OP_MAX_LAUNCHES; next++)
+        if (next->blocks)
+            launches[count++] = (struct cuda_launch){functions[next->kernel], next->blocks,
+                                                     next->threads, next->shared_bytes, arguments};
+    return cuda_submit(ctx, plan, launches, count, stream, error);
 }

@@ -1,8 +1,8 @@
 /* attn_kv_copy. The host's copy of the target is made what it should become, and then compared. */
 #include <string.h>
 
+#include "operators/suites.h"
 #include "support/pool.h"
-#include "support/suites.h"
 
 /* Random bytes, so that every NaN must keep its payload. */
 static void scramble(const struct buffer *buffer) {

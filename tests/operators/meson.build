@@ -1,1 +1,15 @@
-operator_suites = files('copy.c', 'merge.c', 'step.c', 'write.c')
+# Each is NAME.c, which defines NAME_suite.
+suites = [
+    'copy',
+    'merge',
+    'step',
+    'write',
+]
+
+operator_suites = files('suites.c')
+applied = []
+foreach name : suites
+    operator_suites += files(name + '.c')
+    applied += 'apply(@0@)'.format(name)
+endforeach
+configure_file(output: 'suite_list.h', configuration: {'EACH_SUITE(apply)': ' '.join(applied)})

@@ -1,12 +1,26 @@
-/* The operators that make a step's metadata on the device: attn_plan_slots and
- * attn_batch_advance. */
-#include <inttypes.h>
+/* attn_plan_slots. */
+#include "ops/plan_slots.h"
 
-#include "api/context.h"
 #include "core/cache.h"
-#include "core/error.h"
-#include "core/structs.h"
-#include "core/views.h"
+#include "operators/operator.h"
+
+static void run_on_cpu(const attn_ctx *ctx, const void *data) {
+    (void)ctx;
+    const struct slots_params *params = data;
+    const int32_t tokens = slots_tokens(params);
+    for (int32_t row = 0; row < params->most_rows; row++)
+        slots_row(params, tokens, row);
+}
+
+static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
+    (void)target;
+    const struct slots_params *params = data;
+    launches[0] = launch_over(0, max32(1, params->most_rows));
+}
+
+const struct op plan_slots_op = {run_on_cpu, plan_launches, {{"attn_plan_slots_kernel", 0}}};
+
+/* ---- Arguments ---- */
 
 static attn_status view_slots_output(const attn_ctx *ctx, const char *name,
                                      const attn_tensor *tensor, struct index_view *view,
@@ -47,31 +61,5 @@ attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn
     if (cache || given.slots)
         TRY(view_plan_cache(plan, cache, &params.cache, error));
     TRY(check_slots_fit(&params, error));
-    return ctx->backend->operate(ctx, plan, OPERATOR_PLAN_SLOTS, &params, stream,
-                                 ERROR_OR_SPARE(error));
-}
-
-attn_status attn_batch_advance(attn_ctx *ctx, const attn_advance *advance, attn_stream stream,
-                               attn_error *error) {
-    TRY(check_stream(ctx, stream, error));
-    attn_advance given;
-    TRY(STRUCT_READ("advance", advance, &given, error));
-    TRY(check_range("advance.q_len", given.q_len, 0, ATTN_MAX_TOKENS, error));
-
-    struct advance_params params = {.fault = ctx->device_fault, .q_len = max32(1, given.q_len)};
-    TRY(view_indices(ctx, "advance.kv_lens", given.kv_lens, ANY_EXTENT, TENSOR_OUTPUT,
-                     &params.kv_lens, error));
-    const int32_t requests = params.kv_lens.count;
-    if ((int64_t)requests * params.q_len >= INT32_MAX)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "advance.q_len: %d for each of %d requests makes too many tokens for an i32",
-                    params.q_len, requests);
-    TRY(view_indices(ctx, "advance.q_offsets", given.q_offsets, requests + 1,
-                     TENSOR_OPTIONAL | TENSOR_OUTPUT, &params.q_offsets, error));
-    TRY(view_indices(ctx, "advance.kv_limits", given.kv_limits, requests, TENSOR_OPTIONAL,
-                     &params.kv_limits, error));
-    TRY(view_indices(ctx, "advance.rejected", given.rejected, requests, TENSOR_OPTIONAL,
-                     &params.rejected, error));
-    return ctx->backend->operate(ctx, NULL, OPERATOR_BATCH_ADVANCE, &params, stream,
-                                 ERROR_OR_SPARE(error));
+    return ctx->backend->operate(ctx, plan, &plan_slots_op, &params, stream, ERROR_OR_SPARE(error));
 }

@@ -1,8 +1,32 @@
 /* attn_merge. */
-#include "api/context.h"
-#include "core/error.h"
-#include "core/structs.h"
-#include "core/views.h"
+#include "ops/merge.h"
+
+#include "operators/operator.h"
+
+static void merge_one_row(const void *params, int64_t number) {
+    const struct merge_params *merge = params;
+    const struct merge_row row = merge_weigh(merge, number);
+    for (int32_t first = 0; first < merge->dim; first += MERGE_CHANNELS)
+        merge_channels(merge, &row, first, 1);
+    merge_store_lse(merge, &row);
+}
+
+static void run_on_cpu(const attn_ctx *ctx, const void *data) {
+    const struct merge_params *params = data;
+    const double states = (double)params->inputs[0].count + params->inputs[1].count;
+    for_each_item(ctx, merge_one_row, params, (int64_t)params->out.tokens * params->heads,
+                  states * params->dim * CONVERT_CHANNEL_NS);
+}
+
+static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
+    (void)target;
+    const struct merge_params *params = data;
+    launches[0] = launch_over(0, (int64_t)params->out.tokens * params->heads * MERGE_LANES);
+}
+
+const struct op merge_op = {run_on_cpu, plan_launches, {{"attn_merge_kernel", 0}}};
+
+/* ---- Arguments ---- */
 
 /* One input, with the names of its fields. */
 struct states {
@@ -84,5 +108,5 @@ attn_status attn_merge(attn_ctx *ctx, const attn_states *states, attn_stream str
     if (given.b || given.b_lse)
         TRY(view_stack(ctx, &b, shape, &params.inputs[1], error));
     TRY(view_outputs(ctx, &given, shape, &params, error));
-    return ctx->backend->operate(ctx, NULL, OPERATOR_MERGE, &params, stream, ERROR_OR_SPARE(error));
+    return operate(ctx, &merge_op, &params, stream, error);
 }

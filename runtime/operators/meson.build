@@ -1,0 +1,11 @@
+runtime_sources += files('pools.c')
+applied = []
+foreach name : operators
+    runtime_sources += files(name + '.c')
+    applied += 'apply(@0@)'.format(name)
+endforeach
+
+configure_file(
+    output: 'list.h',
+    configuration: {'EACH_OPERATOR(apply)': ' '.join(applied), 'OPERATOR_COUNT': operators.length()},
+)
