@@ -5,6 +5,7 @@ from ._attention import attention
 from ._cache import Cache
 from ._context import Context
 from ._library import dtype_name, dtype_size, status_name, version
+from ._operators import RopeOptions
 from ._plan import Plan, RunOptions
 from ._streams import Graph, Stream
 from ._support import (
@@ -20,7 +21,7 @@ from ._support import (
 )
 from ._tensor import Tensor
 from ._view import View
-from .constants import Arch, Device, DType, Fault, Input, Layout, Status, Tier
+from .constants import Activation, Arch, Device, DType, Fault, Input, Layout, Status, Tier
 from .errors import (
     DeviceFaultError,
     DriverError,
@@ -32,6 +33,7 @@ from .errors import (
 )
 
 __all__ = [
+    "Activation",
     "Arch",
     "Cache",
     "Config",
@@ -50,6 +52,7 @@ __all__ = [
     "NoDeviceError",
     "OutOfMemoryError",
     "Plan",
+    "RopeOptions",
     "RunOptions",
     "Status",
     "Stream",

@@ -7,8 +7,9 @@ import sys
 from typing import Any, Callable
 
 from ._dlpack import dlpack_view
-from ._view import View, as_dtype
-from .constants import Device
+from ._library import dtype_size
+from ._view import View, as_dtype, same_size
+from .constants import Device, DType
 from .errors import InvalidArgumentError
 
 # An array of one of those libraries or any other with DLPack, a View, or a Tensor.
@@ -35,17 +36,22 @@ def _is_numpy(array: Array) -> bool:
     return _is_instance(array, "numpy", "ndarray")
 
 
-def _torch_view(tensor: Array) -> View:
+def is_boolean(array: Array) -> bool:
+    return str(getattr(array, "dtype", "")) in ("bool", "torch.bool")
+
+
+def _torch_view(tensor: Array, dtype: DType | None) -> View:
     if not (tensor.is_cuda or tensor.device.type == "cpu"):
         raise InvalidArgumentError(f"device {tensor.device} is neither the CPU nor CUDA")
     device = (Device.CUDA, tensor.get_device()) if tensor.is_cuda else (Device.CPU, 0)
-    shape = tuple(tensor.shape)
-    return View(tensor.data_ptr(), as_dtype(tensor.dtype), shape, tensor.stride(), *device)
+    dtype = same_size(dtype, tensor.element_size()) if dtype else as_dtype(tensor.dtype)
+    return View(tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride(), *device)
 
 
-def _numpy_view(array: Array) -> View:
+def _numpy_view(array: Array, dtype: DType | None) -> View:
     """NumPy's DLPack export lacks bf16 and fp8, and before NumPy 2.1 read-only arrays too."""
-    dtype, size = as_dtype(array.dtype), array.itemsize
+    size = array.itemsize
+    dtype = same_size(dtype, size) if dtype else as_dtype(array.dtype)
     if any(stride % size for stride in array.strides):
         raise InvalidArgumentError(f"strides of {array.strides} bytes are not whole elements")
     address, read_only = array.__array_interface__["data"]
@@ -53,18 +59,21 @@ def _numpy_view(array: Array) -> View:
     return View(address, dtype, array.shape, strides, read_only=read_only)
 
 
-def view_of(array: Array) -> View:
+def view_of(array: Array, dtype: DType | None = None) -> View:
+    """An array's memory, with elements of its own type or read as `dtype`."""
     if is_torch(array):
-        return _torch_view(array)
+        return _torch_view(array, dtype)
     if isinstance(array, View):
+        if dtype:
+            return array._replace(dtype=same_size(dtype, dtype_size(as_dtype(array.dtype))))
         return array
     if _is_numpy(array):
-        return _numpy_view(array)
+        return _numpy_view(array, dtype)
     if is_jax(array):
         # JAX computes on streams of its own, and its export does not say that it is immutable.
-        return dlpack_view(array, wait=True)._replace(read_only=True)
+        return dlpack_view(array, dtype, wait=True)._replace(read_only=True)
     if hasattr(array, "__dlpack__"):
-        return dlpack_view(array)
+        return dlpack_view(array, dtype)
     raise TypeError(f"expected an array, got {type(array).__name__}")
 
 

@@ -15,13 +15,14 @@ class Cache:
     """An attn_cache: keys and values as they lie, and how a request finds them.
 
     It keeps its arrays alive and sees changes to their contents, so make one for each layer and
-    keep it.
+    keep it. By default `k` and `v` are [pool pages, page_size, kv_heads, dim], with any strides on
+    the first three axes, and row r of `pages` lists request r's pages.
     """
 
     def __init__(
         self,
         k: Array,
-        v: Array,
+        v: Array | None,
         *,
         layout: Layout = Layout.TABLE,
         pages: Array | None = None,
@@ -34,6 +35,8 @@ class Cache:
         k_zeros: Array | None = None,
         v_zeros: Array | None = None,
         k_tail: Array | None = None,
+        k_min: Array | None = None,
+        k_max: Array | None = None,
     ) -> None:
         self._operands = Operands("attn_cache")
         self._struct = self._operands.struct
@@ -48,6 +51,8 @@ class Cache:
             "k_zeros": k_zeros,
             "v_zeros": v_zeros,
             "k_tail": k_tail,
+            "k_min": k_min,
+            "k_max": k_max,
         }
         assign(self._struct, layout=layout, k_scale=k_scale, v_scale=v_scale)
         self._operands.bind(self._arrays)
@@ -62,9 +67,9 @@ class Cache:
             self._operands.bind(arrays)
 
     def _require_writable(self, argument: str) -> None:
-        for name in ("k", "v", "k_tail"):
-            tensor = self._operands.tensors.get(name)
-            if tensor and tensor.read_only:
+        """Writes and copies leave alone the page lists, and scales that are not by token."""
+        for name, tensor in self._operands.tensors.items():
+            if tensor.read_only and name != "pages" and len(tensor.describe().shape) > 1:
                 raise InvalidArgumentError(
                     f"{argument}.{name}: the array is read-only, but the call writes to it"
                 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from ._view import View
+from ._view import View, same_size
 from .constants import Device, DType
 from .errors import InvalidArgumentError
 
@@ -69,7 +69,16 @@ def _export(array: Any, stream: int | None) -> Any:
         return array.__dlpack__(stream=stream)
 
 
-def dlpack_view(array: Any, *, wait: bool = False) -> View:
+def _dtype_of(tensor: _Tensor) -> DType:
+    if (tensor.code, tensor.bits) not in _DTYPES or tensor.lanes != 1:
+        raise InvalidArgumentError(
+            f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits "
+            "is not one of libattn's element types"
+        )
+    return _DTYPES[tensor.code, tensor.bits]
+
+
+def dlpack_view(array: Any, dtype: DType | None, *, wait: bool = False) -> View:
     """Describe an array, which stays the owner of its memory.
 
     Unless `wait` is set, the exporter is asked not to order any streams. Doing so would touch the
@@ -91,14 +100,9 @@ def dlpack_view(array: Any, *, wait: bool = False) -> View:
     else:
         tensor, read_only = _Tensor.from_address(pointer), False
 
-    if (tensor.code, tensor.bits) not in _DTYPES or tensor.lanes != 1:
-        raise InvalidArgumentError(
-            f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits "
-            "is not one of libattn's element types"
-        )
     return View(
         address=tensor.data + tensor.byte_offset,
-        dtype=_DTYPES[tensor.code, tensor.bits],
+        dtype=same_size(dtype, tensor.bits * tensor.lanes // 8) if dtype else _dtype_of(tensor),
         shape=tuple(tensor.shape[: tensor.rank]),
         strides=tuple(tensor.strides[: tensor.rank]) if tensor.strides else None,
         device=device,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypedDict
 from ._arrays import Array
 from ._cache import Cache
 from ._context import Context
-from ._library import NULL, Handle, assign, call, call_for, failure, lib, new_error
+from ._library import NULL, Handle, call, call_for, failure, lib, new_error
 from ._streams import StreamLike
 from ._support import Config, Support, support_from
 from ._tensor import Operands
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 
 class RunOptions(TypedDict, total=False):
-    """The optional fields and flags of attn_args. A number that is 0 has its default."""
+    """The optional fields and flags of attn_args. A number that is 0 has its default.
+
+    An input is refused unless `Config.inputs` announces it. `mask` is Input.MASK as bits, which
+    `Context.pack_bits` makes, and Input.BIAS as floats. `selected_pages` needs
+    `Config.page_budget`.
+    """
 
     lse: Array | None
     scratch: Array | None
@@ -39,9 +44,9 @@ class RunOptions(TypedDict, total=False):
 
 class _Args(Operands):
     def __init__(self) -> None:
-        super().__init__("attn_args", outputs=("out", "lse"))
+        super().__init__("attn_args")
 
-    def fill(self, q: Array, out: Array, options: Any) -> Any:
+    def set(self, q: Array, out: Array, options: Any) -> Any:
         struct, take = self.struct, options.pop
         struct.scale = take("scale", 0.0)
         struct.out_scale = take("out_scale", 0.0)
@@ -49,7 +54,7 @@ class _Args(Operands):
         base2, zero = take("lse_base2", False), take("zero_padding", False)
         struct.flags = (LSE_BASE2 if base2 else 0) | (ZERO_PADDING if zero else 0)
         options["q"], options["out"] = q, out
-        self.bind(options)
+        self.bind(options, ("out", "lse"))
         return struct
 
 
@@ -64,7 +69,7 @@ class Plan(Handle):
         self._error = new_error()
         self._batch = Operands("attn_batch")
         self._args = _Args()
-        self._slots = Operands("attn_slots", outputs=("slots", "positions", "requests"))
+        self._slots = Operands("attn_slots")
 
     def schedule(
         self,
@@ -82,11 +87,16 @@ class Plan(Handle):
         prefixes: Array | None = None,
         stream: StreamLike | None = None,
     ) -> None:
-        """Divide a step's work, on the device. The arguments are the fields of attn_batch."""
-        batch = self._batch
-        assign(batch.struct, requests=requests, q_len=q_len, kv_len=kv_len)
-        batch.bind(
+        """Divide a step's work, on the device. The arguments are the fields of attn_batch.
+
+        Give the queries by `q_offsets` [n + 1] or `q_len`, and the keys, new ones included, by
+        `kv_lens` [n], `kv_offsets` [n + 1] or `kv_len`.
+        """
+        batch = self._batch.fill(
             {
+                "requests": requests,
+                "q_len": q_len,
+                "kv_len": kv_len,
                 "q_offsets": q_offsets,
                 "kv_lens": kv_lens,
                 "kv_offsets": kv_offsets,
@@ -109,8 +119,11 @@ class Plan(Handle):
         stream: StreamLike | None = None,
         **options: Unpack[RunOptions],
     ) -> None:
-        """Compute one layer's attention for the scheduled batch, into `out`."""
-        self._args.fill(q, out, options)
+        """Compute one layer's attention for the scheduled batch.
+
+        `q` and `out` are [tokens, heads, dim]. RunOptions lists the other keywords.
+        """
+        self._args.set(q, out, options)
         self._launch(cache, self._args, stream)
 
     def prepare(
@@ -121,7 +134,7 @@ class Plan(Handle):
         The caller keeps the arrays alive. Those that are Tensors may be set anew between calls.
         """
         args = _Args()
-        args.fill(q, out, options)
+        args.set(q, out, options)
         return functools.partial(self._launch, cache, args)
 
     def _launch(self, cache: Cache, args: _Args, stream: StreamLike | None = None) -> None:
@@ -131,7 +144,7 @@ class Plan(Handle):
 
     def inspect(self, cache: Cache, q: Array, out: Array, **options: Unpack[RunOptions]) -> Support:
         """Check arguments as `run` does, and tell which kernel they would get."""
-        args = self._args.fill(q, out, options)
+        args = self._args.set(q, out, options)
         return support_from(lib.attn_plan_inspect, self._handle, cache._struct, args)
 
     def slots(
@@ -145,7 +158,8 @@ class Plan(Handle):
     ) -> None:
         """Write each scheduled token's cache slot, position or request into the arrays given."""
         outputs = self._slots
-        outputs.bind({"slots": slots, "positions": positions, "requests": requests})
+        arrays = {"slots": slots, "positions": positions, "requests": requests}
+        outputs.bind(arrays, outputs=arrays)
         number = self.context._stream(stream, outputs.tensors.values())
         struct = NULL if cache is None else cache._struct
         call(lib.attn_plan_slots, self._handle, struct, outputs.struct, number)

@@ -36,6 +36,7 @@ class Config:
     window_right: int = 0
     chunk: int = 0
     keep_first: int = 0
+    page_budget: int = 0
     inputs: int = 0  # of Input
     # The ATTN_PLAN_* flags.
     causal: bool = False

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
+from typing import Any, Callable, Container
 
 from ._arrays import Array, is_torch, stream_source, view_of
-from ._library import NULL, Handle, call, call_for, failure, ffi, lib, new_error, new_struct
+from ._library import NULL, Handle, assign, call, call_for, failure, ffi, lib, new_error, new_struct
 from ._view import View, as_dtype
 from .constants import MAX_RANK, Device, DType
 from .errors import Error, InvalidArgumentError
@@ -50,9 +50,17 @@ def _destroy(_kept: list[Array], handle: Any) -> None:
 
 
 class Tensor(Handle):
-    """A handle on an array's memory. Calls take arrays too, but a Tensor is described only once."""
+    """A handle on an array's memory. Calls take arrays too, but a Tensor is described only once.
 
-    def __init__(self, array: Array | None = None, *, name: str = "array") -> None:
+    With `dtype`, the array's bits are read as that type, whose elements must be of the same size.
+    That serves types which the array's library lacks: `Tensor(uint8_pool, dtype="u4x2")`, and
+    likewise "e4m3" or "bf16" in NumPy.
+    """
+
+    def __init__(
+        self, array: Array | None = None, *, dtype: Any = None, name: str = "array"
+    ) -> None:
+        self._dtype = None if dtype is None else as_dtype(dtype)
         self.name = name  # for errors
         self.read_only = False
         self.current_stream: Callable[[], int] | None = None
@@ -94,7 +102,7 @@ class Tensor(Handle):
             self._address = address
 
     def _describe(self, array: Array, arrange: Callable[[View], View] | None) -> None:
-        whole = view_of(array)
+        whole = view_of(array, self._dtype)
         view = arrange(whole) if arrange else whole
         desc = new_desc(view)
         if self._handle == NULL:
@@ -148,19 +156,27 @@ def as_tensor(array: Array, spare: Tensor, *, written: bool = False) -> Tensor:
 class Operands:
     """A struct with tensor fields, kept from call to call so that little has to be set anew."""
 
-    def __init__(self, ctype: str, outputs: tuple[str, ...] = ()) -> None:
+    def __init__(self, ctype: str) -> None:
         self.struct = new_struct(ctype)
         self.tensors: dict[str, Tensor] = {}  # of the fields that are set
         self._handles: dict[str, Any] = {}  # likewise; they outlive a Tensor that is closed
-        self._outputs = outputs
         fields = ffi.typeof(ctype).fields
         self._spares = {
             name: Tensor(name=name) for name, field in fields if field.type.kind == "pointer"
         }
+        self._numbers = [
+            name for name, _ in fields if name not in (*self._spares, "struct_size", "reserved")
+        ]
 
-    def bind(self, arrays: dict[str, Array | None]) -> None:
+    def fill(self, fields: dict[str, Any], outputs: Container[str] = ()) -> Operands:
+        """Set every field, to its default if `fields` lacks it. It takes `fields` apart."""
+        assign(self.struct, **{name: fields.pop(name, 0) for name in self._numbers})
+        self.bind(fields, outputs)
+        return self
+
+    def bind(self, arrays: dict[str, Array | None], outputs: Container[str] = ()) -> None:
         """Point these fields at these arrays, which the caller keeps alive. Clear the others."""
-        handles, spares, outputs = self._handles, self._spares, self._outputs
+        handles, spares = self._handles, self._spares
         count = 0
         for name, array in arrays.items():
             if name not in spares:

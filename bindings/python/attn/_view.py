@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ._library import dtype_name, dtype_size
 from .constants import Device, DType
 from .errors import InvalidArgumentError
 
@@ -43,3 +44,12 @@ def as_dtype(dtype: Any) -> DType:
     if name not in _DTYPES:
         raise InvalidArgumentError(f"{name} is not one of libattn's element types")
     return _DTYPES[name]
+
+
+def same_size(dtype: DType, element_bytes: int) -> DType:
+    """`dtype`, if elements of this size can be read as it."""
+    if dtype_size(dtype) != element_bytes:
+        raise InvalidArgumentError(
+            f"elements of {element_bytes} bytes cannot be read as {dtype_name(dtype)}"
+        )
+    return dtype

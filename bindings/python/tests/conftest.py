@@ -21,6 +21,12 @@ def mutable(request):
     return LIBRARIES[request.param]()
 
 
+@pytest.fixture(params=["numpy", "torch-cuda"])
+def host(request):
+    """One library for each device."""
+    return LIBRARIES[request.param]()
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     """A device of torch's."""

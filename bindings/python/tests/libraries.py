@@ -8,11 +8,21 @@ import pytest
 
 import attn
 
+context_on = functools.lru_cache(maxsize=None)(attn.Context)
+
 
 class Library(NamedTuple):
     device: attn.Device
     put: Callable
     get: Callable
+
+    @property
+    def context(self):
+        return context_on(self.device)
+
+    def place(self, options):
+        """The options, with each NumPy array put in this library."""
+        return {k: self.put(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
 
 
 def need_cuda():

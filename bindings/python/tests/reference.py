@@ -11,7 +11,7 @@ def normal(seed, *shape, dtype=np.float16):
 
 
 def attention(q, k, v, *, causal=False, scale=None, window=0, soft_cap=0, **more):
-    """One request's output and natural LSE. `more` may have sinks, alibi_slopes and mask."""
+    """One request's output and natural LSE. `more` may have sinks, alibi_slopes, bias, mask."""
     q, k, v = (np.asarray(x, np.float64) for x in (q, k, v))
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = np.einsum("ihd,jhd->hij", q, k) * (scale or q.shape[2] ** -0.5)
@@ -21,6 +21,7 @@ def attention(q, k, v, *, causal=False, scale=None, window=0, soft_cap=0, **more
     distance = np.arange(len(k)) - np.arange(len(k) - len(q), len(k))[:, None]
     if "alibi_slopes" in more:
         scores = scores + np.multiply.outer(more["alibi_slopes"], distance)
+    scores = scores + more.get("bias", 0)
     visible = more.get("mask", np.ones(distance.shape, bool))
     if causal:
         visible = visible & (distance <= 0)
@@ -34,6 +35,17 @@ def attention(q, k, v, *, causal=False, scale=None, window=0, soft_cap=0, **more
     out = np.einsum("hij,jhd->ihd", weights / np.where(total, total, 1)[..., None], v)
     with np.errstate(divide="ignore"):
         return out, np.log(total).T
+
+
+def rotate(x, positions, frequencies, interleaved=False):
+    """RoPE on the leading channels of [tokens, heads, dim], as a product of complex numbers."""
+    x, half = np.array(x, np.float64), len(frequencies)
+    a, b = (
+        np.s_[0 : 2 * half : 2, 1 : 2 * half : 2] if interleaved else np.s_[:half, half : 2 * half]
+    )
+    turned = (x[..., a] + 1j * x[..., b]) * np.exp(1j * np.outer(positions, frequencies))[:, None]
+    x[..., a], x[..., b] = turned.real, turned.imag
+    return x
 
 
 def assert_close(got, want, dtype="float16"):

@@ -54,6 +54,14 @@ def test_narrow_types(library, name):
     assert describe(library.put(np.zeros(8, dtype))).dtype == TYPES[name]
 
 
+@pytest.mark.parametrize("wrap", [lambda array: array, OnlyDLPack], ids=["direct", "dlpack"])
+def test_types_that_a_library_lacks(mutable, wrap):
+    array = wrap(mutable.put(np.zeros((2, 4), np.int16)))
+    assert attn.Tensor(array, dtype="bf16").describe()[1:4] == (attn.DType.BF16, (2, 4), (4, 1))
+    with pytest.raises(attn.InvalidArgumentError, match="2 bytes cannot be read as u4x2"):
+        attn.Tensor(array, dtype="u4x2")
+
+
 def test_torch_tensor_is_followed():
     torch = need_torch("cpu")
     base, tensor = torch.zeros(4, 4), attn.Tensor()

@@ -35,11 +35,9 @@ def test_each_library(library):
     ],
     ids=",".join,
 )
-@pytest.mark.parametrize("library", ["numpy", "torch-cuda"], indirect=True)
-def test_options(library, options):
-    placed = {k: library.put(v) if isinstance(v, np.ndarray) else v for k, v in options.items()}
-    out = attn.attention(*map(library.put, (Q, K, V)), **placed)
-    assert_close(library.get(out), reference.attention(Q, K, V, **options)[0])
+def test_options(host, options):
+    out = attn.attention(*map(host.put, (Q, K, V)), **host.place(options))
+    assert_close(host.get(out), reference.attention(Q, K, V, **options)[0])
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 50), (0, 50), (3, 0), (21, 2)])

@@ -1,6 +1,5 @@
 """Loading, and the package's agreement with the header."""
 
-import dataclasses
 import inspect
 import os
 import re
@@ -16,6 +15,11 @@ from attn._declarations import DECLARATIONS
 from attn._library import ffi
 
 BINDING = Path(__file__).parents[1]
+SOURCE = "".join(
+    path.read_text()
+    for pattern in ("_*.py", "_operators/*.py")
+    for path in (BINDING / "attn").glob(pattern)
+)
 
 
 def python(code, **variables):
@@ -30,39 +34,55 @@ def test_generated_files_are_fresh():
 
 
 def test_every_function_is_bound():
-    source = "".join(path.read_text() for path in (BINDING / "attn").glob("*.py"))
-    assert set(re.findall(r"\.(attn_\w+)", source)) == set(
+    assert set(re.findall(r"\.(attn_\w+)", SOURCE)) == set(
         re.findall(r"(attn_\w+)\(", DECLARATIONS)
     )
 
 
-def parameters(function):
-    return set(inspect.signature(function).parameters)
+def test_every_flag_is_bound():
+    flags = {name for name in vars(attn.constants) if name.isupper()}
+    flags -= {f"PLAN_{name.upper()}" for name in parameters(attn.Config)}
+    unused = flags - set(re.findall(r"\w+", SOURCE))
+    assert not [name for name in unused if not name.startswith(("MAX_", "VERSION_"))]
 
 
-@pytest.mark.parametrize(
-    ("struct", "names"),
-    [
-        ("attn_ctx_options", parameters(attn.Context)),
-        ("attn_config", {field.name for field in dataclasses.fields(attn.Config)}),
-        ("attn_batch", parameters(attn.Plan.schedule)),
-        ("attn_cache", parameters(attn.Cache)),
-        ("attn_args", parameters(attn.Plan.run) | set(attn.RunOptions.__annotations__)),
-        ("attn_slots", parameters(attn.Plan.slots)),
-        ("attn_write", parameters(attn.Context.kv_write)),
-        ("attn_copy", parameters(attn.Context.kv_copy)),
-        ("attn_states", parameters(attn.Context.merge)),
-        ("attn_advance", parameters(attn.Context.advance)),
-        ("attn_target", set(attn.Target._fields)),
-        ("attn_device_info", set(attn.DeviceInfo._fields)),
-        ("attn_support", set(attn.Support._fields)),
-        ("attn_variant", set(attn.Variant._fields)),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_every_field_is_bound(struct, names):
+def parameters(function, options=object):
+    return {*inspect.signature(function).parameters, *getattr(options, "__annotations__", ())}
+
+
+NAMES_BY_STRUCT = {
+    "attn_error": dir(attn.InvalidArgumentError),
+    "attn_target": parameters(attn.Target),
+    "attn_device_info": parameters(attn.DeviceInfo),
+    "attn_ctx_options": parameters(attn.Context),
+    "attn_tensor_desc": {"rank", *parameters(attn.View)},
+    "attn_config": parameters(attn.Config),
+    "attn_support": parameters(attn.Support),
+    "attn_variant": parameters(attn.Variant),
+    "attn_batch": parameters(attn.Plan.schedule),
+    "attn_cache": parameters(attn.Cache),
+    "attn_args": parameters(attn.Plan.run, attn.RunOptions),
+    "attn_slots": parameters(attn.Plan.slots),
+    "attn_write": parameters(attn.Context.kv_write) & parameters(attn.Context.rope_write),
+    "attn_copy": parameters(attn.Context.kv_copy),
+    "attn_states": parameters(attn.Context.merge),
+    "attn_advance": parameters(attn.Context.advance),
+    "attn_packing": parameters(attn.Context.pack_bits),
+    "attn_selection": parameters(attn.Context.select_pages),
+    "attn_rotation": parameters(attn.Context.rope, attn.RopeOptions),
+    "attn_norm": parameters(attn.Context.rms_norm),
+    "attn_gating": parameters(attn.Context.gate),
+    "attn_lookup": parameters(attn.Context.gather),
+    "attn_product": parameters(attn.Context.segment_matmul),
+    "attn_sampling": parameters(attn.Context.sample),
+    "attn_chain": parameters(attn.Context.verify_chain),
+}
+
+
+@pytest.mark.parametrize("struct", re.findall(r"struct (attn_\w+) \{", DECLARATIONS))
+def test_every_field_is_bound(struct):
     fields = {name for name, _ in ffi.typeof(struct).fields}
-    assert fields - {"struct_size", "flags", "reserved"} <= names
+    assert fields - {"struct_size", "flags", "reserved"} <= set(NAMES_BY_STRUCT[struct])
 
 
 def test_imports_no_array_library():

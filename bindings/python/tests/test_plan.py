@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import attn
-import reference
-from reference import PagedBatch, assert_close, assert_lse_close, normal
+from reference import PagedBatch, assert_close, assert_lse_close
 
 CONFIG = attn.Config(
     q_heads=PagedBatch.Q_HEADS,
@@ -131,24 +130,6 @@ def test_queries_agree_with_a_plan():
     assert attn.device_info(attn.Device.CPU).workers == target.workers
     with pytest.raises(attn.UnsupportedError, match="min_tier"):
         attn.query(target, dataclasses.replace(CONFIG, min_tier=attn.Tier.TUNED))
-
-
-def test_merge(mutable):
-    q, k, v = normal(0, 5, 2, 64), normal(1, 30, 2, 64), normal(2, 30, 2, 64)
-    halves = [reference.attention(q, k[part], v[part]) for part in (slice(11), slice(11, None))]
-    a, a_lse, b, b_lse = (mutable.put(x.astype(np.float32, "C")) for half in halves for x in half)
-    attn.Context(mutable.device).merge(a, a_lse, b, b_lse, out=a, lse=a_lse)
-    want, want_lse = reference.attention(q, k, v)
-    assert_close(mutable.get(a), want, "float32")
-    assert_lse_close(mutable.get(a_lse), want_lse)
-
-
-def test_copy_pages():
-    k, v = normal(0, 3, 4, 1, 8), normal(1, 3, 4, 1, 8)
-    want = k[[0, 1, 0]], v[[0, 1, 0]]
-    cache = attn.Cache(k, v)
-    attn.Context().kv_copy(cache, cache, np.int32([0]), np.int32([2]), pages=True)
-    np.testing.assert_array_equal((k, v), want)
 
 
 def test_advance_with_the_library_s_own_memory(context):

@@ -1,0 +1,92 @@
+"""Operators that choose tokens."""
+
+from __future__ import annotations
+
+from .._arrays import Array
+from .._library import lib
+from .._streams import StreamLike
+from ..constants import SAMPLE_JOINT, SAMPLE_PROBABILITIES
+from .base import Operators
+
+
+class SamplingOperators(Operators):
+    def sample(
+        self,
+        logits: Array,
+        tokens: Array | None = None,
+        *,
+        rows: Array | None = None,
+        seeds: Array | None = None,
+        offsets: Array | None = None,
+        temperature: float = 0.0,
+        top_k: int = 0,
+        top_p: float = 0.0,
+        min_p: float = 0.0,
+        temperatures: Array | None = None,
+        top_ks: Array | None = None,
+        top_ps: Array | None = None,
+        min_ps: Array | None = None,
+        probabilities: Array | None = None,
+        from_probabilities: bool = False,
+        joint: bool = False,
+        stream: StreamLike | None = None,
+    ) -> None:
+        """Draw `tokens` [n] from `logits` [rows, vocabulary]. Temperature 0 is greedy.
+
+        Each setting comes by value, or in its plural as [n]; a filter of 0 keeps all.
+        `probabilities` receives what is drawn from. With `from_probabilities`, `logits` holds
+        probabilities. With `joint`, top_p is of the whole distribution, not of what top_k keeps.
+        """
+        sampling = self._fill(
+            "attn_sampling",
+            ("tokens", "probabilities"),
+            flags=(SAMPLE_PROBABILITIES if from_probabilities else 0)
+            | (SAMPLE_JOINT if joint else 0),
+            logits=logits,
+            rows=rows,
+            seeds=seeds,
+            offsets=offsets,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            temperatures=temperatures,
+            top_ks=top_ks,
+            top_ps=top_ps,
+            min_ps=min_ps,
+            tokens=tokens,
+            probabilities=probabilities,
+        )
+        self._operate(lib.attn_sample, stream, sampling)
+
+    def verify_chain(
+        self,
+        draft_tokens: Array,
+        target_probabilities: Array,
+        tokens: Array,
+        *,
+        seeds: Array,
+        offsets: Array | None = None,
+        draft_probabilities: Array | None = None,
+        rejected: Array | None = None,
+        passed: Array | None = None,
+        stream: StreamLike | None = None,
+    ) -> None:
+        """Verify speculative `draft_tokens` [n, k] by rejection sampling.
+
+        `target_probabilities` is float32 [n, k + 1, vocabulary], and a greedy draft needs no
+        `draft_probabilities`. `tokens` [n, k + 1] receives the drafts kept, one new token, then -1.
+        """
+        chain = self._fill(
+            "attn_chain",
+            ("tokens", "rejected", "passed"),
+            draft_tokens=draft_tokens,
+            draft_probabilities=draft_probabilities,
+            target_probabilities=target_probabilities,
+            seeds=seeds,
+            offsets=offsets,
+            tokens=tokens,
+            rejected=rejected,
+            passed=passed,
+        )
+        self._operate(lib.attn_verify_chain, stream, chain)

@@ -1,0 +1,111 @@
+"""The optional inputs of plans, against NumPy."""
+
+import numpy as np
+import pytest
+
+import attn
+import reference
+from attn import Input
+from reference import assert_close, normal
+
+Q, K, V = normal(0, 6, 4, 64), normal(1, 32, 2, 64), normal(2, 32, 2, 64)
+KEYS = np.arange(32)
+
+
+def pool(host, tokens):
+    return host.put(tokens.reshape(4, 8, *tokens.shape[1:]))
+
+
+def paged(host, k=None, v=None, **fields):
+    k, v = pool(host, K) if k is None else k, pool(host, V) if v is None else v
+    return attn.Cache(k, v, pages=host.put(np.int32([[0, 1, 2, 3]] * 2)), **fields)
+
+
+def attend(host, config, cache=None, batch=(), q=Q, **options):
+    """One request of Q on K and V, unless the arguments say otherwise."""
+    shapes = {"q_heads": 4, "kv_heads": 2, "qk_dim": 64, "q_dtype": "f16", "page_size": 8}
+    plan = attn.Plan(host.context, attn.Config(**shapes, max_requests=2, max_tokens=6, **config))
+    plan.schedule(**host.place({"requests": 1, "q_len": 6, "kv_len": 32, **dict(batch)}))
+    out = host.put(np.full_like(Q, np.nan))
+    plan.run(cache or paged(host), host.put(q), out, **host.place(options))
+    out = host.get(out)
+    plan.check()
+    return out
+
+
+def expected(**options):
+    return reference.attention(Q, K, V, **options)[0]
+
+
+def test_bias(host):
+    bias = normal(3, 4, 6, 32, dtype=np.float32)
+    out = attend(host, {"inputs": Input.BIAS}, mask=bias.reshape(4, -1))
+    assert_close(out, expected(bias=bias))
+    with pytest.raises(attn.InvalidArgumentError, match="BIAS"):
+        attend(host, {"inputs": Input.MASK}, mask=bias.reshape(4, -1))
+
+
+def test_positions(host):
+    positions = np.int32([3, 31, 0, 9, 9, 20])
+    out = attend(host, {"inputs": Input.POSITIONS, "causal": True}, batch={"positions": positions})
+    assert_close(out, expected(mask=positions[:, None] >= KEYS))
+
+
+def test_key_ranges(host):
+    ranges = np.int32([[0, 32], [5, 6], [7, 7], [-4, 9], [20, 99], [8, 16]])
+    out = attend(host, {"inputs": Input.KEY_RANGES}, batch={"key_ranges": ranges})
+    assert_close(out, expected(mask=(ranges[:, :1] <= KEYS) & (ranges[:, 1:] > KEYS)))
+
+
+def test_shared_prefix(host):
+    batch = {"requests": 2, "q_len": 3, "prefixes": np.int32([[0, 2, 24]])}
+    assert_close(attend(host, {"inputs": Input.PREFIXES}, batch=batch), expected())
+
+
+def test_selected_pages(host):
+    pages = np.int32([[0, 3], [2, -1], [1, 0], [3, 2], [-1, 1], [0, 2]])
+    out = attend(host, {"page_budget": 2}, selected_pages=np.stack([pages, pages], 1))
+    assert_close(out, expected(mask=(pages[..., None] == KEYS // 8).any(1)))
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_fused_rope(host, interleaved):
+    frequencies = np.float32(100.0 ** -(np.arange(32) / 32))
+    config = {"inputs": Input.ROPE, "rope_interleaved": interleaved}
+    q = reference.rotate(Q, KEYS[-6:], frequencies, interleaved)
+    k = reference.rotate(K, KEYS, frequencies, interleaved)
+    out = attend(host, config, rope_frequencies=frequencies)
+    assert_close(out, reference.attention(q, k, V)[0])
+
+
+def test_split_queries_and_keys(host):
+    cache = paged(host, pool(host, K[..., :48]), k_tail=pool(host, K[..., 48:]))
+    out = attend(host, {"inputs": Input.SPLIT_QK}, cache, q=Q[..., :48], q_tail=Q[..., 48:])
+    assert_close(out, expected())
+
+
+def test_fp8_cache_in_bytes(host):
+    # An e5m2 is the high byte of a float16.
+    codes = [(x.view(np.uint16) >> 8).astype(np.uint8) for x in (K, V)]
+    k, v = ((x.astype(np.uint16) << 8).view(np.float16) for x in codes)
+    cache = paged(host, *(attn.Tensor(pool(host, x), dtype="e5m2") for x in codes), v_scale=2.0)
+    assert_close(attend(host, {"k_dtype": "e5m2"}, cache), 2 * reference.attention(Q, k, v)[0])
+
+
+def test_four_bit_cache_with_scales_by_token(host):
+    codes = [pool(host, np.zeros((32, 2, 32), np.uint8)) for _ in "kv"]
+    names = "k_scales", "k_zeros", "v_scales", "v_zeros"
+    scales = {name: pool(host, np.zeros((32, 2), np.float32)) for name in names}
+    cache = paged(host, *(attn.Tensor(x, dtype="u4x2") for x in codes), **scales)
+    host.context.kv_write(cache, host.put(K), host.put(V), host.put(KEYS))
+
+    def decoded(name, pairs, original):
+        pairs = host.get(pairs)
+        nibbles = np.stack([pairs & 15, pairs >> 4], -1).reshape(32, 2, 64)
+        scale, zero = (host.get(scales[name + x]).reshape(32, 2, 1) for x in ("_scales", "_zeros"))
+        values = nibbles * scale - zero
+        assert (abs(values - original) <= 0.501 * scale).all()
+        return values
+
+    want, _ = reference.attention(Q, decoded("k", codes[0], K), decoded("v", codes[1], V))
+    assert_close(attend(host, {"k_dtype": "u4x2", "inputs": Input.TOKEN_SCALES}, cache), want)
