@@ -4,9 +4,6 @@
 #include "support/suites.h"
 #include "support/trial.h"
 
-/* Stream work and tiles, whole; then both, long enough to be split. */
-#define WHOLE "1:300 70:70 4:131 33:200 3:1 1:0"
-#define SPLIT "2:2500 20:1800"
 #define SMALL .q_heads = 4, .kv_heads = 2, .dim = 64
 
 static const struct problem windows[] = {
@@ -69,21 +66,6 @@ static const struct problem masks[] = {
     {SPLIT, CAUSAL | MASK_TAIL, .mask = ATTN_U8, SMALL},
 };
 
-static const struct problem cache_formats[] = {
-    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .k_scale = 0.7F, .v_scale = 1.3F},
-    {WHOLE, CAUSAL | SCALE_TENSORS, .k_dtype = ATTN_E4M3, .dtype = ATTN_BF16},
-    {SPLIT, CAUSAL | HEAD_SCALES, .k_dtype = ATTN_E4M3, .v_scale = 2, SMALL},
-    {WHOLE, HEAD_SCALES | STRIDED_LISTS, .k_dtype = ATTN_E5M2, .dtype = ATTN_BF16},
-    {WHOLE, CAUSAL | HEAD_SCALES, .k_dtype = ATTN_I8},
-    {WHOLE, CAUSAL | HEAD_SCALES, SMALL},
-    {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .pool = POOL_LAST_AXIS, SMALL},
-    {WHOLE, CAUSAL, .v_dtype = ATTN_E4M3, SMALL},
-    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .v_dtype = ATTN_F16, SMALL},
-    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 80, .page_size = 1},
-    {WHOLE, CAUSAL | GAPS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 72, .window = 50},
-    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dtype = ATTN_F32, SMALL},
-};
-
 static const struct problem combinations[] = {
     {WHOLE "|" SPLIT, CAUSAL | SINKS, .window = 128, .q_heads = 8, .dim = 64, .dtype = ATTN_BF16},
     {WHOLE, CAUSAL, .window = 100, .soft_cap = 2, .q_heads = 2, .dim = 256, .k_dtype = ATTN_E4M3,
@@ -134,43 +116,6 @@ START_TEST(announced_inputs_are_optional) {
     trial_check(trial, 0);
 }
 
-/* With one key, the output is its value: so this decodes every finite code of a format. */
-static const attn_dtype byte_formats[] = {ATTN_E4M3, ATTN_E5M2, ATTN_I8};
-
-static void check_every_code(const struct problem *problem) {
-    struct trial *trial = trial_open(problem);
-    trial_load(trial, 0);
-    const struct array *v = &trial->pool.v;
-    for (int r = 0; r < 2; r++) {
-        for (int code = 0; code < 256; code++) {
-            char *at = AT(v, trial_slot(trial, r, 0) / v->shape.at[1], 0, code / 128, code % 128);
-            *at = (char)code;
-            if (!isfinite(number_load(v->dtype, at)))
-                *at = 0;
-            trial->packed_v[r * 256 + code] = *at;
-        }
-    }
-    buffer_upload(v->buffer);
-    trial_launch(trial, harness.stream);
-    trial_verify(trial);
-    for (int token = 0; token < 2; token++) {
-        for (int code = 0; code < 256; code++) {
-            const double got = GET(&trial->out, token, code / 128 * 4, code % 128);
-            const double want = number_load(v->dtype, &trial->packed_v[code]);
-            if (got != want) {
-                report("token %d: code 0x%02x gave %g, want %g", token, code, got, want);
-                return;
-            }
-        }
-    }
-}
-
-START_TEST(every_code_of_a_format) {
-    problem_each_route(&(struct problem){"1:1 40:1", .dtype = _i % 2 ? ATTN_BF16 : ATTN_F16,
-                                         .k_dtype = byte_formats[_i / 2], .fill = probe},
-                       check_every_code);
-}
-
 Suite *features_suite(void) {
     Suite *suite = suite_create("features");
     SUITE_ADD_PROBLEMS(suite, windows);
@@ -179,11 +124,9 @@ Suite *features_suite(void) {
     SUITE_ADD_PROBLEMS(suite, sinks);
     SUITE_ADD_PROBLEMS(suite, alibi);
     SUITE_ADD_PROBLEMS(suite, masks);
-    SUITE_ADD_PROBLEMS(suite, cache_formats);
     SUITE_ADD_PROBLEMS(suite, combinations);
     SUITE_ADD_PROBLEMS(suite, steep_scores);
     suite_add(suite, extreme_sinks, 1);
     suite_add(suite, announced_inputs_are_optional, 2);
-    suite_add(suite, every_code_of_a_format, 2 * COUNT(byte_formats));
     return suite;
 }

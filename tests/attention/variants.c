@@ -21,16 +21,40 @@ static bool reaches(const struct problem *problem, const attn_variant *variant) 
     return strcmp(support.kernel, variant->kernel) == 0;
 }
 
-/* Fits `problem` to the variant, and checks it there. */
-static void check_on(const attn_variant *variant, struct problem problem) {
+/* Gives `problem` the variant's shape. */
+static struct problem shaped_for(const attn_variant *variant, struct problem problem) {
     problem.q_heads = 2 * GROUP;
     problem.kv_heads = 2;
     problem.dim = variant->head_dim;
     problem.max_q_len = variant->max_rows / GROUP;
-    if (variant->tier == ATTN_TIER_GENERAL && !reaches(&problem, variant))
-        problem.options |= ANNOUNCE_MASK;
-    if (variant->tier == ATTN_TIER_PLAIN && !reaches(&problem, variant))
+    if (variant->tier != ATTN_TIER_PLAIN && variant->head_dim == ATTN_MAX_HEAD_DIM) {
+        problem.v_dim = 512;
+        problem.pool = POOL_V_IN_K;
+    }
+    if (problem.k_dtype == ATTN_U4X2) {
+        problem.token_scales = ATTN_F16;
+        problem.zeros = ZEROS_INTERLEAVED;
+    }
+    return problem;
+}
+
+/* Asks for rarer and rarer features, until no faster kernel takes the problem. */
+static struct problem steered_to(const attn_variant *variant, struct problem problem) {
+    if (variant->tier == ATTN_TIER_PLAIN && !reaches(&problem, variant)) {
         problem.options |= SHIFT_Q;
+        return problem;
+    }
+    if (!reaches(&problem, variant))
+        problem.options |= ANNOUNCE_MASK;
+    if (!reaches(&problem, variant) && !problem.token_scales)
+        problem.token_scales = ATTN_F32;
+    if (!reaches(&problem, variant))
+        problem.rope = 32;
+    return problem;
+}
+
+static void check_on(const attn_variant *variant, struct problem problem) {
+    problem = steered_to(variant, shaped_for(variant, problem));
     const int mark = scope_mark();
     struct trial *trial = trial_open(&problem);
     EXPECT(strcmp(trial->support.kernel, variant->kernel) == 0, "got %s, want %s",
@@ -71,7 +95,7 @@ START_TEST(each_variant_on_each_kind_of_batch) {
 
 /* The types that a variant chooses among at run time, and no causal mask. */
 START_TEST(each_variant_on_its_other_types) {
-    static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E5M2, ATTN_I8};
+    static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E5M2, ATTN_I8, ATTN_U4X2};
     const attn_variant variant = variant_at(_i);
     for (int i = 0; i < (variant.kv_dtype ? 1 : COUNT(formats)); i++) {
         const attn_dtype any_q = i % 2 ? ATTN_BF16 : ATTN_F16;

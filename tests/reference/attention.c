@@ -5,14 +5,41 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool reference_sees(const attn_config *config, int64_t position, int64_t key) {
-    if (config->flags & ATTN_PLAN_CAUSAL && key > position)
-        return false;
-    if (config->window && key <= position - config->window)
-        return false;
-    if (config->window_right && key >= position + config->window_right)
-        return false;
-    return !config->chunk || (position >= 0 && key / config->chunk == position / config->chunk);
+static int64_t least(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static int64_t most(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+int64_t reference_position(const struct reference_request *request, int token) {
+    return request->positions ? request->positions[token]
+                              : request->kv_len - request->q_len + token;
+}
+
+static struct reference_range geometry_at(const attn_config *config, int64_t position) {
+    struct reference_range range = {0, INT64_MAX};
+    if (config->flags & ATTN_PLAN_CAUSAL)
+        range.hi = position + 1;
+    if (config->window)
+        range.lo = position - config->window + 1;
+    if (config->window_right)
+        range.hi = least(range.hi, position + config->window_right);
+    if (config->chunk) {
+        const int64_t start = (int64_t)floor((double)position / config->chunk) * config->chunk;
+        range.lo = most(range.lo, start);
+        range.hi = least(range.hi, start + config->chunk);
+    }
+    return range;
+}
+
+struct reference_range reference_range(const attn_config *config,
+                                       const struct reference_request *request, int token) {
+    const struct reference_range range =
+        request->ranges ? request->ranges[token]
+                        : geometry_at(config, reference_position(request, token));
+    return (struct reference_range){most(range.lo, 0), least(range.hi, request->kv_len)};
 }
 
 static double dot(const double *a, const double *b, int count) {
@@ -24,9 +51,26 @@ static double dot(const double *a, const double *b, int count) {
 }
 
 /* Row [token, head] of a packed tensor. */
-static void load_row(const char *tensor, attn_dtype dtype, int heads, int dim, int64_t token,
-                     int head, double *row) {
-    numbers_load(dtype, tensor + (token * heads + head) * dim * number_size(dtype), dim, row);
+static void load_row(const char *tensor, const struct reference_scaling *scaling, attn_dtype dtype,
+                     int heads, int dim, int64_t token, int head, double *row) {
+    const int64_t index = token * heads + head;
+    numbers_load(dtype, tensor + index * row_size(dtype, dim), dim, row);
+    for (int c = 0; scaling && c < dim; c++)
+        row[c] = row[c] * scaling[index].scale - scaling[index].zero;
+}
+
+static void rotate(const struct reference_layer *layer, int64_t position, double *row) {
+    const bool interleaved = layer->config.flags & ATTN_PLAN_ROPE_INTERLEAVED;
+    const int pairs = layer->rope_width / 2;
+    for (int64_t i = 0; i < pairs; i++) {
+        double *first = row + (interleaved ? 2 * i : i);
+        double *second = first + (interleaved ? 1 : pairs);
+        const double angle = (double)position * layer->frequencies[i];
+        const double x = *first;
+        const double y = *second;
+        *first = x * cos(angle) - y * sin(angle);
+        *second = x * sin(angle) + y * cos(angle);
+    }
 }
 
 /* What args.mask adds to a score: -inf if it hides the key. */
@@ -54,29 +98,63 @@ static double score_of(const struct reference_layer *layer, int head, double pro
     return layer->slopes ? score + layer->slopes[head] * distance : score;
 }
 
-/* Fills scores[count, kv_len]. */
+/* Fills a row's scores[kv_len] with its bias, or -inf for a key that it does not see. */
+static void bias_keys(const struct reference_layer *layer, const struct reference_request *request,
+                      const struct reference_row *row, int kv_head, double *scores) {
+    const attn_config *config = &layer->config;
+    const struct reference_range range = reference_range(config, request, row->token);
+    const int64_t list = ((int64_t)row->token * config->kv_heads + kv_head) * config->page_budget;
+    bool selected = true;
+    for (int key = 0; key < request->kv_len; key++) {
+        if (request->selected && key % config->page_size == 0) {
+            selected = false;
+            for (int i = 0; i < config->page_budget; i++)
+                selected |= request->selected[list + i] == key / config->page_size;
+        }
+        const bool allowed = key < range.hi && (key >= range.lo || key < config->keep_first);
+        scores[key] = allowed && selected ? bias_of(layer, request, row, key) : -INFINITY;
+    }
+}
+
+/* Whether a key's column of table[count, kv_len] holds anything but `blank`. */
+static bool is_used(const double *table, int count, int kv_len, int key, double blank) {
+    for (int64_t r = 0; r < count; r++)
+        if (table[r * kv_len + key] != blank)
+            return true;
+    return false;
+}
+
+/* Adds to scores[count, kv_len]. */
 static void score_keys(const struct reference_layer *layer, const struct reference_request *request,
-                       const struct reference_row *rows, int count, int kv_head, double *scores) {
+                       struct reference_row *rows, int count, int kv_head, double *scores) {
     const attn_config *config = &layer->config;
     const int dim = config->qk_dim;
+    const double k_scale = layer->k_scales[kv_head];
     double k[ATTN_MAX_HEAD_DIM];
     double *q = malloc(sizeof *q * count * dim);
-    for (int64_t r = 0; r < count; r++)
-        load_row(request->q, config->q_dtype, config->q_heads, dim, rows[r].token, rows[r].head,
-                 q + r * dim);
+    for (int64_t r = 0; r < count; r++) {
+        load_row(request->q, NULL, config->q_dtype, config->q_heads, dim, rows[r].token,
+                 rows[r].head, q + r * dim);
+        rotate(layer, reference_position(request, rows[r].token), q + r * dim);
+    }
+    double k_square = 0;
     for (int key = 0; key < request->kv_len; key++) {
-        load_row(request->k, config->k_dtype, config->kv_heads, dim, key, kv_head, k);
+        if (!is_used(scores, count, request->kv_len, key, -INFINITY))
+            continue;
+        load_row(request->k, request->k_scaling, config->k_dtype, config->kv_heads, dim, key,
+                 kv_head, k);
+        rotate(layer, key, k);
+        k_square = fmax(k_square, dot(k, k, dim));
         for (int64_t r = 0; r < count; r++) {
-            const int position = request->kv_len - request->q_len + rows[r].token;
-            double score = -INFINITY;
-            if (reference_sees(config, position, key)) {
-                const double product = dot(q + r * dim, k, dim) * layer->k_scales[kv_head];
-                score = score_of(layer, rows[r].head, product, key - position) +
-                        bias_of(layer, request, &rows[r], key);
-            }
-            scores[r * request->kv_len + key] = score;
+            double *score = &scores[r * request->kv_len + key];
+            if (*score != -INFINITY)
+                *score += score_of(layer, rows[r].head, dot(q + r * dim, k, dim) * k_scale,
+                                   (double)(key - reference_position(request, rows[r].token)));
         }
     }
+    for (int64_t r = 0; r < count; r++)
+        rows[r].score_spread = fabs(layer->scale * k_scale) *
+                               sqrt(dot(q + r * dim, q + r * dim, dim) * k_square / dim);
     free(q);
 }
 
@@ -108,7 +186,10 @@ static void sum_values(const struct reference_layer *layer, const struct referen
     const double scale = layer->v_scales[kv_head] * layer->out_scale;
     double v[ATTN_MAX_HEAD_DIM];
     for (int key = 0; key < request->kv_len; key++) {
-        load_row(request->v, config->v_dtype, config->kv_heads, dim, key, kv_head, v);
+        if (!is_used(probabilities, count, request->kv_len, key, 0))
+            continue;
+        load_row(request->v, request->v_scaling, config->v_dtype, config->kv_heads, dim, key,
+                 kv_head, v);
         const double square = dot(v, v, dim);
         for (int64_t r = 0; r < count; r++) {
             const double p = probabilities[r * request->kv_len + key];
@@ -128,6 +209,8 @@ void reference_attend(const struct reference_layer *layer, const struct referenc
                       struct reference_row *rows, int count) {
     const int kv_head = rows[0].head / (layer->config.q_heads / layer->config.kv_heads);
     double *scores = calloc((size_t)count * request->kv_len + 1, sizeof *scores);
+    for (int64_t r = 0; r < count; r++)
+        bias_keys(layer, request, &rows[r], kv_head, scores + r * request->kv_len);
     score_keys(layer, request, rows, count, kv_head, scores);
     for (int64_t r = 0; r < count; r++) {
         struct reference_row *row = &rows[r];

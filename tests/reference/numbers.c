@@ -122,8 +122,21 @@ void number_store(attn_dtype dtype, void *at, double value) {
     }
 }
 
+int row_elements(attn_dtype dtype, int channels) {
+    return dtype == ATTN_U4X2 ? channels / 2 : channels;
+}
+
+size_t row_size(attn_dtype dtype, int channels) {
+    return row_elements(dtype, channels) * number_size(dtype);
+}
+
 void numbers_load(attn_dtype dtype, const void *at, int count, double *values) {
     const size_t size = number_size(dtype);
+    if (dtype == ATTN_U4X2) {
+        for (int i = 0; i < count; i++)
+            values[i] = ((const uint8_t *)at)[i / 2] >> (i % 2 * 4) & 15;
+        return;
+    }
     if (size == 2) { /* most of the reference's time would go here without a loop of its own */
         const float *by_code = values_of(dtype);
         for (int i = 0; i < count; i++)

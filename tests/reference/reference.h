@@ -15,6 +15,11 @@ double number_load(attn_dtype dtype, const void *at);
 /* Rounds to nearest even. The 8-bit types saturate. */
 void number_store(attn_dtype dtype, void *at, double value);
 
+/* The elements that hold a row of `channels`, and their bytes. */
+int row_elements(attn_dtype dtype, int channels);
+size_t row_size(attn_dtype dtype, int channels);
+
+/* Loads `count` channels. */
 void numbers_load(attn_dtype dtype, const void *at, int count, double *values);
 
 /* ---- Attention ---- */
@@ -30,6 +35,20 @@ struct reference_layer {
     const double *slopes;
     attn_dtype mask_dtype; /* 0 is no mask */
     size_t mask_head_bytes;
+    const double *frequencies; /* [rope_width / 2] */
+    int rope_width;
+};
+
+/* Of one token and head: value = code * scale - zero. */
+struct reference_scaling {
+    double scale;
+    double zero;
+};
+
+/* Keys [lo, hi). */
+struct reference_range {
+    int64_t lo;
+    int64_t hi;
 };
 
 struct reference_request {
@@ -38,21 +57,32 @@ struct reference_request {
     const char *q; /* packed [q_len, q_heads, qk_dim] */
     const char *k; /* packed [kv_len, kv_heads, qk_dim] */
     const char *v; /* packed [kv_len, kv_heads, v_dim] */
+    /* The rest may be NULL. */
     const char *mask;
+    const struct reference_scaling *k_scaling; /* [kv_len, kv_heads] */
+    const struct reference_scaling *v_scaling;
+    const int64_t *positions;             /* [q_len] */
+    const struct reference_range *ranges; /* [q_len] */
+    const int32_t *selected;              /* [q_len, kv_heads, page_budget] */
 };
 
 struct reference_row {
     int token;
     int head;
-    /* Results. The last two say how far rounding each probability p can move the first two. */
+    /* Results. The spreads say how far rounding probabilities p, or keys, can move the first two.
+     */
     double out[ATTN_MAX_HEAD_DIM];
-    double lse;        /* natural */
-    double out_spread; /* sqrt(sum |p v|^2) */
-    double lse_spread; /* sqrt(sum p^2) */
+    double lse;          /* natural */
+    double out_spread;   /* sqrt(sum |p v|^2) */
+    double lse_spread;   /* sqrt(sum p^2) */
+    double score_spread; /* the largest scale * |q| * |k| / sqrt(qk_dim): a typical score's size */
 };
 
-/* Whether the config's geometry lets a query at `position` see `key`. */
-bool reference_sees(const attn_config *config, int64_t position, int64_t key);
+int64_t reference_position(const struct reference_request *request, int token);
+
+/* The request's keys that a query's geometry or key range allows, kept keys apart. */
+struct reference_range reference_range(const attn_config *config,
+                                       const struct reference_request *request, int token);
 
 /* Computes rows whose heads share one KV head. */
 void reference_attend(const struct reference_layer *layer, const struct reference_request *request,

@@ -201,7 +201,7 @@ void *scope_alloc(size_t bytes) {
 
 const char *text(const char *format, ...) {
     enum {
-        ROOM = 256
+        ROOM = 400
     };
     char *result = scope_alloc(ROOM);
     va_list arguments;
@@ -233,7 +233,7 @@ static void teardown(void) {
     ck_assert_int_eq(harness.failures, 0);
 }
 
-static void add_case(Suite *suite, const TTest *test, int first, int end, bool sanitize) {
+void suite_add_range(Suite *suite, const TTest *test, int first, int end, bool sanitize) {
     TCase *tcase = tcase_create(test->name);
     tcase_add_checked_fixture(tcase, sanitize ? setup_exact : setup, teardown);
     tcase_set_tags(tcase, sanitize ? "sanitize" : "");
@@ -242,13 +242,9 @@ static void add_case(Suite *suite, const TTest *test, int first, int end, bool s
 }
 
 void suite_add(Suite *suite, const TTest *test, int runs) {
-    add_case(suite, test, 0, runs, false);
-}
-
-void suite_add_range(Suite *suite, const TTest *test, int first, int end) {
-    add_case(suite, test, first, end, false);
+    suite_add_range(suite, test, 0, runs, false);
 }
 
 void suite_add_sanitized(Suite *suite, const TTest *test, int runs) {
-    add_case(suite, test, 0, runs, true);
+    suite_add_range(suite, test, 0, runs, true);
 }

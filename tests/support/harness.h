@@ -95,13 +95,14 @@ enum {
     I8_NOISE = 32 /* the deviation of noise in i8 codes; in other types it is 1 */
 };
 
-/* Bell-shaped noise, at the cost of a memcpy. */
+/* Bell-shaped noise, at the cost of a memcpy. In u4x2, all codes are equally likely. */
 void random_noise(uint64_t *state, attn_dtype dtype, void *at, size_t count);
 
 /* ---- Suites. Each test is a case of the same name, and runs with _i from 0 to runs - 1. ---- */
 
 void suite_add(Suite *suite, const TTest *test, int runs);
-void suite_add_range(Suite *suite, const TTest *test, int first, int end);
 
 /* The case is tagged "sanitize", and its allocations have their exact sizes. */
 void suite_add_sanitized(Suite *suite, const TTest *test, int runs);
+
+void suite_add_range(Suite *suite, const TTest *test, int first, int end, bool sanitize);

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "support/trial.h"
+#include "support/load.h"
 
 /* Requests past the batch's own are empty, unless live_requests lets them be poison. */
 static int described_requests(const struct trial *trial) {
@@ -16,7 +16,7 @@ static struct lengths lengths_of(const struct trial *trial, int request) {
                                              : (struct lengths){0, 0};
 }
 
-static void put_if_given(int64_t value, const struct array *list, int index) {
+void put_if_given(int64_t value, const struct array *list, int index) {
     if (list->tensor)
         PUT(value, list, index);
 }
@@ -47,199 +47,183 @@ static void load_lengths(struct trial *trial) {
     trial->batch.kv_len = p->kv_form == KV_BY_VALUE ? lengths_of(trial, 0).kv : 0;
 }
 
-/* ---- Places in the cache ---- */
-
-/* Keys before the first query's window or chunk are poison, and their pages are not listed. */
-static int first_key_kept(const struct problem *p, struct lengths lengths) {
-    const int position = MAX(0, lengths.kv - lengths.q);
-    const int by_window = p->window ? MAX(0, position - p->window + 1) : 0;
-    const int by_chunk = p->chunk ? position - position % p->chunk : 0;
-    return MAX(by_window, by_chunk);
-}
-
-/* A request's row, or its start in a CSR list or a ragged cache. */
-static int64_t origin_of(const struct trial *trial, int request) {
-    if (trial->rows.tensor || trial->starts.tensor)
-        return (int64_t)GET(trial->rows.tensor ? &trial->rows : &trial->starts, request);
-    if (trial->problem.layout != ATTN_LAYOUT_RAGGED)
-        return request;
-    int64_t start = 0;
-    for (int r = 0; r < request; r++)
-        start += lengths_of(trial, r).kv;
-    return start;
-}
-
-static char *page_entry(const struct trial *trial, int64_t origin, int column) {
-    return trial->problem.layout == ATTN_LAYOUT_TABLE ? AT(&trial->pages, origin, column)
-                                                      : AT(&trial->pages, origin + column);
-}
-
-static int64_t slot_from(const struct trial *trial, int64_t origin, int key) {
-    const int page_size = (int)trial->pool.k.shape.at[1];
-    if (trial->problem.layout == ATTN_LAYOUT_RAGGED)
-        return origin + key;
-    if (trial->problem.layout == ATTN_LAYOUT_PADDED)
-        return origin * page_size + key;
-    const int64_t page = *(const int32_t *)page_entry(trial, origin, key / page_size);
-    return page * page_size + key % page_size;
-}
-
-int64_t trial_slot(const struct trial *trial, int request, int key) {
-    return slot_from(trial, origin_of(trial, request), key);
-}
-
-static void load_origins(struct trial *trial) {
-    const int requests = trial->loaded->requests;
-    const bool indirect = trial->problem.options & INDIRECT;
-    if (trial->rows.tensor) {
-        const struct array *rows = trial->pages.tensor ? &trial->pages : &trial->pool.k;
-        const int *order = random_order(&trial->random, (int)rows->shape.at[0]);
-        for (int r = 0; r < requests; r++)
-            PUT(order[r], &trial->rows, r);
-    }
-    if (trial->starts.tensor) {
-        const int *order = random_order(&trial->random, requests);
-        int64_t start = 0;
-        for (int i = 0; i < requests; i++) {
-            const int r = indirect ? order[i] : i;
-            start += indirect;
-            PUT(start, &trial->starts, r);
-            start += trial_pages_for(trial, lengths_of(trial, r).kv);
-        }
-    }
-}
-
-static void load_pages(struct trial *trial) {
-    const int *next_page = random_order(&trial->random, (int)trial->pool.k.shape.at[0]);
-    for (int r = 0; r < trial->loaded->requests; r++) {
-        const struct lengths lengths = lengths_of(trial, r);
-        const int first = first_key_kept(&trial->problem, lengths) / trial->problem.page_size;
-        for (int column = first; column < trial_pages_for(trial, lengths.kv); column++)
-            *(int32_t *)page_entry(trial, origin_of(trial, r), column) = *next_page++;
-    }
-}
-
 /* ---- Data ---- */
 
-/* Fills packed [count, heads, dim] in the type and dims of `like`, and returns its end. */
-static char *fill_rows(struct trial *trial, char tensor, const struct array *like, char *rows,
-                       int count) {
-    const size_t size = number_size(like->dtype);
-    const size_t width =
-        like->shape.at[like->shape.rank - 2] * like->shape.at[like->shape.rank - 1];
-    random_noise(&trial->random, like->dtype, rows, count * width);
+/* Fills packed [count, heads, dim], and returns its end. */
+static char *fill_rows(const struct trial *trial, uint64_t *random, char tensor, attn_dtype dtype,
+                       int channels, char *rows, int count) {
+    const size_t size = number_size(dtype);
+    const size_t width = row_elements(dtype, channels);
+    random_noise(random, dtype, rows, count * width);
     for (int index = 0; trial->problem.fill && index < count; index++) {
         char *row = rows + index * width * size;
         const double value = trial->problem.fill(tensor, index);
         if (isnan(value))
             continue;
-        number_store(like->dtype, row, value);
+        number_store(dtype, row, dtype == ATTN_U4X2 ? value * 0x11 : value);
         for (size_t done = 1; done < width; done *= 2)
             memcpy(row + done * size, row, MIN(done, width - done) * size);
     }
     return rows + count * width * size;
 }
 
-static void load_queries(const struct trial *trial) {
-    const size_t bytes = array_row_bytes(&trial->q);
+/* Copies a packed row to `index` in an array and in its tail, if it has one. Returns its end. */
+static const char *put_row(const char *row, const struct array *array, const struct array *tail,
+                           const int64_t index[4]) {
+    const size_t bytes = array_row_bytes(array);
+    memcpy(array_at(array, index), row, bytes);
+    if (!tail->tensor)
+        return row + bytes;
+    memcpy(array_at(tail, index), row + bytes, array_row_bytes(tail));
+    return row + bytes + array_row_bytes(tail);
+}
+
+static void load_queries(struct trial *trial, struct draft *drafts) {
+    const struct problem *p = &trial->problem;
+    char *end = trial->packed_q;
+    for (int r = 0; r < trial->loaded->requests; r++) {
+        trial->reference[r].q = end;
+        end = fill_rows(trial, &drafts[r].random, 'q', p->dtype, p->q_heads * p->dim, end,
+                        trial->reference[r].q_len);
+    }
     const char *row = trial->packed_q;
     for (int token = 0; token < trial->loaded->tokens; token++)
-        for (int head = 0; head < trial->problem.q_heads; head++, row += bytes)
-            memcpy(AT(&trial->q, token, head), row, bytes);
+        for (int head = 0; head < p->q_heads; head++)
+            row = put_row(row, &trial->q, &trial->q_tail, (int64_t[4]){token, head});
 }
 
-/* Puts a request's packed keys or values in their slots. */
-static void scatter(const struct trial *trial, int request, const struct array *pool,
-                    const char *packed) {
-    const struct lengths lengths = lengths_of(trial, request);
+/* The keys or the values of a batch. */
+struct side {
+    char tensor;
+    int dim;
+    const struct array *pool, *tail, *scales, *zeros;
+    char *rows;                        /* packed [keys, kv_heads, dim] */
+    struct reference_scaling *scaling; /* [keys, kv_heads], or NULL */
+};
+
+static double rounded(attn_dtype dtype, double value) {
+    float room = 0;
+    number_store(dtype, &room, value);
+    return number_load(dtype, &room);
+}
+
+/* Zeros put the values of 4-bit codes, too, on both sides of 0. */
+static struct reference_scaling draw_scaling(const struct side *side, uint64_t *random) {
+    const attn_dtype format = side->pool->dtype;
+    const double scale = noise_scale(format) * random_between(random, 0.5, 1.5);
+    const double zero = (format == ATTN_U4X2 ? 7.5 * scale : 0) + random_between(random, -0.5, 0.5);
+    return (struct reference_scaling){rounded(side->scales->dtype, scale),
+                                      side->zeros->tensor ? rounded(side->zeros->dtype, zero) : 0};
+}
+
+/* Where a request's rows begin among the batch's. */
+static size_t first_row(const struct trial *trial, const struct draft *drafts, int request) {
+    return (drafts[request].live - drafts[0].live) * (size_t)trial->problem.kv_heads;
+}
+
+static void draw_side(const struct trial *trial, const struct side *side, struct draft *drafts,
+                      int r) {
     const int heads = trial->problem.kv_heads;
-    const int64_t page_size = pool->shape.at[1];
-    const int64_t origin = origin_of(trial, request);
-    const size_t bytes = array_row_bytes(pool);
-    for (int key = first_key_kept(&trial->problem, lengths); key < lengths.kv; key++) {
-        const int64_t slot = slot_from(trial, origin, key);
-        for (int head = 0; head < heads; head++)
-            memcpy(AT(pool, slot / page_size, slot % page_size, head),
-                   packed + ((size_t)key * heads + head) * bytes, bytes);
+    const int keys = trial->reference[r].kv_len;
+    const size_t bytes = row_size(side->pool->dtype, side->dim);
+    const size_t first = first_row(trial, drafts, r);
+    fill_rows(trial, &drafts[r].random, side->tensor, side->pool->dtype, heads * side->dim,
+              side->rows + first * bytes, keys);
+    for (int row = 0; side->scaling && row < keys * heads; row++)
+        side->scaling[first + row] = draw_scaling(side, &drafts[r].random);
+    for (int g = 0; g < trial->loaded->groups; g++) {
+        const struct prefix *prefix = &trial->loaded->prefixes[g];
+        if (!follows_in(prefix, r))
+            continue;
+        const size_t shared = first_row(trial, drafts, prefix->first);
+        const size_t rows = (size_t)prefix->keys * heads;
+        memcpy(side->rows + first * bytes, side->rows + shared * bytes, rows * bytes);
+        if (side->scaling)
+            memcpy(side->scaling + first, side->scaling + shared, rows * sizeof *side->scaling);
     }
 }
 
-static void load_data(struct trial *trial) {
-    const struct pool *pool = &trial->pool;
-    char *q = trial->packed_q;
-    char *k = trial->packed_k;
-    char *v = trial->packed_v;
-    for (int r = 0; r < trial->loaded->requests; r++) {
-        const struct lengths lengths = lengths_of(trial, r);
-        char *const keys = k;
-        char *const values = v;
-        trial->reference[r] = (struct reference_request){lengths.q, lengths.kv, q, k, v, NULL};
-        q = fill_rows(trial, 'q', &trial->q, q, lengths.q);
-        k = fill_rows(trial, 'k', &pool->k, k, lengths.kv);
-        v = fill_rows(trial, 'v', &pool->v, v, lengths.kv);
-        if (trial->problem.pool == POOL_V_IN_K)
-            for (int row = 0; row < lengths.kv * trial->problem.kv_heads; row++)
-                memcpy(values + row * array_row_bytes(&pool->v),
-                       keys + row * array_row_bytes(&pool->k), array_row_bytes(&pool->v));
-        scatter(trial, r, &pool->k, keys);
-        scatter(trial, r, &pool->v, values);
-    }
-    load_queries(trial);
+static void put_scaling(const struct side *side, size_t row, const int64_t index[4]) {
+    number_store(side->scales->dtype, array_at(side->scales, index), side->scaling[row].scale);
+    if (side->zeros->tensor)
+        number_store(side->zeros->dtype, array_at(side->zeros, index), side->scaling[row].zero);
 }
 
-/* ---- Masks ---- */
-
-/* A quarter of all keys are hidden. So are whole rows, and long runs at the start of others, which
- * leave a kernel blocks or parts that have no finite score. */
-static bool is_hidden(uint64_t *random, int row, int column, int columns) {
-    if (row % 7 == 5 || (row % 3 == 1 && column < columns * 2 / 3))
-        return true;
-    return random_below(random, 4) == 0;
-}
-
-static void fill_mask(struct trial *trial, char *mask, struct lengths lengths) {
-    const attn_dtype dtype = trial->problem.mask;
-    const size_t size = number_size(dtype);
-    const int columns = trial->problem.options & MASK_TAIL ? lengths.q : lengths.kv;
-    float hidden = 0; /* room for -inf in any type */
-    number_store(dtype == ATTN_U8 ? ATTN_F32 : dtype, &hidden, -INFINITY);
-    if (dtype != ATTN_U8)
-        random_noise(&trial->random, dtype, mask, (size_t)lengths.q * columns);
-    for (int row = 0; row < lengths.q; row++) {
-        for (int column = 0; column < columns; column++) {
-            const size_t at = (size_t)row * columns + column;
-            if (!is_hidden(&trial->random, row, column, columns))
-                continue;
-            if (dtype == ATTN_U8)
-                ((uint8_t *)mask)[at / 8] &= ~(1U << at % 8); /* poison is all ones */
-            else
-                memcpy(mask + at * size, &hidden, size);
+/* Puts a request's live rows in their slots. */
+static void scatter(const struct trial *trial, const struct side *side, const struct draft *drafts,
+                    int r) {
+    const int heads = trial->problem.kv_heads;
+    const int64_t page_size = side->pool->shape.at[1];
+    const size_t bytes = row_size(side->pool->dtype, side->dim);
+    for (int key = 0; key < trial->reference[r].kv_len; key++) {
+        if (!drafts[r].live[key])
+            continue;
+        const int64_t slot = trial_slot(trial, r, key);
+        for (int head = 0; head < heads; head++) {
+            const size_t row = first_row(trial, drafts, r) + (size_t)key * heads + head;
+            const int64_t index[4] = {slot / page_size, slot % page_size, head};
+            put_row(side->rows + row * bytes, side->pool, side->tail, index);
+            if (side->scaling)
+                put_scaling(side, row, index);
         }
     }
 }
 
-/* The last request's mask comes first, so that only mask_offsets can find them. */
-static void load_masks(struct trial *trial) {
-    const int heads = trial->problem.options & MASK_BY_HEAD ? trial->problem.q_heads : 1;
-    int64_t offset = 0;
-    for (int r = trial->loaded->requests - 1; r >= 0; r--) {
-        char *mask = AT(&trial->mask, 0) + offset * number_size(trial->mask.dtype);
-        for (int head = 0; head < heads; head++)
-            fill_mask(trial, mask + head * trial->layer.mask_head_bytes, lengths_of(trial, r));
-        trial->reference[r].mask = mask;
-        put_if_given(offset, &trial->mask_offsets, r);
-        offset += trial_mask_length(trial, lengths_of(trial, r));
+static void load_side(const struct trial *trial, struct side *side, struct draft *drafts) {
+    const size_t rows = first_row(trial, drafts, trial->loaded->requests);
+    if (side->scales->shape.rank > 1)
+        side->scaling = scope_alloc(sizeof *side->scaling * rows);
+    for (int r = 0; r < trial->loaded->requests; r++) {
+        draw_side(trial, side, drafts, r);
+        scatter(trial, side, drafts, r);
+    }
+}
+
+static void load_cache(struct trial *trial, struct draft *drafts) {
+    const struct problem *p = &trial->problem;
+    const size_t k_bytes = row_size(p->k_dtype, p->dim);
+    const size_t v_bytes = row_size(p->v_dtype, p->v_dim);
+    const struct array no_tail = {0};
+    struct side k = {'k',
+                     p->dim,
+                     &trial->pool.k,
+                     &trial->k_tail,
+                     &trial->k_scales,
+                     &trial->k_zeros,
+                     trial->packed_k};
+    struct side v = {'v',
+                     p->v_dim,
+                     &trial->pool.v,
+                     &no_tail,
+                     &trial->v_scales,
+                     &trial->v_zeros,
+                     trial->packed_v};
+    load_side(trial, &k, drafts);
+    if (p->pool == POOL_V_IN_K) {
+        for (size_t row = 0; row < first_row(trial, drafts, trial->loaded->requests); row++)
+            memcpy(v.rows + row * v_bytes, k.rows + row * k_bytes, v_bytes);
+        v.scaling = k.scaling;
+    } else {
+        load_side(trial, &v, drafts);
+    }
+    for (int r = 0; r < trial->loaded->requests; r++) {
+        struct reference_request *request = &trial->reference[r];
+        const size_t first = first_row(trial, drafts, r);
+        request->k = k.rows + first * k_bytes;
+        request->v = v.rows + first * v_bytes;
+        request->k_scaling = k.scaling ? k.scaling + first : NULL;
+        request->v_scaling = v.scaling ? v.scaling + first : NULL;
     }
 }
 
 /* ---- The whole batch ---- */
 
-/* `factor`, where 0 is 1, times the array's value for each head if the trial has the array. */
+/* `factor`, where 0 is 1, times the array's value for each head if it goes by head. */
 static const double *read_by_head(const struct array *array, int heads, double factor) {
     double *values = scope_alloc(sizeof *values * heads);
     for (int head = 0; head < heads; head++)
         values[head] = (factor != 0 ? factor : 1) *
-                       (array->tensor ? GET(array, head % array->shape.at[0]) : 1);
+                       (array->shape.rank == 1 ? GET(array, head % array->shape.at[0]) : 1);
     return values;
 }
 
@@ -250,16 +234,42 @@ static void read_heads(struct trial *trial) {
     layer->v_scales = read_by_head(&trial->v_scales, p->kv_heads, trial->cache.v_scale);
     layer->sinks = trial->sinks.tensor ? read_by_head(&trial->sinks, p->q_heads, 1) : NULL;
     layer->slopes = trial->slopes.tensor ? read_by_head(&trial->slopes, p->q_heads, 1) : NULL;
+    layer->frequencies = read_by_head(&trial->frequencies, p->rope / 2, 1);
+}
+
+/* One for each request, and one that marks their end. */
+static struct draft *start_drafts(struct trial *trial) {
+    const int requests = trial->loaded->requests;
+    size_t keys = 0;
+    for (int r = 0; r < requests; r++)
+        keys += lengths_of(trial, r).kv;
+    struct draft *drafts = scope_alloc(sizeof *drafts * (requests + 1));
+    drafts[0] = (struct draft){.live = scope_alloc(keys)};
+    for (int r = 0; r < requests; r++) {
+        const struct lengths lengths = lengths_of(trial, r);
+        uint64_t own = trial->problem.seed + ((uint64_t)lengths.q << 32) + lengths.kv;
+        drafts[r].random = random_bits(trial->problem.options & INVARIANT ? &own : &trial->random);
+        drafts[r + 1] = (struct draft){.first_token = drafts[r].first_token + lengths.q,
+                                       .live = drafts[r].live + lengths.kv};
+        trial->reference[r] = (struct reference_request){lengths.q, lengths.kv};
+    }
+    return drafts;
 }
 
 static void poison_batch(const struct trial *trial) {
-    const struct array *arrays[] = {&trial->q_offsets,     &trial->kv_lens, &trial->kv_offsets,
-                                    &trial->last_page_len, &trial->pages,   &trial->starts,
-                                    &trial->rows,          &trial->q,       &trial->mask,
-                                    &trial->mask_offsets};
+    const struct array *arrays[] = {&trial->q_offsets,     &trial->kv_lens,   &trial->kv_offsets,
+                                    &trial->last_page_len, &trial->pages,     &trial->starts,
+                                    &trial->rows,          &trial->q,         &trial->mask,
+                                    &trial->mask_offsets,  &trial->positions, &trial->key_ranges,
+                                    &trial->k_tail,        &trial->k_zeros,   &trial->v_zeros,
+                                    &trial->q_tail,        &trial->selected};
     for (int i = 0; i < COUNT(arrays); i++)
         if (arrays[i]->buffer)
             buffer_poison(arrays[i]->buffer);
+    if (trial->k_scales.shape.rank > 1)
+        buffer_poison(trial->k_scales.buffer);
+    if (trial->v_scales.shape.rank > 1)
+        buffer_poison(trial->v_scales.buffer);
     pool_each_buffer(&trial->pool, buffer_poison);
 }
 
@@ -276,12 +286,11 @@ void trial_load(struct trial *trial, int batch) {
                 trial->loaded->text, trial->description);
     read_heads(trial);
     load_lengths(trial);
-    load_origins(trial);
-    if (trial->pages.tensor)
-        load_pages(trial);
-    load_data(trial);
-    if (trial->mask.tensor)
-        load_masks(trial);
+    struct draft *drafts = start_drafts(trial);
+    load_sight(trial, drafts);
+    load_places(trial, drafts);
+    load_queries(trial, drafts);
+    load_cache(trial, drafts);
     trial_each_input(trial, upload);
     pool_each_buffer(&trial->pool, buffer_upload);
     trial_clear(trial);

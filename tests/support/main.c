@@ -65,10 +65,10 @@ static bool processor_has(const char *isa) {
 }
 
 static int run_suites(const char *target) {
-    Suite *(*const suites[])(void) = {variants_suite, shapes_suite,  memory_suite, features_suite,
-                                      pitfalls_suite, write_suite,   copy_suite,   merge_suite,
-                                      step_suite,     repeats_suite, graphs_suite, random_suite,
-                                      faults_suite};
+    Suite *(*const suites[])(void) = {variants_suite, shapes_suite,   memory_suite, features_suite,
+                                      formats_suite,  rotation_suite, wide_suite,   pitfalls_suite,
+                                      write_suite,    copy_suite,     merge_suite,  step_suite,
+                                      repeats_suite,  graphs_suite,   random_suite, faults_suite};
     SRunner *runner = srunner_create(NULL);
     for (int i = 0; i < COUNT(suites); i++)
         srunner_add_suite(runner, suites[i]());

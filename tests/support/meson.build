@@ -3,10 +3,12 @@ support_sources = files(
     'harness.c',
     'load.c',
     'main.c',
+    'places.c',
     'pool.c',
     'problem.c',
     'random.c',
     'routes.c',
+    'sight.c',
     'trial.c',
     'verify.c',
 )

@@ -33,7 +33,27 @@ enum option {
     /* How it is run. */
     ANNOUNCE_MASK = 1 << 23, /* even without a mask, which rules out the tuned tier */
     CALLER_SCRATCH = 1 << 24,
-    NO_DEPENDENT_LAUNCH = 1 << 25
+    NO_DEPENDENT_LAUNCH = 1 << 25,
+    /* Requests of equal lengths get equal data, and must give equal bits in every batch. */
+    INVARIANT = 1 << 26,
+    /* More of what is computed. */
+    KEY_RANGES = 1 << 27,
+    ROPE_INTERLEAVED = 1 << 28
+};
+
+/* What batch.positions holds. */
+enum placing {
+    IN_ORDER,  /* it is not given */
+    SCATTERED, /* in any order, a few of them outside the keys */
+    FAR,       /* long past the keys, up to ATTN_MAX_KV_LEN */
+    TREE       /* the depths of a random tree, whose ancestors a tail mask shows */
+};
+
+/* The zeros beside scales by token. */
+enum zeros {
+    NO_ZEROS,
+    ZEROS_APART,
+    ZEROS_INTERLEAVED /* (scale, zero) pairs, as Atom keeps them */
 };
 
 /* The fields of attn_batch that give the keys. */
@@ -53,7 +73,8 @@ fill_function probe;
 
 struct problem {
     /* Requests as "q_len:kv_len", with "*n" for n alike and "*n+s" for n that each have s more
-     * keys than the last. "|" starts another batch, which uses the same plan and addresses. */
+     * keys than the last. "|" starts another batch, which uses the same plan and addresses.
+     * "@first,count,keys" is a row of batch.prefixes. */
     const char *batches;
     uint32_t options;
     int q_heads;      /* 8 */
@@ -71,6 +92,14 @@ struct problem {
     int window;
     int window_right;
     int chunk;
+    int keep_first;
+    enum placing positions;
+    int page_budget; /* of random pages */
+    int rope;        /* the width of fused RoPE */
+    int q_tail;      /* channels that lie apart */
+    int k_tail;
+    attn_dtype token_scales; /* for whichever of K and V has fewer bits, or both */
+    enum zeros zeros;
     attn_dtype mask; /* random bits or bias */
     float scale;
     float out_scale;
@@ -90,9 +119,21 @@ struct problem {
 #define MIXED "1:300 70:70 0:9 4:131 1:0 33:150 1:17"
 #define EACH_KIND DECODE "|" PREFILL "|" APPEND "|" MIXED
 
+/* Stream work and tiles, whole; then both, long enough to be split; then both, few enough for a
+ * sanitizer. */
+#define WHOLE "1:300 70:70 4:131 33:200 3:1 1:0"
+#define SPLIT "2:2500 20:1800"
+#define BRIEF "1:33 20:70 2:1 1:0 1:600"
+
 struct lengths {
     int q;
     int kv;
+};
+
+struct prefix {
+    int first;
+    int count;
+    int keys;
 };
 
 struct batch {
@@ -102,6 +143,8 @@ struct batch {
     int tokens;
     int longest_q;
     struct lengths *lengths;
+    int groups;
+    struct prefix *prefixes;
 };
 
 /* A problem's batches, and the most that any of them holds. */
@@ -111,6 +154,7 @@ struct batches {
     int requests;
     int tokens;
     int longest_q;
+    int groups;
 };
 
 struct batches problem_batches(const struct problem *problem);
@@ -139,10 +183,14 @@ struct routes problem_routes(const struct problem *problem);
  * short if that is what it takes to reach a decode kernel. */
 void problem_each_route(const struct problem *problem, void (*check)(const struct problem *));
 
-/* Runs and verifies each batch. */
+/* Runs and verifies each batch. On a GPU, one graph must then give the same bits for each. */
 void problem_check(const struct problem *problem);
 void problem_check_routes(const struct problem *problem);
 
 /* Adds a case, named as the table is, that checks each of its problems on each route. */
-#define SUITE_ADD_PROBLEMS(suite, table) suite_add_problems(suite, #table, table, COUNT(table))
-void suite_add_problems(Suite *suite, const char *name, const struct problem *table, int count);
+#define SUITE_ADD_PROBLEMS(suite, table)                                                           \
+    suite_add_problems(suite, #table, table, COUNT(table), false)
+#define SUITE_ADD_SANITIZED_PROBLEMS(suite, table)                                                 \
+    suite_add_problems(suite, #table, table, COUNT(table), true)
+void suite_add_problems(Suite *suite, const char *name, const struct problem *table, int count,
+                        bool sanitize);

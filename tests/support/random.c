@@ -36,18 +36,22 @@ enum {
     NOISE_RUN = 1024
 };
 
+static double draw_noise(uint64_t *state, attn_dtype dtype) {
+    if (dtype == ATTN_U4X2)
+        return random_below(state, 256);
+    double sum = 0;
+    for (int term = 0; term < 3; term++)
+        sum += random_between(state, -1, 1);
+    return dtype == ATTN_I8 ? sum * I8_NOISE : sum;
+}
+
 /* Noise is drawn once for each type, and then copied from random offsets. */
 static const char *noise_of(attn_dtype dtype) {
-    static _Alignas(float) char noise[ATTN_I8 + 1][NOISE_COUNT * sizeof(float)];
-    static bool drawn[ATTN_I8 + 1];
+    static _Alignas(float) char noise[ATTN_U4X2 + 1][NOISE_COUNT * sizeof(float)];
+    static bool drawn[ATTN_U4X2 + 1];
     uint64_t state = dtype;
-    for (size_t i = 0; !drawn[dtype] && i < NOISE_COUNT; i++) {
-        double sum = 0;
-        for (int term = 0; term < 3; term++)
-            sum += random_between(&state, -1, 1);
-        number_store(dtype, noise[dtype] + i * number_size(dtype),
-                     dtype == ATTN_I8 ? sum * I8_NOISE : sum);
-    }
+    for (size_t i = 0; !drawn[dtype] && i < NOISE_COUNT; i++)
+        number_store(dtype, noise[dtype] + i * number_size(dtype), draw_noise(&state, dtype));
     drawn[dtype] = true;
     return noise[dtype];
 }

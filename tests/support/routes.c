@@ -49,11 +49,33 @@ static int decode_queries(const struct problem *problem) {
     return rows / (p.q_heads / p.kv_heads);
 }
 
+static attn_graph *capture(const struct trial *trial) {
+    const attn_stream stream = graph_begin(trial->ctx);
+    trial_launch(trial, stream);
+    return graph_end(trial->ctx, stream);
+}
+
+/* A graph freezes these. */
+static bool same_values(const attn_batch *a, const attn_batch *b) {
+    return a->requests == b->requests && a->q_len == b->q_len && a->kv_len == b->kv_len;
+}
+
 void problem_check(const struct problem *problem) {
     const int mark = scope_mark();
     struct trial *trial = trial_open(problem);
-    for (int batch = 0; batch < trial->batches.count; batch++)
-        trial_check(trial, batch);
+    attn_graph *graph = NULL;
+    attn_batch captured = {0};
+    for (int batch = 0; batch < trial->batches.count; batch++) {
+        const uint64_t bits = trial_check(trial, batch);
+        if (harness.options.device == ATTN_DEVICE_CPU)
+            continue;
+        if (!graph || !same_values(&captured, &trial->batch))
+            graph = capture(trial);
+        captured = trial->batch;
+        trial_clear(trial);
+        CALL(attn_graph_launch, graph, harness.stream);
+        EXPECT(trial_fetch(trial) == bits, "the replay's bits differ from the eager run's");
+    }
     scope_release(mark);
 }
 
@@ -71,19 +93,20 @@ void problem_check_routes(const struct problem *problem) {
 }
 
 /* Check gives a test nothing but an index, so all tables' problems are numbered here. */
-static const struct problem *listed[512];
+static const struct problem *listed[1024];
 
 START_TEST(listed_problem) {
     problem_check_routes(listed[_i]);
 }
 
-void suite_add_problems(Suite *suite, const char *name, const struct problem *table, int count) {
+void suite_add_problems(Suite *suite, const char *name, const struct problem *table, int count,
+                        bool sanitize) {
     static TTest tests[COUNT(listed)];
     static int next;
     assert(next + count <= COUNT(listed));
     tests[next] = *listed_problem;
     tests[next].name = name;
-    suite_add_range(suite, &tests[next], next, next + count);
+    suite_add_range(suite, &tests[next], next, next + count, sanitize);
     for (int i = 0; i < count; i++)
         listed[next++] = &table[i];
 }

@@ -56,6 +56,16 @@ static struct array lengths_new(const struct trial *trial, int count) {
     return vector_new(trial, has(trial, I64_LISTS) ? ATTN_I64 : ATTN_I32, count);
 }
 
+/* [rows, columns] of the same kind. */
+static struct array tuples_new(const struct trial *trial, int rows, int columns) {
+    return array_strided(has(trial, I64_LISTS) ? ATTN_I64 : ATTN_I32, AXES(rows, columns),
+                         has(trial, STRIDED_LISTS) ? AXES(1, rows + 1) : AXES(columns, 1), 0);
+}
+
+static int token_rows(const struct trial *trial) {
+    return trial->batches.tokens + spare(trial, 3);
+}
+
 static void open_batch(struct trial *trial) {
     const enum kv_form form = trial->problem.kv_form;
     if (!has(trial, Q_BY_VALUE))
@@ -68,12 +78,21 @@ static void open_batch(struct trial *trial) {
         trial->last_page_len = lengths_new(trial, trial->requests);
     if (has(trial, LIVE_REQUESTS))
         trial->live_requests = lengths_new(trial, 1);
+    if (trial->problem.positions)
+        trial->positions = lengths_new(trial, token_rows(trial));
+    if (has(trial, KEY_RANGES))
+        trial->key_ranges = tuples_new(trial, token_rows(trial), 2);
+    if (trial->batches.groups)
+        trial->prefixes = tuples_new(trial, trial->batches.groups + spare(trial, 1), 3);
     trial->batch = (attn_batch){.struct_size = sizeof(attn_batch),
                                 .q_offsets = trial->q_offsets.tensor,
                                 .kv_lens = trial->kv_lens.tensor,
                                 .kv_offsets = trial->kv_offsets.tensor,
                                 .last_page_len = trial->last_page_len.tensor,
-                                .live_requests = trial->live_requests.tensor};
+                                .live_requests = trial->live_requests.tensor,
+                                .positions = trial->positions.tensor,
+                                .key_ranges = trial->key_ranges.tensor,
+                                .prefixes = trial->prefixes.tensor};
 }
 
 /* Makes the lists that find a request's keys, and sets the pool's pages and page size. */
@@ -103,58 +122,138 @@ static void open_lists(struct trial *trial, const struct needs *needs, struct po
         *(by_row ? &trial->rows : &trial->starts) = lengths_new(trial, trial->requests);
 }
 
-/* Noise in i8 is made as large as in other types by the scale that comes with it. */
-static float cache_scale(const struct trial *trial, attn_dtype dtype, float scale) {
-    if (dtype != ATTN_I8 || trial->problem.fill)
+double noise_scale(attn_dtype dtype) {
+    if (dtype == ATTN_U4X2)
+        return 1.0 / 4;
+    return dtype == ATTN_I8 ? 1.0 / I8_NOISE : 1;
+}
+
+/* Scales by token bring noise to its size themselves. */
+static float cache_scale(const struct trial *trial, attn_dtype dtype, float scale,
+                         const struct array *scales) {
+    if (noise_scale(dtype) == 1 || trial->problem.fill || scales->shape.rank > 1)
         return scale;
-    return (scale != 0 ? scale : 1) / I8_NOISE;
+    return (scale != 0 ? scale : 1) * (float)noise_scale(dtype);
+}
+
+/* The strides of a row of `pitch` elements for each slot and head, in the pool's order. */
+static struct axes slot_strides(const struct trial *trial, int64_t pitch) {
+    const struct array *k = &trial->pool.k;
+    const int64_t slots = k->shape.at[1];
+    const int64_t heads = k->shape.at[2];
+    return k->strides.at[2] > k->strides.at[1]
+               ? AXES(slots * heads * pitch, pitch, slots * pitch, 1)
+               : AXES(slots * heads * pitch, heads * pitch, pitch, 1);
+}
+
+static void open_token_scales(const struct trial *trial, struct array *scales,
+                              struct array *zeros) {
+    const attn_dtype dtype = trial->problem.token_scales;
+    const bool paired = trial->problem.zeros == ZEROS_INTERLEAVED;
+    struct axes shape = trial->pool.k.shape;
+    shape.at[3] = paired ? 2 : 1;
+    struct axes strides = slot_strides(trial, shape.at[3]);
+    const size_t bytes = extent_bytes(dtype, shape, strides);
+    shape.rank = strides.rank = 3;
+    shape.at[3] = strides.at[3] = 0;
+    *scales = array_view(buffer_new(bytes), 0, dtype, shape, strides);
+    if (paired)
+        *zeros = array_view(scales->buffer, bytes ? number_size(dtype) : 0, dtype, shape, strides);
+    else if (trial->problem.zeros)
+        *zeros = array_strided(dtype, shape, strides, 0);
+}
+
+static void open_scales(struct trial *trial) {
+    const struct problem *p = &trial->problem;
+    const size_t k_bits = row_size(p->k_dtype, 8);
+    const size_t v_bits = row_size(p->v_dtype, 8);
+    if (p->token_scales && k_bits <= v_bits)
+        open_token_scales(trial, &trial->k_scales, &trial->k_zeros);
+    if (p->pool == POOL_V_IN_K) {
+        trial->v_scales = trial->k_scales;
+        trial->v_zeros = trial->k_zeros;
+    } else if (p->token_scales && v_bits <= k_bits) {
+        open_token_scales(trial, &trial->v_scales, &trial->v_zeros);
+    }
+    struct array *const sides[] = {&trial->k_scales, &trial->v_scales};
+    for (int i = 0; has(trial, SCALE_TENSORS | HEAD_SCALES) && i < COUNT(sides); i++)
+        if (!sides[i]->tensor)
+            *sides[i] = vector_new(trial, ATTN_F32, has(trial, HEAD_SCALES) ? p->kv_heads : 1);
+}
+
+static void open_k_tail(struct trial *trial) {
+    const attn_dtype dtype = trial->problem.k_dtype;
+    const int elements = row_elements(dtype, trial->problem.k_tail);
+    struct axes shape = trial->pool.k.shape;
+    shape.at[3] = elements;
+    trial->k_tail = array_strided(
+        dtype, shape, slot_strides(trial, row_pitch(dtype, elements, has(trial, GAPS))), 0);
+}
+
+/* A ragged cache is the first page of whatever goes by slot. */
+static const attn_tensor *in_layout(const struct trial *trial, const struct array *array) {
+    const bool ragged = trial->problem.layout == ATTN_LAYOUT_RAGGED && array->shape.rank > 1;
+    return ragged ? array_index(array, 0).tensor : array->tensor;
 }
 
 static void open_cache(struct trial *trial, const struct needs *needs) {
     const struct problem *p = &trial->problem;
     struct pool_shape shape = {.arrangement = p->pool,
                                .heads = p->kv_heads,
-                               .k_dim = p->dim,
-                               .v_dim = p->v_dim,
+                               .k_dim = row_elements(p->k_dtype, p->dim - p->k_tail),
+                               .v_dim = row_elements(p->v_dtype, p->v_dim),
                                .k_dtype = p->k_dtype,
                                .v_dtype = p->v_dtype,
                                .gaps = has(trial, GAPS),
                                .shifted = has(trial, SHIFT_KV)};
     open_lists(trial, needs, &shape);
     trial->pool = pool_new(&shape);
-    if (has(trial, SCALE_TENSORS | HEAD_SCALES)) {
-        const int count = has(trial, HEAD_SCALES) ? p->kv_heads : 1;
-        trial->k_scales = vector_new(trial, ATTN_F32, count);
-        trial->v_scales = vector_new(trial, ATTN_F32, count);
-    }
+    open_scales(trial);
+    if (p->k_tail)
+        open_k_tail(trial);
     attn_cache *cache = &trial->cache;
     *cache = pool_cache(&trial->pool, p->layout);
     cache->pages = trial->pages.tensor;
     cache->starts = trial->starts.tensor;
     cache->rows = trial->rows.tensor;
-    cache->k_scale = cache_scale(trial, p->k_dtype, p->k_scale);
-    cache->v_scale = cache_scale(trial, p->v_dtype, p->v_scale);
-    cache->k_scales = trial->k_scales.tensor;
-    cache->v_scales = trial->v_scales.tensor;
+    cache->k_scale = cache_scale(trial, p->k_dtype, p->k_scale, &trial->k_scales);
+    cache->v_scale = cache_scale(trial, p->v_dtype, p->v_scale, &trial->v_scales);
+    cache->k_scales = in_layout(trial, &trial->k_scales);
+    cache->v_scales = in_layout(trial, &trial->v_scales);
+    cache->k_zeros = in_layout(trial, &trial->k_zeros);
+    cache->v_zeros = in_layout(trial, &trial->v_zeros);
+    cache->k_tail = in_layout(trial, &trial->k_tail);
+}
+
+/* [tokens, q_heads, dim], where `step` counts rows of channels. */
+static struct array rows_new(const struct trial *trial, attn_dtype dtype, int dim, struct axes step,
+                             bool shifted) {
+    const int64_t pitch = row_pitch(dtype, dim, has(trial, GAPS));
+    return array_strided(dtype, AXES(token_rows(trial), trial->problem.q_heads, dim),
+                         AXES(step.at[0] * pitch, step.at[1] * pitch, 1), shifted);
 }
 
 static void open_rows(struct trial *trial) {
     const struct problem *p = &trial->problem;
-    const int64_t tokens = trial->batches.tokens + spare(trial, 3);
+    const int64_t tokens = token_rows(trial);
     const int64_t heads = p->q_heads;
-    const int64_t q_pitch = row_pitch(p->dtype, p->dim, has(trial, GAPS));
-    const int64_t out_pitch = row_pitch(p->out_dtype, p->v_dim, has(trial, GAPS));
-    /* In rows of channels. */
     const struct axes step = has(trial, HEAD_MAJOR) ? AXES(1, tokens) : AXES(heads, 1);
     const struct axes q_step = has(trial, FUSED_QKV) ? AXES(heads + 2L * p->kv_heads, 1) : step;
-    trial->q =
-        array_strided(p->dtype, AXES(tokens, heads, p->dim),
-                      AXES(q_step.at[0] * q_pitch, q_step.at[1] * q_pitch, 1), has(trial, SHIFT_Q));
-    trial->out = array_strided(p->out_dtype, AXES(tokens, heads, p->v_dim),
-                               AXES(step.at[0] * out_pitch, step.at[1] * out_pitch, 1),
-                               has(trial, SHIFT_OUT));
+    trial->q = rows_new(trial, p->dtype, p->dim - p->q_tail, q_step, has(trial, SHIFT_Q));
+    if (p->q_tail)
+        trial->q_tail = rows_new(trial, p->dtype, p->q_tail, AXES(heads, 1), false);
+    trial->out = rows_new(trial, p->out_dtype, p->v_dim, step, has(trial, SHIFT_OUT));
     if (!has(trial, NO_LSE))
         trial->lse = array_strided(ATTN_F32, AXES(tokens, heads), step, 0);
+}
+
+static void open_selection(struct trial *trial) {
+    const int64_t tokens = token_rows(trial);
+    const int64_t heads = trial->problem.kv_heads;
+    const int64_t budget = trial->problem.page_budget;
+    const struct axes strides = has(trial, STRIDED_LISTS) ? AXES(2 * budget, 2 * budget * tokens, 2)
+                                                          : AXES(heads * budget, budget, 1);
+    trial->selected = array_strided(ATTN_I32, AXES(tokens, heads, budget), strides, 0);
 }
 
 static void open_args(struct trial *trial, const struct needs *needs) {
@@ -174,6 +273,10 @@ static void open_args(struct trial *trial, const struct needs *needs) {
     }
     if (p->mask && trial->requests > 1)
         trial->mask_offsets = lengths_new(trial, trial->requests);
+    if (p->rope)
+        trial->frequencies = array_new(ATTN_F32, AXES(p->rope / 2));
+    if (p->page_budget)
+        open_selection(trial);
     trial->args = (attn_args){.struct_size = sizeof(attn_args),
                               .flags = (has(trial, BASE2) ? ATTN_LSE_BASE2 : 0) |
                                        (has(trial, ZERO_PADDING) ? ATTN_ZERO_PADDING : 0),
@@ -187,11 +290,14 @@ static void open_args(struct trial *trial, const struct needs *needs) {
                               .sinks = trial->sinks.tensor,
                               .alibi_slopes = trial->slopes.tensor,
                               .mask = trial->mask.tensor,
-                              .mask_offsets = trial->mask_offsets.tensor};
+                              .mask_offsets = trial->mask_offsets.tensor,
+                              .q_tail = trial->q_tail.tensor,
+                              .rope_frequencies = trial->frequencies.tensor,
+                              .selected_pages = trial->selected.tensor};
 }
 
 static void draw_by_head(struct trial *trial, const struct array *array, double low, double high) {
-    for (int head = 0; head < array->shape.at[0]; head++)
+    for (int head = 0; array->shape.rank == 1 && head < array->shape.at[0]; head++)
         PUT(random_between(&trial->random, low, high), array, head);
 }
 
@@ -202,14 +308,19 @@ static void open_reference(struct trial *trial, const struct needs *needs) {
     layer->out_scale = p->out_scale != 0 ? p->out_scale : 1;
     layer->soft_cap = p->soft_cap;
     layer->mask_dtype = p->mask;
+    layer->rope_width = p->rope;
     if (has(trial, MASK_BY_HEAD))
         layer->mask_head_bytes = trial->mask.strides.at[0] * number_size(p->mask);
 
     const size_t keys = (size_t)needs->keys * p->kv_heads;
     trial->reference = scope_alloc(sizeof *trial->reference * trial->requests);
-    trial->packed_q = scope_alloc(array_row_bytes(&trial->q) * p->q_heads * trial->batches.tokens);
-    trial->packed_k = scope_alloc(array_row_bytes(&trial->pool.k) * keys);
-    trial->packed_v = scope_alloc(array_row_bytes(&trial->pool.v) * keys);
+    trial->packed_q = scope_alloc(row_size(p->dtype, p->dim) * p->q_heads * trial->batches.tokens);
+    trial->packed_k = scope_alloc(row_size(p->k_dtype, p->dim) * keys);
+    trial->packed_v = scope_alloc(row_size(p->v_dtype, p->v_dim) * keys);
+    if (has(trial, INVARIANT)) {
+        trial->history = scope_alloc(sizeof *trial->history);
+        trial->history->count = 0;
+    }
 }
 
 struct trial *trial_open(const struct problem *problem) {
@@ -239,6 +350,8 @@ struct trial *trial_open(const struct problem *problem) {
     draw_by_head(trial, &trial->v_scales, 0.5, 1.5);
     draw_by_head(trial, &trial->sinks, -1, 6);
     draw_by_head(trial, &trial->slopes, 0.002, 0.06);
+    for (int pair = 0; pair < problem->rope / 2; pair++)
+        PUT(pow(10000, -2.0 * pair / problem->rope), &trial->frequencies, pair);
     CALL(attn_plan_inspect, trial->plan, &trial->cache, &trial->args, &trial->support);
     return trial;
 }
@@ -252,10 +365,30 @@ void trial_each_input(const struct trial *trial,
     const struct {
         const struct buffer *buffer;
         const char *name;
-    } inputs[] = {INPUT(q_offsets),     INPUT(kv_lens),  INPUT(kv_offsets),  INPUT(last_page_len),
-                  INPUT(live_requests), INPUT(pages),    INPUT(starts),      INPUT(rows),
-                  INPUT(k_scales),      INPUT(v_scales), INPUT(q),           INPUT(sinks),
-                  INPUT(slopes),        INPUT(mask),     INPUT(mask_offsets)};
+    } inputs[] = {INPUT(q_offsets),
+                  INPUT(kv_lens),
+                  INPUT(kv_offsets),
+                  INPUT(last_page_len),
+                  INPUT(live_requests),
+                  INPUT(pages),
+                  INPUT(starts),
+                  INPUT(rows),
+                  INPUT(k_scales),
+                  INPUT(v_scales),
+                  INPUT(q),
+                  INPUT(sinks),
+                  INPUT(slopes),
+                  INPUT(mask),
+                  INPUT(mask_offsets),
+                  INPUT(positions),
+                  INPUT(key_ranges),
+                  INPUT(prefixes),
+                  INPUT(k_tail),
+                  INPUT(k_zeros),
+                  INPUT(v_zeros),
+                  INPUT(q_tail),
+                  INPUT(frequencies),
+                  INPUT(selected)};
 #undef INPUT
     for (int i = 0; i < COUNT(inputs); i++)
         if (inputs[i].buffer)

@@ -6,6 +6,15 @@
 
 #include "support/problem.h"
 
+/* The hashes of the requests verified so far. */
+struct history {
+    int count;
+    struct {
+        struct lengths lengths;
+        uint64_t bits;
+    } each[256];
+};
+
 struct trial {
     struct problem problem; /* resolved */
     struct batches batches;
@@ -22,15 +31,19 @@ struct trial {
     /* Sized for the largest batch. */
     int requests;
     struct array q_offsets, kv_lens, kv_offsets, last_page_len, live_requests;
+    struct array positions, key_ranges, prefixes;
     struct pool pool;
-    struct array pages, starts, rows, k_scales, v_scales;
-    struct array q, out, lse, scratch, sinks, slopes, mask, mask_offsets;
+    struct array pages, starts, rows, k_tail, k_scales, v_scales, k_zeros, v_zeros;
+    struct array q, q_tail, out, lse, scratch, sinks, slopes, mask, mask_offsets;
+    struct array frequencies, selected;
 
     /* The batch that is loaded, as the reference reads it. */
     const struct batch *loaded;
     struct reference_layer layer;
     struct reference_request *reference; /* [requests] */
     char *packed_q, *packed_k, *packed_v;
+
+    struct history *history; /* if INVARIANT */
 };
 
 enum {
@@ -75,6 +88,9 @@ int64_t trial_mask_length(const struct trial *trial, struct lengths lengths);
 
 /* The pages that hold `keys` keys. A padded or ragged cache counts in tokens. */
 int trial_pages_for(const struct trial *trial, int keys);
+
+/* What makes noise in a format about as large as in the others. */
+double noise_scale(attn_dtype dtype);
 
 /* Calls `action` for each input that the trial has, but for the pool. */
 void trial_each_input(const struct trial *trial,

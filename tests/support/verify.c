@@ -7,7 +7,13 @@
  *
  * One row has too few numbers to average over, and may have ROW_SLACK times as much. Its error is
  * relative to the terms that were summed if those are larger than their sum. A score is an fp32
- * number too, so large ones add their own rounding to both bounds. */
+ * number too, so large ones add their own rounding to both bounds.
+ *
+ * Tensor cores may also round keys and values that have scales by token, and rotated keys and
+ * queries, once to 16 bits. A third rounding, of values, makes 0.0029. That of keys moves each
+ * score by 0.0017 of a typical score's size, or by 0.0024 with that of queries, and each
+ * probability by as much of itself. Queries of 8 bits are widened exactly, to a type no coarser
+ * than bf16. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -34,7 +40,16 @@ double subnormal_step(attn_dtype dtype) {
 }
 
 static double probability_tolerance(const struct trial *trial) {
-    return tolerance_of(trial->support.tier == ATTN_TIER_PLAIN ? ATTN_F32 : trial->problem.dtype);
+    const attn_dtype dtype = trial->problem.dtype;
+    if (trial->support.tier == ATTN_TIER_PLAIN)
+        return tolerance_of(ATTN_F32);
+    return tolerance_of(number_size(dtype) == 1 ? ATTN_BF16 : dtype);
+}
+
+/* The error allowed in a row's scores because its keys were rounded. */
+static double score_tolerance(const struct trial *trial, const struct reference_row *row) {
+    const bool rounded = trial->problem.rope || trial->k_scales.shape.rank > 1;
+    return rounded ? probability_tolerance(trial) * row->score_spread : 0;
 }
 
 static double output_tolerance(const struct trial *trial) {
@@ -83,7 +98,10 @@ static double lse_at(const struct trial *trial, int row, int head) {
 static bool lse_is_close(const struct trial *trial, double got, const struct reference_row *want) {
     if (want->lse == -INFINITY)
         return got == -INFINITY;
-    return fabs(got - want->lse) <= tolerance_of(ATTN_F32) * (1 + fabs(want->lse)) +
+    /* The errors of keys average out, but that of a rotated query is in every score. */
+    const double by_scores =
+        ROW_SLACK * score_tolerance(trial, want) * (trial->problem.rope ? 1 : want->lse_spread);
+    return fabs(got - want->lse) <= by_scores + tolerance_of(ATTN_F32) * (1 + fabs(want->lse)) +
                                         2 * probability_tolerance(trial) * want->lse_spread;
 }
 
@@ -110,15 +128,17 @@ static void compare_row(const struct trial *trial, struct place place,
         output_tolerance(trial) + (empty ? 0 : SCORE_ROUNDING * fabs(want->lse));
     const double least = empty ? 0 : subnormal_step(trial->out.dtype) * sqrt(dim);
     const double size = fmax(sqrt(want_square), want->out_spread);
+    const double by_scores = score_tolerance(trial, want) * want->out_spread;
     tally->compared++;
-    if (!(sqrt(error_square) <= ROW_SLACK * relative * size + least)) {
+    if (!(sqrt(error_square) <= ROW_SLACK * hypot(relative * size, by_scores) + least)) {
         count_bad(tally, place, "out", worst, got[worst], want->out[worst]);
         return;
     }
     if (trial->lse.tensor && !lse_is_close(trial, lse_at(trial, place.row, place.head), want))
         count_bad(tally, place, "lse", 0, lse_at(trial, place.row, place.head), want->lse);
     tally->error_square += error_square;
-    tally->allowed_square += relative * relative * want_square + least * least;
+    tally->allowed_square +=
+        relative * relative * want_square + by_scores * by_scores + least * least;
     tally->numbers += empty ? 0 : dim;
 }
 
@@ -242,15 +262,52 @@ static void expect_rest_unchanged(const struct trial *trial, int written) {
         pool_expect_host_copy(&trial->pool);
 }
 
-static uint64_t fetch_and_hash(const struct buffer *buffer, uint64_t hash) {
-    buffer_download(buffer);
-    for (size_t at = 0; at < buffer->bytes; at += sizeof hash) {
+/* ---- Bits ---- */
+
+static uint64_t hash_bytes(const char *bytes, size_t count, uint64_t hash) {
+    for (size_t at = 0; at < count; at += sizeof hash) {
         uint64_t word = 0;
-        memcpy(&word, buffer->host + at, MIN(sizeof word, buffer->bytes - at));
+        memcpy(&word, bytes + at, MIN(sizeof word, count - at));
         word ^= hash;
         hash = random_bits(&word);
     }
     return hash;
+}
+
+static uint64_t fetch_and_hash(const struct buffer *buffer, uint64_t hash) {
+    buffer_download(buffer);
+    return hash_bytes(buffer->host, buffer->bytes, hash);
+}
+
+static uint64_t hash_tokens(const struct trial *trial, int first, int count) {
+    uint64_t hash = 0;
+    for (int token = first; token < first + count; token++) {
+        for (int head = 0; head < trial->problem.q_heads; head++) {
+            hash = hash_bytes(AT(&trial->out, token, head), array_row_bytes(&trial->out), hash);
+            if (trial->lse.tensor)
+                hash = hash_bytes(AT(&trial->lse, token, head), sizeof(float), hash);
+        }
+    }
+    return hash;
+}
+
+static void expect_invariance(const struct trial *trial) {
+    struct history *history = trial->history;
+    for (int r = 0, token = 0; r < trial->loaded->requests; token += trial->reference[r++].q_len) {
+        const struct lengths lengths = trial->loaded->lengths[r];
+        const uint64_t bits = hash_tokens(trial, token, lengths.q);
+        int i = 0;
+        while (i < history->count &&
+               memcmp(&history->each[i].lengths, &lengths, sizeof lengths) != 0)
+            i++;
+        if (i == history->count) {
+            assert(i < COUNT(history->each));
+            history->each[i].lengths = lengths;
+            history->each[history->count++].bits = bits;
+        }
+        EXPECT(history->each[i].bits == bits, "request %d, %d:%d, had other bits before", r,
+               lengths.q, lengths.kv);
+    }
 }
 
 uint64_t trial_fetch(const struct trial *trial) {
@@ -269,6 +326,8 @@ uint64_t trial_verify_except(const struct trial *trial, int spoiled) {
     const int written = zeroed ? (int)trial->out.shape.at[0] : tokens;
     if (spoiled != SPOILED_ALL)
         compare_requests(trial, spoiled);
+    if (trial->history && spoiled == SPOILED_NONE)
+        expect_invariance(trial);
     for (int token = tokens; token < written; token++)
         trial_expect_empty(trial, token);
     expect_rest_unchanged(trial, written);

@@ -1,0 +1,132 @@
+/* Caches of 8 and 4 bits with every kind of scale, and queries of 8 bits. */
+#include <math.h>
+
+#include "support/suites.h"
+#include "support/trial.h"
+
+#define SMALL .q_heads = 4, .kv_heads = 2, .dim = 64
+#define ATOM .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
+
+static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E5M2, ATTN_I8, ATTN_U4X2};
+
+static const struct problem scalings[] = {
+    {.k_scale = 0.7F, .v_scale = 1.3F},
+    {.options = SCALE_TENSORS},
+    {.options = HEAD_SCALES | STRIDED_LISTS, .v_scale = 2},
+    {.token_scales = ATTN_F32},
+    {.token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED, .pool = POOL_PAGE_2_HND},
+    {.token_scales = ATTN_BF16, .zeros = ZEROS_APART, .k_scale = 0.7F, .v_scale = 1.3F},
+};
+
+START_TEST(each_format_with_each_scaling) {
+    const int format = _i / COUNT(scalings);
+    struct problem problem = scalings[_i % COUNT(scalings)];
+    problem.batches = WHOLE;
+    problem.options |= CAUSAL;
+    problem.k_dtype = formats[format];
+    problem.dtype = (_i + format) % 2 ? ATTN_BF16 : ATTN_F16;
+    problem_check_routes(&problem);
+}
+
+static const struct problem formats_in_each_kind_of_batch[] = {
+    {EACH_KIND "|" SPLIT, CAUSAL | HEAD_SCALES, .k_dtype = ATTN_E4M3, .v_scale = 2, SMALL},
+    {EACH_KIND "|" SPLIT, CAUSAL, .k_dtype = ATTN_E5M2, .dtype = ATTN_BF16, SMALL},
+    {EACH_KIND "|" SPLIT, CAUSAL, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, SMALL},
+    {EACH_KIND "|" SPLIT, CAUSAL, ATOM, SMALL},
+    {DECODE "|1:3000", CAUSAL, ATOM, .q_heads = 8, .dtype = ATTN_BF16},
+};
+
+static const struct problem formats_in_each_shape[] = {
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 80, .page_size = 1},
+    {WHOLE, CAUSAL | GAPS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 72, .window = 50},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .token_scales = ATTN_F16, .q_heads = 2, .dim = 256},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E5M2, .q_heads = 2, .dim = 256, .page_size = 24},
+    {WHOLE, CAUSAL, ATOM, .q_heads = 2, .dim = 256, .page_size = 64},
+    {WHOLE, CAUSAL, ATOM, .q_heads = 7, .dim = 96, .page_size = 1, .window = 50},
+    {WHOLE, GAPS, ATOM, .q_heads = 2, .dim = 72, .page_size = 3},
+    {WHOLE, CAUSAL, ATOM, .q_heads = 2, .dim = 6},
+    {WHOLE, CAUSAL, ATOM, .q_heads = 2, .dim = 192, .v_dim = 128, .pool = POOL_LAST_AXIS},
+    {WHOLE, CAUSAL | INDIRECT, ATOM, SMALL, .layout = ATTN_LAYOUT_CSR},
+    {WHOLE, CAUSAL | INDIRECT, ATOM, SMALL, .layout = ATTN_LAYOUT_PADDED, .pool = POOL_HND},
+    {WHOLE, CAUSAL, ATOM, SMALL, .layout = ATTN_LAYOUT_RAGGED},
+    {WHOLE, CAUSAL | SINKS | ALIBI, ATOM, SMALL, .soft_cap = 2, .mask = ATTN_U8},
+    {WHOLE, CAUSAL, ATOM, SMALL, .dtype = ATTN_F32},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dtype = ATTN_F32, SMALL},
+    {WHOLE, CAUSAL | HEAD_SCALES, SMALL},
+    {WHOLE, CAUSAL, .token_scales = ATTN_F32, .zeros = ZEROS_APART, SMALL},
+};
+
+static const struct problem k_and_v_differ[] = {
+    {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .pool = POOL_LAST_AXIS, SMALL},
+    {WHOLE, CAUSAL, .v_dtype = ATTN_E4M3, SMALL},
+    {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .v_dtype = ATTN_F16, SMALL},
+    {WHOLE "|" SPLIT, CAUSAL | HEAD_SCALES, ATOM, .v_dtype = ATTN_E4M3, SMALL},
+    {WHOLE, CAUSAL | HEAD_SCALES, .k_dtype = ATTN_I8, .v_dtype = ATTN_U4X2,
+     .token_scales = ATTN_F32, .zeros = ZEROS_APART, .dtype = ATTN_BF16},
+    {WHOLE, 0, .v_dtype = ATTN_I8, .token_scales = ATTN_BF16, .dtype = ATTN_BF16, SMALL},
+};
+
+static const struct problem fp8_queries[] = {
+    {EACH_KIND "|" SPLIT, CAUSAL, .dtype = ATTN_E4M3, .scale = 0.07F, SMALL},
+    {WHOLE, CAUSAL | HEAD_SCALES, .dtype = ATTN_E4M3, .out_dtype = ATTN_F16},
+    {WHOLE, CAUSAL | FUSED_QKV, .dtype = ATTN_E5M2},
+    {WHOLE, HEAD_MAJOR, .dtype = ATTN_E5M2, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 256},
+    {WHOLE, CAUSAL, .dtype = ATTN_E4M3, .k_dtype = ATTN_BF16, SMALL},
+    {WHOLE, CAUSAL, .dtype = ATTN_E4M3, .k_dtype = ATTN_F16, .out_dtype = ATTN_F16, SMALL},
+    {WHOLE, CAUSAL | GAPS, .dtype = ATTN_E4M3, .out_dtype = ATTN_F32, .q_heads = 3, .dim = 72},
+    {WHOLE, CAUSAL, .dtype = ATTN_E4M3, ATOM, SMALL},
+};
+
+static const struct problem brief_formats[] = {
+    {BRIEF, CAUSAL | NO_SPARE, ATOM, .page_size = 5},
+    {BRIEF, NO_SPARE, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, .zeros = ZEROS_APART, SMALL,
+     .layout = ATTN_LAYOUT_RAGGED},
+    {BRIEF, CAUSAL | NO_SPARE, .dtype = ATTN_E4M3, .v_dtype = ATTN_E5M2, .q_heads = 2, .dim = 80},
+};
+
+/* With one key, the output is its value: so this decodes every finite code of a format. */
+static void check_every_code(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    const struct array *v = &trial->pool.v;
+    for (int r = 0; r < 2; r++) {
+        for (int code = 0; code < 256; code++) {
+            char *at = AT(v, trial_slot(trial, r, 0) / v->shape.at[1], 0, code / 128, code % 128);
+            *at = (char)code;
+            if (!isfinite(number_load(v->dtype, at)))
+                *at = 0;
+            trial->packed_v[r * 256 + code] = *at;
+        }
+    }
+    buffer_upload(v->buffer);
+    trial_launch(trial, harness.stream);
+    trial_verify(trial);
+    for (int token = 0; token < 2; token++) {
+        for (int code = 0; code < 256; code++) {
+            const double got = GET(&trial->out, token, code / 128 * 4, code % 128);
+            const double want = number_load(v->dtype, &trial->packed_v[code]);
+            if (got != want) {
+                report("token %d: code 0x%02x gave %g, want %g", token, code, got, want);
+                return;
+            }
+        }
+    }
+}
+
+START_TEST(every_code_of_a_format) {
+    problem_each_route(&(struct problem){"1:1 40:1", .dtype = _i % 2 ? ATTN_BF16 : ATTN_F16,
+                                         .k_dtype = formats[_i / 2], .fill = probe},
+                       check_every_code);
+}
+
+Suite *formats_suite(void) {
+    Suite *suite = suite_create("formats");
+    suite_add(suite, each_format_with_each_scaling, COUNT(formats) * COUNT(scalings));
+    SUITE_ADD_PROBLEMS(suite, formats_in_each_kind_of_batch);
+    SUITE_ADD_PROBLEMS(suite, formats_in_each_shape);
+    SUITE_ADD_PROBLEMS(suite, k_and_v_differ);
+    SUITE_ADD_PROBLEMS(suite, fp8_queries);
+    SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_formats);
+    suite_add(suite, every_code_of_a_format, 2 * (COUNT(formats) - 1)); /* those of a byte */
+    return suite;
+}

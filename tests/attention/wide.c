@@ -1,0 +1,89 @@
+/* Latent attention, head dims above 256, and queries and keys that come in two tensors. */
+#include "support/suites.h"
+#include "support/trial.h"
+
+#define MLA .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K
+#define APART .q_tail = 64, .k_tail = 64
+#define FEW "1:300 2:65 1:0 9:140 3:1"
+
+/* One query, two, many, and all at once. The longest are split. */
+#define QUERIES "1:1 1:64 1:65 1:0 1:1500|2:2 2:129 2:900|%d:150|1:300 5:5 0:9 2:1 3:700"
+
+START_TEST(latent_attention) {
+    const int heads = _i & 1 ? 128 : 16;
+    const int tail = _i & 2 ? 64 : 0;
+    problem_check_routes(&(struct problem){
+        text(QUERIES, heads == 16 ? 37 : 7), CAUSAL, MLA, .q_heads = heads, .q_tail = tail,
+        .k_tail = tail, .page_size = 64, .dtype = _i % 3 ? ATTN_F16 : ATTN_BF16});
+}
+
+static const struct problem latent_shapes[] = {
+    {FEW, CAUSAL, MLA, .q_heads = 1},
+    {FEW, CAUSAL, MLA, .q_heads = 20, .page_size = 1, .dtype = ATTN_BF16},
+    {FEW, CAUSAL | INDIRECT, MLA, APART, .q_heads = 64, .page_size = 1, .layout = ATTN_LAYOUT_CSR},
+    {FEW, 0, MLA, .q_heads = 16, .kv_heads = 2, .page_size = 24},
+    {FEW, CAUSAL | HEAD_MAJOR | GAPS, MLA, APART, .q_heads = 32, .page_size = 128},
+    {FEW, CAUSAL, MLA, .q_tail = 64, .q_heads = 16, .layout = ATTN_LAYOUT_RAGGED},
+    {FEW, CAUSAL, MLA, .k_tail = 64, .q_heads = 16, .layout = ATTN_LAYOUT_PADDED},
+    {FEW, CAUSAL, .dim = 576, .v_dim = 512, .q_heads = 16},
+    {FEW, CAUSAL, .dim = 320, .v_dim = 256, .pool = POOL_V_IN_K, APART, .q_heads = 16},
+    {"1:20*150+1|1:4000", CAUSAL, MLA, .q_heads = 16, .page_size = 64, .dtype = ATTN_BF16},
+    {FEW " 1:1200", CAUSAL, MLA, .q_heads = 16, .workers = 3},
+};
+
+static const struct problem latent_with_others[] = {
+    {FEW, CAUSAL | SINKS | BASE2 | ZERO_PADDING, MLA, .q_heads = 16, .window = 50, .soft_cap = 2},
+    {FEW, CAUSAL | NO_LSE, MLA, .q_heads = 16, .k_scale = 0.5F, .v_scale = 2,
+     .out_dtype = ATTN_F32},
+    {FEW, CAUSAL | SCALE_TENSORS, MLA, .q_heads = 16, .k_dtype = ATTN_E4M3, .dtype = ATTN_BF16},
+    {FEW, CAUSAL, MLA, APART, .q_heads = 16, .dtype = ATTN_E4M3},
+    {FEW, CAUSAL, MLA, APART, .q_heads = 16, .k_dtype = ATTN_I8, .token_scales = ATTN_F32},
+    {FEW, 0, MLA, .q_heads = 16, .positions = TREE},
+    {FEW, CAUSAL | ALIBI, MLA, .q_heads = 16, .mask = ATTN_F16, .window = 50, .keep_first = 3},
+    {FEW, KEY_RANGES, MLA, .q_heads = 16},
+    {FEW, CAUSAL, MLA, .q_heads = 64, .page_size = 1, .page_budget = 48, .dtype = ATTN_BF16},
+    {"1:600*5+9 2:600 @0,6,520", CAUSAL, MLA, .q_heads = 16, .page_size = 64},
+    {"1:1500|2:40 1:1500 1:90*9+7", CAUSAL | INVARIANT, MLA, .q_heads = 16, .page_size = 64},
+};
+
+static const struct problem dim_512[] = {
+    {EACH_KIND, CAUSAL, .dim = 512, .q_heads = 4, .kv_heads = 2, .dtype = ATTN_BF16},
+    {"1:2000 20:900", CAUSAL, .dim = 512, .q_heads = 8},
+    {FEW, CAUSAL, .dim = 512, .q_heads = 8, .pool = POOL_V_IN_K},
+    {FEW, CAUSAL, .dim = 512, .q_heads = 8, .k_dtype = ATTN_E4M3, .window = 50},
+    {FEW, 0, .dim = 384, .q_heads = 3, .page_size = 5, .pool = POOL_HND},
+};
+
+static const struct problem dims_192_and_128[] = {
+    {EACH_KIND "|" SPLIT, CAUSAL, .dim = 192, .v_dim = 128, .q_heads = 2, .kv_heads = 2,
+     .layout = ATTN_LAYOUT_RAGGED, .dtype = ATTN_BF16},
+    {WHOLE " 300:300", CAUSAL, .dim = 192, .v_dim = 128, APART, .q_heads = 2, .kv_heads = 2},
+};
+
+static const struct problem split_queries_and_keys[] = {
+    {EACH_KIND "|" SPLIT, CAUSAL, .q_tail = 32, .k_tail = 32, .q_heads = 4, .dim = 64},
+    {WHOLE, CAUSAL | FUSED_QKV, .q_tail = 64, .dtype = ATTN_BF16},
+    {WHOLE, CAUSAL, .k_tail = 8, .pool = POOL_HND},
+    {WHOLE, GAPS, .q_tail = 16, .k_tail = 40, .q_heads = 2, .dim = 96},
+    {WHOLE, CAUSAL, .q_tail = 3, .k_tail = 3, .q_heads = 2, .dim = 64},
+    {WHOLE, CAUSAL | HEAD_SCALES, APART, .k_dtype = ATTN_E4M3},
+    {WHOLE, CAUSAL, APART, .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_APART},
+};
+
+static const struct problem brief_wide[] = {
+    {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, MLA, APART, .q_heads = 16, .page_size = 5},
+    {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, .dim = 512, .q_heads = 4},
+    {BRIEF, NO_SPARE, .dim = 192, .v_dim = 128, APART, .q_heads = 2, .layout = ATTN_LAYOUT_RAGGED},
+};
+
+Suite *wide_suite(void) {
+    Suite *suite = suite_create("wide");
+    suite_add(suite, latent_attention, 4);
+    SUITE_ADD_PROBLEMS(suite, latent_shapes);
+    SUITE_ADD_PROBLEMS(suite, latent_with_others);
+    SUITE_ADD_PROBLEMS(suite, dim_512);
+    SUITE_ADD_PROBLEMS(suite, dims_192_and_128);
+    SUITE_ADD_PROBLEMS(suite, split_queries_and_keys);
+    SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_wide);
+    return suite;
+}

@@ -1,0 +1,24 @@
+/* The steps of trial_load. */
+#pragma once
+
+#include "support/trial.h"
+
+/* What the steps know of a request. */
+struct draft {
+    int first_token;
+    uint64_t random; /* for all of its own data */
+    bool *live;      /* [kv_len]: false for a key whose slot may hold anything */
+};
+
+void put_if_given(int64_t value, const struct array *list, int index);
+
+/* Positions, key ranges, selected pages, masks and prefixes; and from those, `live`. */
+void load_sight(struct trial *trial, struct draft *drafts);
+
+/* Rows, starts and page lists. */
+void load_places(struct trial *trial, const struct draft *drafts);
+
+/* Whether a request is in a group, and not its first. */
+static inline bool follows_in(const struct prefix *prefix, int request) {
+    return request > prefix->first && request < prefix->first + prefix->count;
+}
