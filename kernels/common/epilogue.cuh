@@ -1,6 +1,7 @@
 /* Writing finished rows: as the query's type, or as f32 to the output or to scratch. */
 #pragma once
 
+#include "common/codes.cuh"
 #include "common/softmax.cuh"
 #include "contract/finish.h"
 
@@ -14,15 +15,6 @@ DEVICE void store_four(const row_target &target, int channel, float4 values) {
     else
         __stcs(reinterpret_cast<uint2 *>(target.out + 2 * channel),
                {pack_pair(values.x, values.y), pack_pair(values.z, values.w)});
-}
-
-/* With an fp8 cache, accumulator blocks 2i and 2i + 1 hold the even and the odd channels of a run
- * of 16, so a lane has four neighbours: these, from channel 16 * run + 2 * lane_column() on. */
-template <int kCount>
-DEVICE float4 interleaved_four(const float (&values)[kCount], int half, int run) {
-    const int i = 8 * run + 2 * half;
-    constexpr float kGain = Traits::kFp8Gain;
-    return {values[i] * kGain, values[i + 4] * kGain, values[i + 1] * kGain, values[i + 5] * kGain};
 }
 
 /* Transposes a 4 x 4 matrix whose rows lie in four neighbouring lanes. */
@@ -43,26 +35,31 @@ DEVICE void transpose_quad(uint32_t (&row)[4]) {
 
 /* Stores a warp's 16 rows of a tile straight from its accumulator, in whole 32-byte sectors. That
  * needs no shared memory, so the next tile's loads need not wait for it. */
-template <int kCount, class State>
+template <class Format = Codes<>, int kCount, class State>
 DEVICE void store_rows(const float (&values)[kCount], const run_params &params,
-                       const work_item &item, int first_row, State state_of_half) {
+                       const work_item &item, int first_row, State state_of_half,
+                       int first_channel = 0) {
     const bool as_f32 = item.parts > 1 || params.out.dtype == ATTN_F32;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const int row = first_row + lane_row(half);
-        const int dim = row < item.rows ? params.cache.v.dim : 0;
-        const row_target target =
+        const int dim = row < item.rows ? params.cache.v.dim - first_channel : 0;
+        row_target target =
             finish_row(&params, &item, work_row_of(&params.shape, &item, min(row, item.rows - 1)),
-                       state_of_half(half), dim > 0 && lane_column() == 0);
+                       state_of_half(half), dim > 0 && first_channel + lane_column() == 0);
+        target.out += first_channel * (as_f32 ? 4 : 2);
         const auto scaled = [&](int block, int i) {
             return values[4 * block + 2 * half + i] * target.factor;
         };
-        if constexpr (Traits::kFp8) {
+        if constexpr (Format::kPacked > 1) {
+            static_assert(Format::kPacked == 2, "a lane has four neighbours");
 #pragma unroll
-            for (int run = 0; run < kCount / 8; run++)
-                if (16 * run < dim)
-                    store_four(target, 16 * run + 2 * lane_column(),
-                               interleaved_four(values, half, run));
+            for (int chunk = 0; chunk < kCount / 8; chunk++) {
+                const auto at = [&](int i) { return values[neighbour<2>(chunk, half, i)]; };
+                if (16 * chunk < dim)
+                    store_four(target, 16 * chunk + 2 * lane_column(),
+                               {at(0), at(1), at(2), at(3)});
+            }
         } else if (as_f32) {
             float2 *out = reinterpret_cast<float2 *>(target.out) + lane_index() % 4;
 #pragma unroll

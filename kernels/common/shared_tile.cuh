@@ -16,6 +16,7 @@ DEVICE uint32_t shared_address(const void *pointer) {
 template <int kRows, int kRowBytes>
 struct SharedTile {
     static constexpr int kBytes = kRows * kRowBytes;
+    static constexpr int kChunks = kRowBytes / kChunkBytes;
     static constexpr int kLineBytes = kRowBytes < 128 ? kRowBytes : 128;
     static constexpr int kLineChunks = kLineBytes / kChunkBytes;
     static constexpr int kSlabs = kRowBytes / kLineBytes;

@@ -9,9 +9,9 @@
 
 struct Traits {
     static constexpr attn_dtype kQDtype = VARIANT_Q_DTYPE;
-    static constexpr bool kFp8 = VARIANT_KV_DTYPE == ATTN_E4M3;
-    /* What a product with widened e4m3 codes still lacks. */
-    static constexpr float kFp8Gain = kQDtype == ATTN_BF16 ? 0x1p80F : 0x1p8F;
+    static constexpr attn_dtype kKvDtype = VARIANT_KV_DTYPE; /* 0 if it is chosen at run time */
+    static constexpr bool kFp8 = kKvDtype == ATTN_E4M3;
+    static constexpr float kFp8Gain = 1.0F;
     static constexpr int kDim = VARIANT_HEAD_DIM;
     static constexpr int kQRowBytes = 2 * kDim;
     static constexpr int kKvRowBytes = kFp8 ? kDim : 2 * kDim;

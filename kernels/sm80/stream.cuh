@@ -20,6 +20,7 @@ namespace stream {
 constexpr int kKeys = Traits::kStreamKeys;
 constexpr int kWarps = Traits::kStreamWarps;
 constexpr int kFirstTeamBarrier = 8;
+using Format = Codes<Traits::kKvDtype>;
 using Tile = SharedTile<kKeys, Traits::kKvRowBytes>;
 
 /* A slot holds one block of keys or of values. Deeper rings only lengthen the queues in
@@ -75,6 +76,7 @@ DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
     __syncwarp();
 }
 
+template <int kPacked>
 DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params,
                          const work_item &item) {
 #pragma unroll
@@ -82,19 +84,17 @@ DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params,
         const char *row = query_address(params, item, lane_row(half));
         const int dim = row ? params.cache.k.dim : 0;
 #pragma unroll
-        for (int step = 0; step < kSteps; step++) {
-            if constexpr (Traits::kFp8) {
-                const uint2 *fours = reinterpret_cast<const uint2 *>(row) + lane_index() % 4;
-                order_for_fp8(q[step], half, 16 * step < dim ? fours[4 * step] : uint2{});
-            } else {
-                const uint32_t *pairs = reinterpret_cast<const uint32_t *>(row) + lane_index() % 4;
-                q[step][half] = 16 * step < dim ? pairs[8 * step] : 0;
-                q[step][half + 2] = 16 * step + 8 < dim ? pairs[8 * step + 4] : 0;
-            }
+        for (int chunk = 0; chunk < Traits::kDim / 8 / kPacked; chunk++) {
+            const auto *runs = reinterpret_cast<const QueryRun<kPacked> *>(row) + lane_index() % 4;
+            const auto run = 8 * kPacked * chunk < dim ? runs[4 * chunk] : QueryRun<kPacked>{};
+#pragma unroll
+            for (int i = chunk * kPacked; i < (chunk + 1) * kPacked; i++)
+                q[i / 2][half + i % 2 * 2] = run.pair(i % kPacked);
         }
     }
 }
 
+template <int kPacked>
 DEVICE void leave_result(Result &result, const float (&values)[Traits::kDim / 2],
                          const Softmax &softmax, int rows) {
 #pragma unroll
@@ -103,17 +103,17 @@ DEVICE void leave_result(Result &result, const float (&values)[Traits::kDim / 2]
         if (lane_row(half) >= rows)
             continue;
         result.states[lane_row(half)] = state;
-        float *row = result.values[lane_row(half)];
-        if constexpr (Traits::kFp8) {
+        struct alignas(8 * kPacked) Neighbours {
+            float at[2 * kPacked];
+        };
+        Neighbours *row = reinterpret_cast<Neighbours *>(result.values[lane_row(half)]);
 #pragma unroll
-            for (int run = 0; run < Traits::kDim / 16; run++)
-                *reinterpret_cast<float4 *>(row + 16 * run + 2 * lane_column()) =
-                    interleaved_four(values, half, run);
-        } else {
+        for (int chunk = 0; chunk < Traits::kDim / 8 / kPacked; chunk++) {
+            Neighbours own;
 #pragma unroll
-            for (int i = 2 * half; i < Traits::kDim / 2; i += 4)
-                *reinterpret_cast<float2 *>(row + fragment_column(i) +
-                                            lane_column()) = {values[i], values[i + 1]};
+            for (int i = 0; i < 2 * kPacked; i++)
+                own.at[i] = values[neighbour<kPacked>(chunk, half, i)];
+            row[4 * chunk + lane_index() % 4] = own;
         }
     }
 }
@@ -125,7 +125,7 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
     const int first_key = item.keys.begin & -kKeys;
     Loader<Tile, kKeys, kKeys, Reuse::kNever> loader(params, job, first_key, 0);
     uint32_t q[kSteps][4];
-    load_queries(q, params, item);
+    load_queries<Format::kPacked>(q, params, item);
 #pragma unroll 1
     for (int slot = 0; slot < kSlots; slot++)
         loader.load(slot, slots + slot * Tile::kBytes);
@@ -145,7 +145,7 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[1][kKeys / 2];
         warp_copies_wait<kSlots - 1>();
-        multiply_keys<Tile>(
+        multiply_keys<Tile, Format>(
             scores, slots + slot * Tile::kBytes, [&](uint32_t (&operand)[4], int, int step) {
                 const uint4 from = step < kParkedSteps
                                        ? ring.parked[step][lane_index()]
@@ -160,11 +160,11 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
         pack_weights(weights[0], scores[0]);
 
         warp_copies_wait<kSlots - 1>();
-        multiply_values<Tile>(values, slots + slot * Tile::kBytes, weights);
+        multiply_values<Tile, Format>(values, slots + slot * Tile::kBytes, weights);
         refill(1);
     }
     warp_copies_wait<0>();
-    leave_result(ring.result, values[0], softmax, item.rows);
+    leave_result<Format::kPacked>(ring.result, values[0], softmax, item.rows);
 }
 
 /* The warps that share an item. It is cheap to make anew, which frees its registers in between. */

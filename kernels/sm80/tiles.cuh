@@ -15,6 +15,7 @@ constexpr int kKeys = Traits::kTileKeys;
 constexpr int kWarpRows = Traits::kTileRows / kWarps;
 constexpr int kBlocks = kWarpRows / 16;
 constexpr int kWarpKeys = kKeys / kWarps; /* that a warp loads */
+using Format = Codes<Traits::kKvDtype>;
 using QueryTile = SharedTile<Traits::kTileRows, Traits::kQRowBytes>;
 using KvTile = SharedTile<kKeys, Traits::kKvRowBytes>;
 
@@ -37,7 +38,9 @@ DEVICE void load_query_operand(uint32_t (&operand)[4], const Shared &shared, int
             const uint32_t place =
                 QueryTile::offset(first_row + lane_row(half), lane_index() / 2 % 2);
             const char *fours = shared.queries + QueryTile::moved(place, 0, 2 * step);
-            order_for_fp8(operand, half, reinterpret_cast<const uint2 *>(fours)[lane_index() % 2]);
+            const auto run = reinterpret_cast<const QueryRun<2> *>(fours)[lane_index() % 2];
+            operand[half] = run.pair(0);
+            operand[half + 2] = run.pair(1);
         }
     } else {
         load_operand<QueryTile>(operand, shared_address(shared.queries), first_row, step);
@@ -76,9 +79,10 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[kBlocks][kKeys / 2];
         with_slot(0, [&](uint32_t keys) {
-            multiply_keys<KvTile>(scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
-                load_query_operand(operand, shared, first_row + 16 * block, step);
-            });
+            multiply_keys<KvTile, Format>(
+                scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
+                    load_query_operand(operand, shared, first_row + 16 * block, step);
+                });
         });
         const float scale = shared.job.prepare(scores, params, first_row, key);
         Rescale rescales[kBlocks];
@@ -103,14 +107,14 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
                 softmax[block].weigh(scores[block], scale, rescales[block]);
                 pack_weights(weights[block], scores[block]);
             }
-            multiply_values<KvTile>(values, tile, weights);
+            multiply_values<KvTile, Format>(values, tile, weights);
         });
     }
     copies_wait<0>();
 #pragma unroll
     for (int block = 0; block < kBlocks; block++)
-        store_rows(values[block], params, item, first_row + 16 * block,
-                   [&](int half) { return softmax[block].row_state(half); });
+        store_rows<Format>(values[block], params, item, first_row + 16 * block,
+                           [&](int half) { return softmax[block].row_state(half); });
 }
 
 /* Works until the queue is empty. The whole block calls it. */
