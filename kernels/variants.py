@@ -19,6 +19,13 @@ KIB = 1024
 MAX_HEAD_DIM = 576
 
 
+# Sets of the features in contract/features.h.
+BASIC = ("ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS")
+TUNED = (*BASIC, "ATTN_INPUT_MASK", "FEATURES_BY_TOKEN")
+SCORES = (*TUNED, "ATTN_INPUT_ALIBI", "ATTN_INPUT_BIAS", "FEATURES_RENUMBERING")
+LOADS = ("ATTN_INPUT_TOKEN_SCALES", "ATTN_INPUT_SPLIT_QK", "ATTN_INPUT_ROPE", "FEATURE_FP8_QUERIES")
+
+
 class Variant(NamedTuple):
     """The fields of `struct variant`; a kernel sees the numbers as its Traits."""
 
@@ -37,6 +44,7 @@ class Variant(NamedTuple):
     tile_rows: int = 0  # 0 in a kernel that takes stream work alone
     tile_keys: int = 0
     folds_parts: int = 0
+    features: tuple[str, ...] = SCORES + LOADS
 
     def values(self) -> dict[str, str]:
         """Each field but the name, as a C expression."""
@@ -46,6 +54,7 @@ class Variant(NamedTuple):
             tier=f"ATTN_TIER_{self.tier}",
             q_dtype=f"ATTN_{self.q_dtype}",
             kv_dtype=f"ATTN_{self.kv_dtype}",
+            features="|".join(self.features),
         )
         return values
 
@@ -60,18 +69,23 @@ SOURCES = {"MMA": "sm80/attention.cu", "WGMMA": "sm90/attention.cu"}
 def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Variant]:
     """The kernels for one architecture, head dim and pair of types, fastest first."""
 
-    def variant(kind: str, family: str, tier: str, **shape: int) -> Variant:
+    def variant(
+        kind: str, family: str, tier: str, features: tuple[str, ...], **shape: int
+    ) -> Variant:
         types = q if kv == q else f"{q}_{kv}"
         name = f"attn_sm{arch}_{kind}_{types}_d{dim}".lower()
-        return Variant(name, family, tier, arch, q, kv, dim, **shape)
+        return Variant(name, family, tier, arch, q, kv, dim, features=features, **shape)
 
     if arch == 90:
-        yield variant("decode", "MMA", "TUNED", threads=256, shared_bytes=162 * KIB, stream_lanes=8)
+        yield variant(
+            "decode", "MMA", "TUNED", SCORES, threads=256, shared_bytes=162 * KIB, stream_lanes=8
+        )
     if arch == 90 and kv == q:
         yield variant(
             "mixed",
             "WGMMA",
             "TUNED",
+            TUNED,
             threads=384,
             shared_bytes=227 * KIB,
             stream_lanes=8,
@@ -88,8 +102,8 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         "tile_keys": 32 if dim == 256 else 64,
     }
     if arch == 80 and kv == q:
-        yield variant("mixed", "MMA", "TUNED", tile_rows=64 if dim == 256 else 128, **shape)
-    yield variant("general", "MMA", "GENERAL", tile_rows=16 * warps, **shape)
+        yield variant("mixed", "MMA", "TUNED", TUNED, tile_rows=64 if dim == 256 else 128, **shape)
+    yield variant("general", "MMA", "GENERAL", SCORES, tile_rows=16 * warps, **shape)
 
 
 def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:

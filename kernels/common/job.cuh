@@ -18,11 +18,8 @@ struct Job {
         work_item found = find_item(params, kind, entries, ticket);
         if (parts > 1)
             found.keys = keys_part(&params.shape.queues[kind], found.keys, part, parts);
-        const key_range seen_by_all = plain_keys(params.shape, found);
-        if (lane_index() == 0) {
+        if (lane_index() == 0)
             item = found;
-            plain = seen_by_all;
-        }
         __syncwarp();
     }
 
@@ -31,8 +28,8 @@ struct Job {
         if (lane_index() == 0) {
             scale = score_scale(&params, item.head) * (Traits::kFp8 ? Traits::kFp8Gain : 1.0F);
             inputs = item_open(&params, &item);
-            if (!scale_suffices(params, scale) || item.keys.end == 0)
-                plain = {0, 0};
+            plain =
+                scale_suffices(params, scale) ? item_plain_keys(&params, &item) : key_range{0, 0};
         }
         __syncwarp();
     }
@@ -45,7 +42,7 @@ struct Job {
         if (RARELY(first_key < plain.begin || first_key + 2 * kCount > plain.end)) {
 #pragma unroll
             for (int block = 0; block < kBlocks; block++)
-                left = prepare_scores(scores[block], params, item, inputs.mask_start, scale,
+                left = prepare_scores(scores[block], params, item, inputs, scale,
                                       first_row + 16 * block, first_key);
         }
         return left;

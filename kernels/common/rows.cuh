@@ -11,13 +11,22 @@ DEVICE const char *query_address(const run_params &params, const work_item &item
     return token_at(&params.q, row_token(&item, found), found.head);
 }
 
-/* A key's place, or slot -1 for a key outside `keys`, whose table entry is then not read. Nothing
- * waits for the page id until key_address, so calling this early hides its latency. */
+/* The request's key that an item's number stands for, or -1 for one that it must not read. */
+DEVICE int key_of(const run_params &params, const kv_source &source, key_range keys, int number) {
+    if (number < keys.begin || number >= keys.end)
+        return -1;
+    __builtin_assume(number >= 0);
+    return keys_are_renumbered(&params.shape)
+               ? kv_key_of(&params.cache, &source, number, params.fault)
+               : number;
+}
+
+/* That key's place, or slot -1, with no table entry read. Nothing waits for the page id until
+ * key_address, so calling this early hides its latency. */
 DEVICE kv_place key_place(const run_params &params, const kv_source &source, key_range keys,
-                          int key) {
-    if (key < keys.begin || key >= keys.end)
-        return {0, -1};
-    return kv_place_of(&params.cache, &source, key);
+                          int number) {
+    const int key = key_of(params, source, keys, number);
+    return key < 0 ? kv_place{0, -1} : kv_place_of(&params.cache, &source, key);
 }
 
 DEVICE const char *key_address(const run_params &params, const pool_view &pool,

@@ -68,5 +68,5 @@ DEVICE work_item find_item(const run_params &params, queue_kind kind, int entrie
         entries = min(stride, entries - skipped);
     }
     const work_entry found = *entry;
-    return work_entry_item(&params.shape, kind, &found, ticket);
+    return work_entry_item(&params.shape, &params.list, kind, &found, ticket);
 }

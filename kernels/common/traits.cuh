@@ -25,8 +25,6 @@ struct Traits {
     /* A kernel that takes all of an SM's registers leaves no room for the combine kernel beside it,
      * nor for the next kernel beside that, so where it can it combines the stream queue's parts. */
     static constexpr bool kFoldsParts = VARIANT_FOLDS_PARTS;
-    /* Whether scores go through score_adjusted. Tuned tiles have no registers to spare for it. */
-    static constexpr bool kAdjustsScores = VARIANT_TIER == ATTN_TIER_GENERAL || kTileRows == 0;
 };
 
 /* Two values as the query's type, the first in the low half. */

@@ -1,6 +1,7 @@
 /* The parameters of a plan's three kernels: schedule, attention and the merging of partials. */
 #pragma once
 
+#include "contract/rotation.h"
 #include "contract/views.h"
 #include "contract/work.h"
 
@@ -19,6 +20,10 @@ struct schedule_params {
     int32_t page_size;
     int32_t max_tokens;
     int32_t max_q_len;
+    uint32_t masks_tail; /* so no group may share a request's last q_len keys */
+    struct index_view positions;
+    struct index_view key_ranges[2]; /* by columns, as is the next */
+    struct index_view prefixes[3];
 };
 
 struct mask_view {
@@ -58,5 +63,10 @@ struct run_params {
     float soft_cap;
     uint32_t symmetric_slopes;
     uint32_t flags; /* ATTN_LSE_BASE2, ATTN_ZERO_PADDING */
-    int32_t tokens; /* the fewest rows that q, out or lse has */
+    int32_t tokens; /* the fewest rows that a tensor by token has */
+    int32_t q_dim;  /* the channels in q; the rest are in q_tail */
+    struct token_view q_tail;
+    struct rope_view rope;
+    struct token_view selected; /* i32 [tokens, kv_heads, budget] */
+    int32_t selected_stride;    /* of its last axis */
 };

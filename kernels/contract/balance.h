@@ -7,41 +7,65 @@
 #include "contract/items.h"
 
 enum {
-    SPLIT_WAYS = 8,     /* see split_density */
-    TEAM_SHIFTS = 4,    /* teams of 1, 2, 4 and 8 lanes */
-    LENGTH_CLASSES = 64 /* see length_class */
+    SPLIT_WAYS = 8,      /* see split_density */
+    TEAM_SHIFTS = 4,     /* teams of 1, 2, 4 and 8 lanes */
+    LENGTH_CLASSES = 64, /* see length_class */
+    /* In a batch-invariant plan, nothing that orders a sum may depend on the batch. */
+    INVARIANT_PARTS = 16,
+    INVARIANT_PART_KEYS = 2048,
+    INVARIANT_TEAM = 4
 };
 
-/* One request's work, for a request that has queries. */
+/* One entry's work, for an entry that has queries. */
 struct request_load {
     enum queue_kind kind;
-    int32_t items;    /* before any splitting */
-    int32_t blocks;   /* of its longest item */
-    int32_t out_rows; /* q_len * q_heads */
-    float keys;       /* over all its items, in whole blocks */
-    float read_keys;  /* distinct ones, over all heads */
+    int32_t items;       /* before any splitting */
+    int32_t blocks;      /* of its longest item */
+    int32_t out_rows;    /* q_len * q_heads */
+    int32_t fixed_parts; /* 0 if the balance may choose them */
+    float keys;          /* over all its items, in whole blocks */
+    float read_keys;     /* distinct ones, over all heads */
 };
 
-SHARED struct request_load load_of(const struct work_shape *shape,
-                                   const struct work_request *lengths) {
-    const int32_t rows = lengths->q_len * shape->group;
-    const enum queue_kind kind =
-        rows <= shape->queues[QUEUE_STREAM].rows ? QUEUE_STREAM : QUEUE_TILE;
+/* The blocks that some of an entry's rows read, if positions and key ranges change little. */
+SHARED int32_t blocks_of_rows(const struct work_shape *shape, const struct queue_shape *queue,
+                              const struct work_entry *entry, int32_t first_row, int32_t rows) {
+    struct key_range keys = keys_of_rows(shape, &entry->lengths, first_row, rows).any;
+    keys.begin = min32(max32(keys.begin - shape->rule.keep_first, entry->first_key), keys.end);
+    const struct key_range blocks = blocks_of_keys(queue, keys);
+    return blocks.end - blocks.begin;
+}
+
+SHARED struct request_load load_of(const struct work_shape *shape, const struct work_entry *entry) {
+    const int32_t q_len = entry->lengths.q_len;
+    const int32_t rows = q_len * shape->group;
+    const enum queue_kind kind = rows <= shape->queues[QUEUE_STREAM].rows || shape->selected_keys
+                                     ? QUEUE_STREAM
+                                     : QUEUE_TILE;
     const struct queue_shape *queue = &shape->queues[kind];
-    const struct key_range all = blocks_of_keys(queue, keys_of_rows(shape, lengths, 0, rows));
-    struct request_load load = {kind, shape->kv_heads, all.end - all.begin, 0, 0.0F, 0.0F};
-    load.out_rows = (int32_t)min64((int64_t)rows * shape->kv_heads, INT32_MAX);
-    load.keys = load.read_keys = (float)(load.blocks * queue->block_keys) * (float)shape->kv_heads;
-    if (rows > queue->rows) {
-        const struct key_range first =
-            blocks_of_keys(queue, keys_of_rows(shape, lengths, 0, queue->rows));
-        const struct key_range last =
-            blocks_of_keys(queue, keys_of_rows(shape, lengths, rows - queue->rows, queue->rows));
-        load.items *= ceil_div(rows, queue->rows);
-        load.blocks = max32(first.end - first.begin, last.end - last.begin);
-        load.keys = 0.5F * (float)(first.end - first.begin + last.end - last.begin) *
-                    (float)queue->block_keys * (float)load.items;
+    struct request_load load = {kind,
+                                shape->kv_heads,
+                                blocks_of_rows(shape, queue, entry, 0, rows),
+                                rows * shape->kv_heads,
+                                0,
+                                0.0F,
+                                0.0F};
+    if (shape->selected_keys) {
+        load.items *= q_len * items_per_token(shape);
+        load.blocks = ceil_div(shape->selected_keys, queue->block_keys);
     }
+    load.keys = load.read_keys = (float)(load.blocks * queue->block_keys) * (float)load.items;
+    if (kind == QUEUE_TILE && rows > queue->rows) {
+        const int32_t first = blocks_of_rows(shape, queue, entry, 0, queue->rows);
+        const int32_t last = blocks_of_rows(shape, queue, entry, rows - queue->rows, queue->rows);
+        load.items *= ceil_div(rows, queue->rows);
+        load.blocks = max32(first, last);
+        load.keys = 0.5F * (float)(first + last) * (float)queue->block_keys * (float)load.items;
+    }
+    if (shape->invariant_parts)
+        load.fixed_parts =
+            max32(1, min32(shape->invariant_parts / q_len,
+                           ceil_div(load.blocks * queue->block_keys, INVARIANT_PART_KEYS)));
     return load;
 }
 
@@ -67,7 +91,7 @@ SHARED float split_density(float unit, int32_t way) {
 /* Rounding down keeps a queue within the number of items that its density aims at. */
 SHARED int32_t parts_of(const struct request_load *load, float density) {
     const float parts = fminf((float)load->blocks * density * 1.0001F, (float)load->blocks);
-    return max32(1, (int32_t)parts);
+    return load->fixed_parts ? load->fixed_parts : max32(1, (int32_t)parts);
 }
 
 /* What one way of splitting makes of a queue. */
@@ -81,7 +105,7 @@ struct split_trial {
 SHARED void trial_add(struct split_trial *trial, const struct request_load *load, float density) {
     const int32_t parts = parts_of(load, density);
     trial->extra_items += load->items * (parts - 1);
-    trial->partial_rows += parts > 1 ? load->out_rows * parts : 0;
+    trial->partial_rows += parts > 1 && !load->fixed_parts ? load->out_rows * parts : 0;
     trial->longest = max32(trial->longest,
                            (int32_t)ceilf(FAST_DIVIDE((float)load->blocks, (float)parts) - 0.001F));
 }
@@ -115,7 +139,8 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
                       const struct queue_load *load, const struct split_trial *trial,
                       int32_t workers, int32_t team_shift, float bound_ns, bool shared) {
     const struct queue_shape *queue = &shape->queues[kind];
-    if (trial->partial_rows > queue->partial_rows || queue->lanes >> team_shift == 0)
+    if (trial->partial_rows > queue->partial_rows || queue->lanes >> team_shift == 0 ||
+        (shape->invariant_parts && 1 << team_shift != min32(queue->lanes, INVARIANT_TEAM)))
         return INFINITY;
     const float items = load->items + (float)trial->extra_items;
     const float teams = (float)(workers * (queue->lanes >> team_shift));
@@ -193,24 +218,32 @@ struct entry_extent {
     int32_t merges;
 };
 
+/* The parts of each of a request's rows. A group has no rows of its own. */
+SHARED int32_t merged_parts(const struct work_entry *entry) {
+    return entry->is_group ? 0 : entry->earlier_parts + entry->parts;
+}
+
 /* Until an entry has its place, its first_ticket holds the number of its tickets. */
 SHARED struct entry_extent extent_of(const struct work_shape *shape,
                                      const struct work_entry *entry) {
-    const int32_t merges = entry->parts > 1 ? entry->lengths.q_len : 0;
+    const int32_t merges = merged_parts(entry) > 1 ? entry->lengths.q_len : 0;
     const struct entry_extent extent = {
-        entry->first_ticket, merges * entry->parts * shape->kv_heads * shape->group, merges};
+        entry->first_ticket, merges * merged_parts(entry) * shape->kv_heads * shape->group, merges};
     return extent;
 }
 
 /* Gives an entry its place, after entries whose extents sum to `before`. */
-SHARED void entry_place(const struct work_shape *shape, struct work_entry *entry,
-                        struct entry_extent before, struct work_merge *merges) {
+SHARED void entry_place(const struct work_shape *shape, const struct work_list *list,
+                        struct work_entry *entry, struct entry_extent before) {
     entry->first_ticket = before.tickets;
     entry->first_partial = before.partial_rows;
-    const int32_t rows = entry->parts * shape->kv_heads * shape->group;
-    for (int32_t query = 0; entry->parts > 1 && query < entry->lengths.q_len; query++) {
-        const struct work_merge merge = {entry->lengths.q_start + query,
-                                         before.partial_rows + query * rows, entry->parts};
-        merges[before.merges + query] = merge;
+    const int32_t parts = merged_parts(entry);
+    for (int32_t query = 0; parts > 1 && query < entry->lengths.q_len; query++) {
+        const struct work_merge merge = {
+            entry->lengths.q_start + query,
+            before.partial_rows + query * parts * shape->kv_heads * shape->group, parts};
+        list->merges[before.merges + query] = merge;
+        if (list->tokens)
+            list->tokens[merge.token].first_partial = merge.first_partial;
     }
 }

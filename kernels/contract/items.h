@@ -3,6 +3,7 @@
 
 #include "contract/attention.h"
 #include "contract/fault.h"
+#include "contract/tokens.h"
 
 /* Whether a run may go ahead. If not, it writes nothing. */
 SHARED bool run_is_ready(const struct run_params *params, const struct work_header *header,
@@ -14,13 +15,44 @@ SHARED bool run_is_ready(const struct run_params *params, const struct work_head
     return false;
 }
 
-/* The keys that any of `rows` packed rows sees. */
-SHARED struct key_range keys_of_rows(const struct work_shape *shape,
-                                     const struct work_request *lengths, int32_t first_row,
-                                     int32_t rows) {
+/* The span of `rows` packed rows, if their queries follow from their request's lengths. */
+SHARED struct key_span keys_of_rows(const struct work_shape *shape,
+                                    const struct work_request *lengths, int32_t first_row,
+                                    int32_t rows) {
     const int32_t base = lengths->kv_len - lengths->q_len;
     return keys_of_queries(&shape->rule, base + divide(first_row, shape->by_group),
                            base + divide(first_row + rows - 1, shape->by_group), lengths->kv_len);
+}
+
+SHARED bool item_has_tokens(const struct work_item *item) {
+    return MAY_HAVE(FEATURES_BY_TOKEN) && item->tokens;
+}
+
+SHARED bool pages_are_selected(const struct work_shape *shape) {
+    return MAY_HAVE(FEATURE_SELECTED_PAGES) && shape->selected_keys;
+}
+
+/* Whether items number their keys in their own way: see key_order. */
+SHARED bool keys_are_renumbered(const struct work_shape *shape) {
+    return pages_are_selected(shape) || (MAY_HAVE(FEATURE_KEPT_KEYS) && shape->rule.keep_first);
+}
+
+/* The span of some of an item's rows. On a GPU, a whole warp calls it. */
+SHARED struct key_span item_span(const struct work_shape *shape, const struct work_item *item,
+                                 int32_t first, int32_t rows) {
+    first += item->first_row;
+    if (item_has_tokens(item))
+        return keys_of_tokens(item->tokens, divide(first, shape->by_group),
+                              divide(first + rows - 1, shape->by_group));
+    return keys_of_rows(shape, &item->lengths, first, rows);
+}
+
+/* Keys that are safe to load for an item whose keys are not renumbered: its own, and maybe more. */
+SHARED struct key_range item_live_keys(const struct work_shape *shape,
+                                       const struct work_item *item) {
+    return item_has_tokens(item)
+               ? item->keys
+               : keys_of_rows(shape, &item->lengths, 0, item->lengths.q_len * shape->group).any;
 }
 
 /* Blocks [begin, end) that hold the keys. They count from the request's first key. */
@@ -45,40 +77,99 @@ SHARED struct key_range keys_part(const struct queue_shape *queue, struct key_ra
     return cut;
 }
 
-/* The item for a ticket of `entry`, which is its queue's last with first_ticket <= ticket.
- *
- * Heads vary fastest, so items that run at the same time read the same pages. A request's tiles go
- * last first, which under a causal mask is longest first, and they go through its heads in sections
- * whose keys stay in cache while every tile reads them. */
-SHARED struct work_item work_entry_item(const struct work_shape *shape, enum queue_kind kind,
+/* With selected pages, the items that one query's rows make. */
+SHARED int32_t items_per_token(const struct work_shape *shape) {
+    return ceil_div(shape->group, shape->queues[QUEUE_STREAM].rows);
+}
+
+/* These two set the head, rows and part of an entry's item number `index`. Heads vary fastest, so
+ * items that run at the same time read the same pages. */
+SHARED void stream_item_place(const struct work_shape *shape, int32_t index,
+                              struct work_item *item) {
+    item->part = divide(index, shape->by_kv_heads);
+    item->head = index - item->part * shape->kv_heads;
+    if (pages_are_selected(shape)) {
+        const int32_t most = shape->queues[QUEUE_STREAM].rows;
+        const int32_t run = item->part / item->parts;
+        const int32_t within = run % items_per_token(shape) * most;
+        item->part %= item->parts;
+        item->first_row = run / items_per_token(shape) * shape->group + within;
+        item->rows = min32(most, shape->group - within);
+    }
+}
+
+/* A request's tiles go last first, which under a causal mask is longest first, and they go through
+ * its heads in sections whose keys stay in cache while every tile reads them. */
+SHARED void tile_item_place(const struct work_shape *shape, int32_t index, struct work_item *item) {
+    const int32_t most = shape->queues[QUEUE_TILE].rows;
+    const struct key_range all = keys_of_rows(shape, &item->lengths, 0, item->rows).any;
+    const uint32_t tiles = (uint32_t)ceil_div(item->rows, most);
+    int32_t shift = 0;
+    while (((shape->kv_heads >> shift) & 1) == 0 &&
+           all.end - all.begin <= shape->cache_keys >> (shift + 1))
+        shift++;
+    const uint32_t sweep = ((uint32_t)index >> shift) / tiles;
+    const uint32_t section = sweep / (uint32_t)item->parts;
+    item->part = (int32_t)(sweep - section * (uint32_t)item->parts);
+    item->head = (int32_t)(section << shift) + (index & ((1 << shift) - 1));
+    item->first_row = ((int32_t)((sweep + 1) * tiles) - 1 - (index >> shift)) * most;
+    item->rows = min32(most, item->rows - item->first_row);
+}
+
+/* Sets the keys of an item that has its rows, before any splitting. */
+SHARED void item_take_keys(const struct work_shape *shape, int32_t first_key,
+                           struct work_item *item) {
+    const struct key_span span = item_span(shape, item, 0, item->rows);
+    item->keys = span.any;
+    item->common = span.all;
+    if (pages_are_selected(shape)) {
+        item->keys.begin = item->common.end = 0;
+        item->keys.end = shape->selected_keys;
+    } else if (keys_are_renumbered(shape)) {
+        item->gap = max32(0, span.any.begin - shape->rule.keep_first);
+        item->keys.begin = 0;
+        item->keys.end -= item->gap;
+        item->common.begin -= item->gap;
+        item->common.end -= item->gap;
+    } else if (item_has_tokens(item)) {
+        item->keys.end = max32(first_key, min32(span.any.end, item->lengths.kv_len));
+        item->keys.begin = min32(max32(span.any.begin, first_key), item->keys.end);
+    }
+}
+
+/* The item for a ticket of `entry`, which is its queue's last with first_ticket <= ticket. On a
+ * GPU, a whole warp calls it. */
+SHARED struct work_item work_entry_item(const struct work_shape *shape,
+                                        const struct work_list *list, enum queue_kind kind,
                                         const struct work_entry *entry, int32_t ticket) {
-    const struct queue_shape *queue = &shape->queues[kind];
-    const int32_t rows = entry->lengths.q_len * shape->group;
-    const int32_t index = ticket - entry->first_ticket;
-    struct work_item item = {
-        entry->lengths, entry->request, 0, 0, rows, {0, 0}, 0, entry->parts, 0};
-    if (kind == QUEUE_STREAM) {
-        item.part = divide(index, shape->by_kv_heads);
-        item.head = index - item.part * shape->kv_heads;
-    } else {
-        const struct key_range all = keys_of_rows(shape, &entry->lengths, 0, rows);
-        const uint32_t tiles = (uint32_t)ceil_div(rows, queue->rows);
-        int32_t shift = 0;
-        while (((shape->kv_heads >> shift) & 1) == 0 &&
-               all.end - all.begin <= shape->cache_keys >> (shift + 1))
-            shift++;
-        const uint32_t sweep = ((uint32_t)index >> shift) / tiles;
-        const uint32_t section = sweep / (uint32_t)entry->parts;
-        item.part = (int32_t)(sweep - section * (uint32_t)entry->parts);
-        item.head = (int32_t)(section << shift) + (index & ((1 << shift) - 1));
-        item.first_row = ((int32_t)((sweep + 1) * tiles) - 1 - (index >> shift)) * queue->rows;
-        item.rows = min32(queue->rows, rows - item.first_row);
+    struct work_item item = {entry->lengths,
+                             entry->request,
+                             0,
+                             0,
+                             entry->lengths.q_len * shape->group,
+                             {0, 0},
+                             {0, 0},
+                             0,
+                             entry->parts,
+                             0,
+                             0,
+                             false,
+                             NULL};
+    if (MAY_HAVE(FEATURES_BY_TOKEN) && list->tokens)
+        item.tokens = list->tokens + entry->lengths.q_start;
+    if (kind == QUEUE_STREAM)
+        stream_item_place(shape, ticket - entry->first_ticket, &item);
+    else
+        tile_item_place(shape, ticket - entry->first_ticket, &item);
+    item_take_keys(shape, entry->first_key, &item);
+    if (item.parts > 1)
+        item.keys = keys_part(&shape->queues[kind], item.keys, item.part, item.parts);
+    if (MAY_HAVE(ATTN_INPUT_PREFIXES)) {
+        item.is_group = entry->is_group;
+        item.part += entry->earlier_parts;
+        item.parts += entry->earlier_parts + entry->is_group; /* a member has at least one more */
     }
-    item.keys = keys_of_rows(shape, &item.lengths, item.first_row, item.rows);
-    if (item.parts > 1) {
-        item.keys = keys_part(queue, item.keys, item.part, item.parts);
-        item.first_partial = entry->first_partial + item.part * shape->kv_heads * shape->group;
-    }
+    item.first_partial = entry->first_partial + item.part * shape->kv_heads * shape->group;
     return item;
 }
 
@@ -90,7 +181,7 @@ SHARED struct work_item work_ticket_item(const struct work_shape *shape,
     for (int32_t count = list->header->queues[kind].entries; count > 1; count -= count / 2)
         if (entry[count / 2].first_ticket <= ticket)
             entry += count / 2;
-    return work_entry_item(shape, kind, entry, ticket);
+    return work_entry_item(shape, list, kind, entry, ticket);
 }
 
 /* A row of an item. */
@@ -113,22 +204,31 @@ SHARED int32_t row_token(const struct work_item *item, struct work_row row) {
 }
 
 SHARED int32_t row_position(const struct work_item *item, struct work_row row) {
-    return item->lengths.kv_len - item->lengths.q_len + row.query;
+    return item_has_tokens(item) ? item->tokens[row.query].position
+                                 : item->lengths.kv_len - item->lengths.q_len + row.query;
 }
 
-/* The item's keys that it sees, before any explicit mask. There are none if end <= begin. */
+/* Its interval among all its request's keys. */
+SHARED struct key_range row_interval(const struct work_shape *shape, const struct work_item *item,
+                                     struct work_row row) {
+    return item_has_tokens(item)
+               ? item->tokens[row.query].keys
+               : keys_of_query(&shape->rule, row_position(item, row), item->lengths.kv_len);
+}
+
+/* The item's keys that it sees, unless score_adjusted hides them. There are none if end <= begin.
+ */
 SHARED struct key_range row_keys(const struct work_shape *shape, const struct work_item *item,
                                  struct work_row row) {
-    struct key_range keys =
-        keys_of_query(&shape->rule, row_position(item, row), item->lengths.kv_len);
-    keys.begin = max32(keys.begin, item->keys.begin);
-    keys.end = min32(keys.end, item->keys.end);
-    return keys;
+    return keys_are_renumbered(shape) ? item->keys
+                                      : keys_within(row_interval(shape, item, row), item->keys);
 }
 
-/* Its row in scratch, if item->parts > 1. */
+/* Its row in scratch, if item->parts > 1. A group's rows lie among its members'. */
 SHARED int32_t row_partial(const struct work_shape *shape, const struct work_item *item,
                            struct work_row row) {
-    return item->first_partial + row.query * item->parts * shape->kv_heads * shape->group +
-           row.head;
+    const int32_t q_heads = shape->kv_heads * shape->group;
+    if (MAY_HAVE(ATTN_INPUT_PREFIXES) && item->is_group)
+        return item->tokens[row.query].first_partial + item->part * q_heads + row.head;
+    return item->first_partial + row.query * item->parts * q_heads + row.head;
 }

@@ -9,34 +9,54 @@ struct key_rule {
     int32_t window;
     int32_t window_right;
     int32_t chunk;
+    int32_t keep_first;
 };
 
-/* Keys [begin, end), with 0 <= begin <= end. */
+/* Keys [begin, end). */
 struct key_range {
     int32_t begin;
     int32_t end;
 };
 
-/* Both ends ascend with the position, which is negative for a query before the first key. */
+/* Both ends ascend with the position, which is negative for a query before the first key. For a
+ * position below kv_len, 0 <= begin <= end. */
 SHARED struct key_range keys_of_query(const struct key_rule *rule, int32_t position,
                                       int32_t kv_len) {
     struct key_range keys = {0, kv_len};
     if (rule->window)
         keys.begin = max32(0, position - rule->window + 1);
     if (rule->window_right)
-        keys.end = max32(0, min32(kv_len, position + rule->window_right));
+        keys.end = max32(0, min32(kv_len - rule->window_right, position) + rule->window_right);
     if (rule->chunk) {
         const int32_t first = position < 0 ? -rule->chunk : position - position % rule->chunk;
         keys.begin = max32(keys.begin, first);
-        keys.end = min32(keys.end, first + rule->chunk);
+        keys.end = min32(keys.end - rule->chunk, first) + rule->chunk;
     }
     return keys;
 }
 
-/* The keys that any query from position `first` to position `last` sees. */
-SHARED struct key_range keys_of_queries(const struct key_rule *rule, int32_t first, int32_t last,
-                                        int32_t kv_len) {
-    const struct key_range keys = {keys_of_query(rule, first, kv_len).begin,
-                                   keys_of_query(rule, last, kv_len).end};
-    return keys;
+/* There are none if end <= begin. */
+SHARED struct key_range keys_within(struct key_range keys, struct key_range bounds) {
+    const struct key_range both = {max32(keys.begin, bounds.begin), min32(keys.end, bounds.end)};
+    return both;
+}
+
+/* Whether a query whose interval is `keys` sees a key, which may be -1 for none. */
+SHARED bool key_is_seen(struct key_range keys, int32_t keep_first, int32_t key) {
+    return (uint32_t)key < (uint32_t)keys.end && (key >= keys.begin || key < keep_first);
+}
+
+/* The intervals of some neighbouring queries. */
+struct key_span {
+    struct key_range any; /* holds them all */
+    struct key_range all; /* lies within each; there is none if end <= begin */
+};
+
+/* For the queries from position `first` to position `last`. */
+SHARED struct key_span keys_of_queries(const struct key_rule *rule, int32_t first, int32_t last,
+                                       int32_t kv_len) {
+    const struct key_range top = keys_of_query(rule, first, kv_len);
+    const struct key_range bottom = keys_of_query(rule, last, kv_len);
+    const struct key_span span = {{top.begin, bottom.end}, {bottom.begin, top.end}};
+    return span;
 }

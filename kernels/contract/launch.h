@@ -26,6 +26,6 @@ struct tile_maps {
 };
 
 /* Both compilers must lay the parameters out alike. */
-static_assert(sizeof(struct schedule_params) == 336, "schedule_params");
-static_assert(sizeof(struct run_params) == 856, "run_params");
+static_assert(sizeof(struct schedule_params) == 520, "schedule_params");
+static_assert(sizeof(struct run_params) == 984, "run_params");
 static_assert(sizeof(struct tile_maps) == 640, "tile_maps");

@@ -2,7 +2,20 @@
 #pragma once
 
 #include "contract/fault.h"
+#include "contract/features.h"
+#include "contract/keys.h"
 #include "contract/views.h"
+
+/* Kept leading keys and selected pages leave holes among the keys that an item needs. It then
+ * numbers just those keys, from 0, so that main loops and splitting see one interval. */
+struct key_order {
+    const char *selected; /* the item's list of pages, or NULL */
+    int32_t stride;       /* of that list */
+    int32_t kept;
+    int32_t gap;           /* without a list, so many keys after the kept ones are skipped */
+    struct key_range seen; /* with one, the query's interval */
+    int32_t request;
+};
 
 /* Where one request's keys are. */
 struct kv_source {
@@ -10,6 +23,7 @@ struct kv_source {
     int32_t page;
     int32_t first_slot;
     int32_t length; /* keys that may be looked up: kv_len, or 0 if the cache cannot hold them */
+    struct key_order order;
 };
 
 SHARED bool cache_is_paged(const struct cache_view *cache) {
@@ -26,7 +40,7 @@ SHARED int64_t request_entry(const struct index_view *list, int32_t request, int
 /* `kv_start` is the sum of the lengths of the requests before this one. */
 SHARED struct kv_source kv_source_of(const struct cache_view *cache, int32_t request,
                                      int32_t kv_len, int32_t kv_start, uint64_t *fault) {
-    struct kv_source source = {NULL, 0, 0, 0};
+    struct kv_source source = {NULL, 0, 0, 0, {NULL, 0, 0, 0, {0, 0}, 0}};
     if (kv_len == 0)
         return source;
     const bool by_row = cache->layout == ATTN_LAYOUT_TABLE || cache->layout == ATTN_LAYOUT_PADDED;
@@ -51,6 +65,23 @@ SHARED struct kv_source kv_source_of(const struct cache_view *cache, int32_t req
     }
     source.length = kv_len;
     return source;
+}
+
+/* The request's key that an item's number stands for, or -1 if it must not be read. */
+SHARED int32_t kv_key_of(const struct cache_view *cache, const struct kv_source *source,
+                         int32_t number, uint64_t *fault) {
+    const struct key_order *order = &source->order;
+    if (!MAY_HAVE(FEATURE_SELECTED_PAGES) || !order->selected)
+        return MAY_HAVE(FEATURE_KEPT_KEYS) && number >= order->kept ? number + order->gap : number;
+    const int32_t place = divide(number, cache->by_page_size);
+    const int32_t column = *(const int32_t *)(order->selected + (int64_t)place * order->stride);
+    if ((uint64_t)(uint32_t)column * (uint32_t)cache->page_size >= (uint32_t)source->length) {
+        if (column != -1)
+            fault_report(fault, ATTN_FAULT_SELECTION, order->request, column);
+        return -1;
+    }
+    const int32_t key = number + (column - place) * cache->page_size;
+    return key_is_seen(order->seen, order->kept, key) ? key : -1;
 }
 
 struct kv_place {

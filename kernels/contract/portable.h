@@ -15,6 +15,18 @@
 #define ASSUME_GLOBAL(pointer) __builtin_assume(__isGlobal(pointer))
 #define FAST_DIVIDE __fdividef
 #define FAST_LOG2 __log2f
+#define NO_UNROLL _Pragma("unroll 1")
+#define WARP_LANE ((int32_t)threadIdx.x % 32)
+#define WARP_LANES 32
+SHARED int32_t warp_max(int32_t value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(~0U, value);
+#else
+    for (int step = 1; step < WARP_LANES; step *= 2)
+        value = max(value, __shfl_xor_sync(~0U, value, step));
+    return value;
+#endif
+}
 SHARED float FAST_EXP2(float x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
@@ -26,6 +38,10 @@ SHARED float FAST_EXP2(float x) {
 #define FAST_DIVIDE(a, b) ((a) / (b))
 #define FAST_LOG2 log2f
 #define FAST_EXP2 exp2f
+#define NO_UNROLL
+#define WARP_LANE 0 /* a thread is a warp of one lane */
+#define WARP_LANES 1
+#define warp_max(value) (value)
 #endif
 
 #define LOG2_E 1.4426950408889634F

@@ -7,17 +7,23 @@
 #include "contract/pages.h"
 #include "formats/element.h"
 
-/* The key where a request's mask begins. */
-SHARED int32_t mask_first_key(const struct mask_view *mask, const struct work_request *lengths) {
-    return mask->tail ? lengths->kv_len - lengths->q_len : 0;
+/* The key where an item's mask begins. A group shares no key that a mask covers. */
+SHARED int32_t mask_first_key(const struct mask_view *mask, const struct work_item *item) {
+    if (MAY_HAVE(ATTN_INPUT_PREFIXES) && item->is_group)
+        return item->lengths.kv_len;
+    return mask->tail ? item->lengths.kv_len - item->lengths.q_len : 0;
+}
+
+SHARED bool run_has_mask(const struct run_params *params) {
+    return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && params->mask.dtype;
 }
 
 /* Where a request's mask begins, in elements of args.mask, or -1 if it does not fit there. */
 SHARED int64_t mask_start(const struct run_params *params, const struct work_item *item) {
     const struct mask_view *mask = &params->mask;
     const int64_t start = request_entry(&mask->offsets, item->request, 0);
-    const int64_t cells = (int64_t)item->lengths.q_len *
-                          (item->lengths.kv_len - mask_first_key(mask, &item->lengths));
+    const int64_t cells =
+        (int64_t)item->lengths.q_len * (item->lengths.kv_len - mask_first_key(mask, item));
     const int64_t need = mask->dtype == ATTN_U8 ? (cells + 7) / 8 : cells;
     if (need == 0)
         return 0;
@@ -34,13 +40,27 @@ struct item_inputs {
     int64_t mask_start;
 };
 
+SHARED struct key_order key_order_of(const struct run_params *params,
+                                     const struct work_item *item) {
+    struct key_order order = {
+        NULL,         params->selected_stride, params->shape.rule.keep_first, item->gap, {0, 0},
+        item->request};
+    if (pages_are_selected(&params->shape)) {
+        const struct work_row row = work_row_of(&params->shape, item, 0);
+        order.selected = token_at(&params->selected, row_token(item, row), item->head);
+        order.seen = row_interval(&params->shape, item, row);
+    }
+    return order;
+}
+
 /* Finds an item's keys and mask. If either is not all there, it reports that and empties
  * item->keys, so that the item reads nothing and its rows see no key. */
 SHARED struct item_inputs item_open(const struct run_params *params, struct work_item *item) {
-    const struct item_inputs inputs = {kv_source_of(&params->cache, item->request,
-                                                    item->lengths.kv_len, item->lengths.kv_start,
-                                                    params->fault),
-                                       params->mask.dtype ? mask_start(params, item) : 0};
+    struct item_inputs inputs = {kv_source_of(&params->cache, item->request, item->lengths.kv_len,
+                                              item->lengths.kv_start, params->fault),
+                                 run_has_mask(params) ? mask_start(params, item) : 0};
+    if (keys_are_renumbered(&params->shape))
+        inputs.source.order = key_order_of(params, item);
     if (inputs.source.length == 0 || inputs.mask_start < 0)
         item->keys.begin = item->keys.end = 0;
     return inputs;
@@ -64,50 +84,103 @@ SHARED float score_capped(float dot, float scale, float soft_cap) {
 #endif
 }
 
-/* Whether score_adjusted would change anything. */
+/* Whether score_adjusted would do more than mask_bits can. */
 SHARED bool scores_need_adjusting(const struct run_params *params) {
-    return params->slopes.base || params->mask.dtype;
+    return (MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base) ||
+           (MAY_HAVE(ATTN_INPUT_BIAS) && params->mask.dtype && params->mask.dtype != ATTN_U8) ||
+           keys_are_renumbered(&params->shape);
 }
 
-/* What score_adjusted needs to know of a row. */
-struct score_row {
-    const char *mask;
-    int64_t key0_cell; /* the cell of the mask that key 0 would have */
-    int32_t first_key; /* the mask covers no key before this */
-    int32_t position;
-    float slope; /* in base 2 */
+/* An open item's keys that all its rows see, and that neither of those two changes. */
+SHARED struct key_range item_plain_keys(const struct run_params *params,
+                                        const struct work_item *item) {
+    struct key_range keys = keys_within(item->common, item->keys);
+    if (run_has_mask(params))
+        keys.end = min32(keys.end, mask_first_key(&params->mask, item) - item->gap);
+    if (MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base)
+        keys.end = 0;
+    return keys;
+}
+
+/* A row of the mask. */
+struct mask_row {
+    const char *base;
+    int64_t key0_cell; /* the cell that key 0 would have */
+    int32_t first_key; /* it covers no key before this */
 };
 
-SHARED struct score_row score_row_of(const struct run_params *params, const struct work_item *item,
-                                     int64_t mask_start, struct work_row row) {
+SHARED struct mask_row mask_row_of(const struct run_params *params, const struct work_item *item,
+                                   const struct item_inputs *inputs, struct work_row row) {
     const struct mask_view *mask = &params->mask;
-    struct score_row found = {NULL, 0, INT32_MAX, row_position(item, row),
-                              head_value(&params->slopes, row.head, 0.0F) * LOG2_E};
-    if (mask->dtype) {
+    struct mask_row found = {NULL, 0, INT32_MAX};
+    if (run_has_mask(params)) {
         const int32_t bias_size = mask->dtype == ATTN_F32 ? 4 : 2;
-        found.mask = mask->base + row.head * mask->head_stride +
-                     mask_start * (mask->dtype == ATTN_U8 ? 1 : bias_size);
-        found.first_key = mask_first_key(mask, &item->lengths);
+        found.base = mask->base + row.head * mask->head_stride +
+                     inputs->mask_start * (mask->dtype == ATTN_U8 ? 1 : bias_size);
+        found.first_key = mask_first_key(mask, item);
         found.key0_cell =
             (int64_t)row.query * (item->lengths.kv_len - found.first_key) - found.first_key;
     }
     return found;
 }
 
+/* Bit i is 0 if a mask of bits hides key + i. The bits from key `end` on mean nothing, and no byte
+ * is read for them. */
+SHARED uint32_t mask_bits(const struct mask_row *row, int32_t key, int32_t end) {
+    const int32_t first = max32(key, row->first_key);
+    const int32_t count = min32(end, key + 32) - first;
+    if (count <= 0)
+        return UINT32_MAX;
+    const int64_t cell = row->key0_cell + first;
+    const uint8_t *bytes = (const uint8_t *)row->base + (cell >> 3);
+    const int32_t skipped = (int32_t)(cell & 7);
+    uint64_t hidden = 0;
+    for (int32_t i = 0; i < 5; i++)
+        if (8 * i < skipped + count)
+            hidden |= (uint64_t)(uint8_t)~bytes[i] << 8 * i;
+    return ~((uint32_t)(hidden >> skipped) << (first - key));
+}
+
+/* What score_adjusted needs to know of a row. */
+struct score_row {
+    struct mask_row mask;
+    const struct kv_source *source;
+    struct key_range interval; /* if keys are renumbered */
+    int32_t position;
+    float slope; /* in base 2 */
+};
+
+SHARED struct score_row score_row_of(const struct run_params *params, const struct work_item *item,
+                                     const struct item_inputs *inputs, struct work_row row) {
+    struct score_row found = {mask_row_of(params, item, inputs, row),
+                              &inputs->source,
+                              {0, 0},
+                              row_position(item, row),
+                              head_value(&params->slopes, row.head, 0.0F) * LOG2_E};
+    if (keys_are_renumbered(&params->shape))
+        found.interval = row_interval(&params->shape, item, row);
+    return found;
+}
+
 /* Adds ALiBi and the bias to the scaled and capped score of a key in the row's row_keys. Gives
- * -inf if the mask hides the key. */
+ * -inf if the row does not see the key after all. */
 SHARED float score_adjusted(const struct run_params *params, const struct score_row *row,
                             int32_t key, float score) {
+    if (keys_are_renumbered(&params->shape)) {
+        key = kv_key_of(&params->cache, row->source, key, NULL);
+        if (!key_is_seen(row->interval, params->shape.rule.keep_first, key))
+            return -INFINITY;
+    }
     const float distance = (float)(key - row->position);
     score += row->slope * (params->symmetric_slopes ? -fabsf(distance) : distance);
-    if (key < row->first_key)
+    if (key < row->mask.first_key)
         return score;
-    const int64_t cell = row->key0_cell + key;
+    const int64_t cell = row->mask.key0_cell + key;
     if (params->mask.dtype == ATTN_U8)
-        return (((const uint8_t *)row->mask)[cell >> 3] >> (cell & 7)) & 1 ? score : -INFINITY;
+        return (((const uint8_t *)row->mask.base)[cell >> 3] >> (cell & 7)) & 1 ? score : -INFINITY;
     const float bias = params->mask.dtype == ATTN_F32
-                           ? ((const float *)row->mask)[cell]
-                           : element_load(row->mask + cell * 2,
+                           ? ((const float *)row->mask.base)[cell]
+                           : element_load(row->mask.base + cell * 2,
                                           params->mask.dtype == ATTN_F16 ? ATTN_F16 : ATTN_BF16, 0);
     /* The lowest finite bias, with which frameworks hide keys, must not overflow in base 2. */
     return bias == -INFINITY ? bias : score + fmaxf(bias, -2e38F) * LOG2_E;

@@ -6,6 +6,8 @@
  *   stream  Few rows, so memory bandwidth limits it. An item is all its rows for one KV head.
  *   tile    Many rows, so arithmetic limits it. An item is up to tile_rows rows of one KV head.
  *
+ * With selected pages, each query has keys of its own, so all are stream work, an item for each.
+ *
  * Workers claim items by ticket, longest first, from one queue until it is empty and then from the
  * other. Some start on each, so that a mixed batch keeps memory and tensor cores busy together.
  *
@@ -14,6 +16,7 @@
  * not depend on who claimed what. Nothing here grows with KV length. */
 #pragma once
 
+#include "contract/features.h"
 #include "contract/keys.h"
 
 enum queue_kind {
@@ -44,9 +47,12 @@ struct work_shape {
     struct divisor by_group;
     int32_t workers;
     struct queue_shape queues[QUEUE_KINDS];
-    float memory_key_ns; /* one key of one head, at the whole device's bandwidth */
-    float combine_ns;    /* having any partial state to combine */
-    int32_t cache_keys;  /* keys of one head that the last-level cache can be trusted to hold */
+    float memory_key_ns;     /* one key of one head, at the whole device's bandwidth */
+    float combine_ns;        /* having any partial state to combine */
+    int32_t cache_keys;      /* keys of one head that the last-level cache can be trusted to hold */
+    int32_t selected_keys;   /* page_budget * page_size */
+    int32_t invariant_parts; /* the most of a request in a batch-invariant plan; otherwise 0 */
+    int32_t reserved_rows;   /* of scratch, for shared prefixes or invariant parts */
 };
 
 /* A request's checked lengths. */
@@ -57,13 +63,32 @@ struct work_request {
     int32_t kv_start; /* in an unpaged plan, the sum of earlier kv_len, saturated at INT32_MAX */
 };
 
-/* A request in a queue. */
+/* A query, in a plan that has FEATURES_BY_TOKEN. */
+struct work_token {
+    ALIGNED(16) int32_t position;
+    int32_t first_partial; /* as in its work_merge, if it has one */
+    struct key_range keys;
+};
+
+/* A row of batch.prefixes. */
+struct work_prefix {
+    int32_t first; /* its requests are [first, end) */
+    int32_t end;
+    int32_t claimed;       /* keys */
+    struct key_range keys; /* that are read for this group */
+    int32_t parts;         /* that those are split into; 0 if there are none */
+};
+
+/* A request in a queue, or a group of them that share a prefix. */
 struct work_entry {
     struct work_request lengths;
     int32_t request;
     int32_t first_ticket;
     int32_t parts;         /* that its keys are split into */
-    int32_t first_partial; /* the first of its [q_len, parts, q_heads] rows of scratch */
+    int32_t first_partial; /* the first of its [q_len, all parts, q_heads] rows of scratch */
+    int32_t first_key;     /* the keys before it are read for a group */
+    int32_t earlier_parts; /* that those keys make */
+    bool is_group;
 };
 
 /* A token whose result lies in parts: part i of head h is row first_partial + i * q_heads + h. */
@@ -98,13 +123,16 @@ struct work_header {
 struct work_list {
     struct work_header *header;
     struct work_request *requests;           /* [max_requests] */
-    struct work_entry *entries[QUEUE_KINDS]; /* [max_requests] each, by ascending ticket */
+    struct work_entry *entries[QUEUE_KINDS]; /* by ascending ticket */
     struct work_merge *merges;               /* one for each token of a split request */
     uint32_t *arrivals; /* [the stream queue's partial_rows]: parts done, and 0 between runs */
+    struct work_token *tokens;    /* [max_tokens], or NULL */
+    struct work_prefix *prefixes; /* [ATTN_MAX_PREFIXES], if the plan takes any */
 };
 
 SHARED int32_t work_partial_rows(const struct work_shape *shape) {
-    return shape->queues[QUEUE_STREAM].partial_rows + shape->queues[QUEUE_TILE].partial_rows;
+    return shape->queues[QUEUE_STREAM].partial_rows + shape->queues[QUEUE_TILE].partial_rows +
+           shape->reserved_rows;
 }
 
 /* What one team does at a time. See items.h for its rows. */
@@ -114,8 +142,12 @@ struct work_item {
     int32_t head;
     int32_t first_row;
     int32_t rows;
-    struct key_range keys; /* each row sees the part of these that keys_of_query gives it */
+    struct key_range keys;   /* in the item's numbering, see key_order; each row sees some */
+    struct key_range common; /* keys, in the same numbering, that no row's interval lacks */
     int32_t part;
     int32_t parts;         /* 1 if the item gives its rows' final results */
     int32_t first_partial; /* otherwise, the row of scratch for its request's token 0, head 0 */
+    int32_t gap;           /* the keys that it skips, after those that are kept */
+    bool is_group;
+    const struct work_token *tokens; /* its request's, or NULL */
 };

@@ -3,7 +3,7 @@
 
 #include "contract/operators.h"
 #include "contract/pages.h"
-#include "contract/work.h"
+#include "contract/tokens.h"
 
 struct slots_params {
     struct work_list list;
@@ -28,20 +28,6 @@ SHARED int32_t slots_tokens(const struct slots_params *params) {
         return 0;
     }
     return header->tokens;
-}
-
-/* The last request that starts at or before the token: earlier ones with its start are empty. */
-SHARED int32_t request_of_token(const struct work_list *list, int32_t token) {
-    int32_t low = 0;
-    int32_t high = list->header->requests - 1;
-    while (low < high) {
-        const int32_t middle = (low + high + 1) / 2;
-        if (list->requests[middle].q_start <= token)
-            low = middle;
-        else
-            high = middle - 1;
-    }
-    return low;
 }
 
 /* The slot of a request's key, or -1 if it has none. */
@@ -69,11 +55,12 @@ SHARED void slots_row(const struct slots_params *params, int32_t tokens, int32_t
     int32_t position = -1;
     int64_t slot = -1;
     if (row < tokens) {
-        request = request_of_token(&params->list, row);
+        request = request_of_token(params->list.requests, params->list.header->requests, row);
         const struct work_request lengths = params->list.requests[request];
-        position = lengths.kv_len - lengths.q_len + (row - lengths.q_start);
+        const int32_t key = lengths.kv_len - lengths.q_len + (row - lengths.q_start);
+        position = params->list.tokens ? params->list.tokens[row].position : key;
         if (params->slots.dtype)
-            slot = slot_of_key(params, request, &lengths, position);
+            slot = slot_of_key(params, request, &lengths, key);
     }
     slots_output(&params->slots, row, slot);
     slots_output(&params->positions, row, position);

@@ -3,21 +3,61 @@
  * lane scores a key, and then each adds up its own channels. */
 #include "common/rows.cuh"
 #include "common/tickets.cuh"
+#include "contract/decode.h"
 #include "contract/finish.h"
 #include "contract/launch.h"
 
 constexpr int kWarps = PLAIN_THREADS / kWarp;
 
-static DEVICE float score_of(const run_params &params, const float *query, const char *key) {
+static DEVICE rotation turn_of(const rope_view &rope, int pair, int position) {
+    return rotation_of(rotation_phase(rotation_rate(rope.frequencies[pair]), position));
+}
+
+static DEVICE void load_query(const run_params &params, const work_item &item, work_row row,
+                              float *query) {
+    const rope_view &rope = params.rope;
+    __syncwarp();
+    for (int channel = lane_index(); channel < key_dim(&params.cache); channel += kWarp)
+        query[channel] = query_channel(&params, row_token(&item, row), row.head, channel);
+    __syncwarp();
+    for (int pair = lane_index(); pair < rope.pairs; pair += kWarp) {
+        const rotation turn = turn_of(rope, pair, row_position(&item, row));
+        const float first = query[rope_first(&rope, pair)];
+        const float second = query[rope_second(&rope, pair)];
+        query[rope_first(&rope, pair)] = first * turn.cos - second * turn.sin;
+        query[rope_second(&rope, pair)] = second * turn.cos + first * turn.sin;
+    }
+    __syncwarp();
+}
+
+static DEVICE float product_of(const run_params &params, const float *query, int key,
+                               kv_place place, int head) {
+    const cache_view &cache = params.cache;
+    const rope_view &rope = params.rope;
+    const row_scaling scaling = row_scaling_of(&cache.k_slots, place, head);
+    const auto channel_of = [&](int channel) {
+        return key_channel(&cache, place, head, scaling, channel);
+    };
     float dot = 0.0F;
-    for (int channel = 0; key && channel < params.cache.k.dim; channel++)
-        dot += query[channel] * element_load(key, params.cache.k.dtype, channel);
+    for (int pair = 0; pair < rope.pairs; pair++) {
+        const rotation turn = turn_of(rope, pair, key);
+        const float first = channel_of(rope_first(&rope, pair));
+        const float second = channel_of(rope_second(&rope, pair));
+        dot += query[rope_first(&rope, pair)] * (first * turn.cos - second * turn.sin) +
+               query[rope_second(&rope, pair)] * (second * turn.cos + first * turn.sin);
+    }
+    for (int channel = 2 * rope.pairs; channel < key_dim(&cache); channel++)
+        dot += query[channel] * channel_of(channel);
     return dot;
 }
 
-static DEVICE void add_value(float *sums, const pool_view &pool, const char *value, float weight) {
-    for (int channel = lane_index(); value && channel < pool.dim; channel += kWarp)
-        sums[channel] += weight * element_load(value, pool.dtype, channel);
+static DEVICE void add_value(float *sums, const cache_view &cache, kv_place place, int head,
+                             float weight) {
+    if (place.slot < 0)
+        return;
+    const row_scaling scaling = row_scaling_of(&cache.v_slots, place, head);
+    for (int channel = lane_index(); channel < cache.v.dim; channel += kWarp)
+        sums[channel] += weight * pool_channel(&cache.v, place, head, scaling, channel);
 }
 
 /* `query` and `sums` are this warp's shared memory. */
@@ -26,25 +66,26 @@ static DEVICE void attend(const run_params &params, const work_item &item,
     const cache_view &cache = params.cache;
     const work_row row = work_row_of(&params.shape, &item, index);
     const key_range keys = row_keys(&params.shape, &item, row);
-    const score_row adjusted = score_row_of(&params, &item, inputs.mask_start, row);
+    const score_row adjusted = score_row_of(&params, &item, &inputs, row);
     const float scale = score_scale(&params, item.head);
-    __syncwarp();
-    for (int channel = lane_index(); channel < cache.k.dim; channel += kWarp)
-        query[channel] = element_load(query_address(params, item, index), params.q.dtype, channel);
+    load_query(params, item, row, query);
     for (int channel = lane_index(); channel < cache.v.dim; channel += kWarp)
         sums[channel] = 0.0F;
-    __syncwarp();
 
     softmax_state state = {-INFINITY, 0.0F};
     for (int first = keys.begin; first < keys.end; first += kWarp) {
-        const int key = first + lane_index();
-        const kv_place place = key_place(params, inputs.source, keys, key);
+        const int number = first + lane_index();
+        const int key = key_of(params, inputs.source, keys, number);
+        kv_place place = key_place(params, inputs.source, keys, number);
+        if (!key_address(params, cache.k, item, place))
+            place.slot = -1;
         float score = -INFINITY;
-        if (key < keys.end) {
-            const float dot = score_of(params, query, key_address(params, cache.k, item, place));
+        if (key >= 0) {
+            const float dot =
+                place.slot < 0 ? 0.0F : product_of(params, query, key, place, item.head);
             score = params.soft_cap != 0.0F ? score_capped(dot, scale, params.soft_cap)
                                             : __fmul_rn(dot, scale);
-            score = score_adjusted(&params, &adjusted, key, score);
+            score = score_adjusted(&params, &adjusted, number, score);
         }
         const float max = fmaxf(state.max, lanes_max(score));
         const float shift = state_shift(state, max);
@@ -53,11 +94,11 @@ static DEVICE void attend(const run_params &params, const work_item &item,
 
         for (int channel = lane_index(); channel < cache.v.dim; channel += kWarp)
             sums[channel] *= shift;
-        const uint64_t value =
-            reinterpret_cast<uint64_t>(key_address(params, cache.v, item, place));
         for (int lane = 0; lane < min(kWarp, keys.end - first); lane++)
-            add_value(sums, cache.v, reinterpret_cast<char *>(__shfl_sync(kAllLanes, value, lane)),
-                      __shfl_sync(kAllLanes, weight, lane));
+            add_value(sums, cache,
+                      {__shfl_sync(kAllLanes, place.page, lane),
+                       __shfl_sync(kAllLanes, place.slot, lane)},
+                      item.head, __shfl_sync(kAllLanes, weight, lane));
     }
 
     const row_target target = finish_row(&params, &item, row, state, lane_index() == 0);

@@ -2,6 +2,7 @@
  * request. The decisions are in contract/balance.h; this file makes them in parallel. */
 #include "contract/balance.h"
 #include "contract/lengths.h"
+#include "contract/prefixes.h"
 #include "schedule/block.cuh"
 
 static_assert(SPLIT_WAYS * TEAM_SHIFTS == kWarp, "a lane models each way to run a queue");
@@ -9,6 +10,7 @@ static_assert(LENGTH_CLASSES == 2 * kWarp, "a lane sums two length classes");
 
 /* Rounds of loads that a warp does in about the time that the combine kernel would cost. */
 constexpr int kFoldRounds = 3;
+constexpr int kStagedEntries = 384;
 
 struct Shared {
     BlockSums<int64_t, 1> starts;
@@ -16,73 +18,113 @@ struct Shared {
     BlockSums<int32_t, 3> extents;
     split_trial trials[QUEUE_KINDS][SPLIT_WAYS];
     int32_t next_entry[QUEUE_KINDS][LENGTH_CLASSES];
-    int32_t fold_loads; /* the most rounds of loads, over its rows, that a stream item needs */
+    int32_t fold_loads;  /* the most rounds of loads, over its rows, that a stream item needs */
+    int32_t prefix_rows; /* of scratch */
     work_header header;
 };
 
 /* Entries that are sorted but have no tickets yet. A usual batch's wait in shared memory. */
 static DEVICE work_entry *unplaced_entry(const work_list &list, int kind, int index) {
-    __shared__ work_entry staged[QUEUE_KINDS][SCHEDULE_THREADS];
-    return index < SCHEDULE_THREADS ? &staged[kind][index] : &list.entries[kind][index];
+    __shared__ work_entry staged[QUEUE_KINDS][kStagedEntries];
+    return index < kStagedEntries ? &staged[kind][index] : &list.entries[kind][index];
 }
 
-/* A thread's first request stays in registers, so a usual batch is read from memory only once. */
+/* A thread's first entry stays in registers, so a usual batch is read from memory only once. */
 class Batch {
   public:
-    /* Copies the lengths into the list. A void batch is left with no requests. */
+    /* Copies the batch into the list. A void one is left with no requests. */
     DEVICE Batch(const schedule_params &params, Shared &shared)
         : params_(params), count_(max(batch_requests(&params), 0)) {
-        bool bad = false;
-        int64_t keys_before[1] = {0};
-        for (int first = 0; first < count_; first += blockDim.x) {
-            const int request = first + threadIdx.x;
-            work_request lengths =
-                request < count_ ? batch_request(&params, request) : work_request{};
-            bad |= lengths.q_len < 0;
-            if (params.page_size == 0) {
-                int64_t start[1] = {lengths.kv_len};
-                shared.starts.scan(start, keys_before);
-                lengths.kv_start = static_cast<int32_t>(min64(start[0], INT32_MAX));
-            }
-            if (request < count_)
-                params.list.requests[request] = lengths;
-            if (request == count_ - 1)
-                shared.header.tokens = lengths.q_start + lengths.q_len;
-            if (first == 0)
-                own_ = lengths;
+        if (__syncthreads_or(!read_lengths(shared)) ||
+            !batch_holds_tokens(&params, shared.header.tokens))
+            count_ = own_.lengths.q_len = 0;
+        if (RARELY(params.list.tokens != nullptr) && count_ > 0) {
+            for (int token = threadIdx.x; token < shared.header.tokens; token += blockDim.x)
+                params.list.tokens[token] = batch_token(&params, count_, token);
+            read_prefixes(shared);
         }
-        if (own_.q_len > 0)
+        if (own_.lengths.q_len > 0)
             own_load_ = load_of(&params.shape, &own_);
-        if (__syncthreads_or(bad))
-            count_ = own_.q_len = 0;
     }
 
     DEVICE int count() const {
         return count_;
     }
 
-    /* visit(request, lengths, load), for this thread's requests that have queries. */
+    /* Of the rows of batch.prefixes: all, or 0 if none is used. */
+    DEVICE int groups() const {
+        return groups_;
+    }
+
+    /* visit(index, entry, load), for this thread's entry_drafts that have queries. */
     template <class Visit>
     DEVICE void for_each(Visit visit) const {
-        if (own_.q_len > 0)
+        if (own_.lengths.q_len > 0)
             visit(threadIdx.x, own_, own_load_);
-        for (int request = threadIdx.x + blockDim.x; request < count_; request += blockDim.x) {
-            const work_request lengths = params_.list.requests[request];
-            if (lengths.q_len > 0)
-                visit(request, lengths, load_of(&params_.shape, &lengths));
+        for (int index = threadIdx.x + blockDim.x; index < count_ + groups_; index += blockDim.x) {
+            const work_entry entry = entry_draft(&params_.list, count_, groups_, index);
+            if (entry.lengths.q_len > 0)
+                visit(index, entry, load_of(&params_.shape, &entry));
         }
     }
 
   private:
+    /* Says whether this thread's are good. */
+    DEVICE bool read_lengths(Shared &shared) {
+        bool good = true;
+        int64_t keys_before[1] = {0};
+        for (int first = 0; first < count_; first += blockDim.x) {
+            const int request = first + threadIdx.x;
+            work_request lengths =
+                request < count_ ? batch_request(&params_, request) : work_request{};
+            good &= lengths.q_len >= 0;
+            if (params_.page_size == 0) {
+                int64_t start[1] = {lengths.kv_len};
+                shared.starts.scan(start, keys_before);
+                lengths.kv_start = static_cast<int32_t>(min64(start[0], INT32_MAX));
+            }
+            if (request < count_)
+                params_.list.requests[request] = lengths;
+            if (request == count_ - 1)
+                shared.header.tokens = lengths.q_start + lengths.q_len;
+            if (first == 0)
+                own_ = {lengths, request};
+        }
+        return good;
+    }
+
+    DEVICE void read_prefixes(Shared &shared) {
+        const int groups = params_.prefixes[0].count;
+        const auto holds_for_all = [&](auto step) {
+            bool good = true;
+            for (int group = threadIdx.x; group < groups; group += blockDim.x)
+                good &= step(group);
+            return __syncthreads_and(good);
+        };
+        const auto fits = [&](int group) {
+            const int rows = prefix_partial_rows(&params_, group);
+            return static_cast<uint32_t>(atomicAdd(&shared.prefix_rows, rows)) + rows <=
+                   params_.shape.reserved_rows;
+        };
+        if (holds_for_all([&](int group) { return prefix_read(&params_, count_, group); }) &&
+            holds_for_all([&](int group) { return prefix_nest(&params_, group); }) &&
+            holds_for_all(fits) && shared.prefix_rows > 0) {
+            groups_ = groups;
+            if (threadIdx.x < count_ + groups_)
+                own_ = entry_draft(&params_.list, count_, groups_, threadIdx.x);
+        }
+    }
+
     const schedule_params &params_;
     int count_;
-    work_request own_ = {};
+    int groups_ = 0;
+    work_entry own_ = {};
     request_load own_load_ = {};
 };
 
 static DEVICE void sum_loads(const Batch &batch, Shared &shared, queue_load (&loads)[QUEUE_KINDS]) {
     float sums[3 * QUEUE_KINDS] = {};
-    batch.for_each([&](int, const work_request &, const request_load &load) {
+    batch.for_each([&](int, const work_entry &, const request_load &load) {
 #pragma unroll
         for (int kind = 0; kind < QUEUE_KINDS; kind++) {
             sums[3 * kind] += load.kind == kind ? static_cast<float>(load.items) : 0.0F;
@@ -105,7 +147,7 @@ static DEVICE void try_splits(const work_shape &shape, const Batch &batch, Share
         const float unit = split_unit(&shape, static_cast<queue_kind>(kind), loads[kind].keys);
         split_trial own[SPLIT_WAYS] = {};
         bool any = false;
-        batch.for_each([&](int, const work_request &, const request_load &load) {
+        batch.for_each([&](int, const work_entry &, const request_load &load) {
             if (load.kind != kind)
                 return;
             any = true;
@@ -152,15 +194,14 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch &batc
     const auto parts_for = [&](const request_load &load) {
         return parts_of(&load, load.kind == QUEUE_STREAM ? stream_density : tile_density);
     };
-    batch.for_each([&](int, const work_request &lengths, const request_load &load) {
+    batch.for_each([&](int index, const work_entry &entry, const request_load &load) {
         const int parts = parts_for(load);
+        if (entry.is_group)
+            params.list.prefixes[index - batch.count()].parts = parts;
         atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
-        if (parts > 1) {
-            atomicMax(&shared.header.most_parts, parts);
-            if (load.kind == QUEUE_STREAM)
-                atomicMax(&shared.fold_loads,
-                          lengths.q_len * params.shape.group * ceil_div(parts, FOLD_PARTS));
-        }
+        if (parts > 1 && load.kind == QUEUE_STREAM)
+            atomicMax(&shared.fold_loads,
+                      entry.lengths.q_len * params.shape.group * ceil_div(parts, FOLD_PARTS));
     });
     __syncthreads();
     if (const int kind = threadIdx.x / kWarp; kind < QUEUE_KINDS) {
@@ -172,11 +213,15 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch &batc
             shared.header.queues[kind].entries = through;
     }
     __syncthreads();
-    batch.for_each([&](int request, const work_request &lengths, const request_load &load) {
-        const int parts = parts_for(load);
-        const int index = atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
-        *unplaced_entry(params.list, load.kind, index) = {lengths, request, load.items * parts,
-                                                          parts, 0};
+    batch.for_each([&](int, work_entry entry, const request_load &load) {
+        entry.parts = parts_for(load);
+        entry.first_ticket = load.items * entry.parts;
+        entry.earlier_parts = entry_earlier_parts(&params.list, batch.groups(), &entry);
+        if (merged_parts(&entry) > 1)
+            atomicMax(&shared.header.most_parts, merged_parts(&entry));
+        const int index =
+            atomicAdd(&shared.next_entry[load.kind][length_class(&load, entry.parts)], 1);
+        *unplaced_entry(params.list, load.kind, index) = entry;
     });
     __syncthreads();
 }
@@ -193,8 +238,7 @@ static DEVICE void place_entries(const schedule_params &params, Shared &shared) 
             const entry_extent extent = extent_of(&params.shape, &entry);
             int32_t before[3] = {extent.tickets, extent.partial_rows, extent.merges};
             shared.extents.scan(before, totals);
-            entry_place(&params.shape, &entry, {before[0], before[1], before[2]},
-                        params.list.merges);
+            entry_place(&params.shape, &params.list, &entry, {before[0], before[1], before[2]});
             if (index < entries)
                 params.list.entries[kind][index] = entry;
         }
@@ -241,8 +285,10 @@ extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
         header.ready = 1;
         header.requests = batch.count();
         header.tokens = batch.count() ? header.tokens : 0;
-        if (shared.fold_loads > kFoldRounds << stream.team_shift)
+        if (shared.fold_loads > kFoldRounds << stream.team_shift || batch.groups() ||
+            shape.invariant_parts || shape.selected_keys)
             header.queues[QUEUE_STREAM].folds = 0;
+        header.most_parts = max(header.most_parts, shape.invariant_parts); /* it orders the sums */
         header.queues[QUEUE_STREAM].team_shift = stream.team_shift;
         header.queues[QUEUE_STREAM].workers =
             min(shape.workers - tile_workers,

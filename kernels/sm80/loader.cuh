@@ -31,10 +31,13 @@ class Loader {
         const bool keys = index % 2 == 0;
         if (keys) {
             /* A row in a later page would have a slot below its own number. */
-            const bool in_run =
+            bool in_run =
                 (place_.slot >= lane_index() % kRows) &
                 (static_cast<uint32_t>(place_.page) < static_cast<uint32_t>(cache.page_count)) &
                 (cache.k.row_bytes + cache.v.row_bytes == 2 * Tile::kBytes / kKeys);
+            if (keys_are_renumbered(&params_.shape))
+                in_run &= (place_.page == uniform(place_.page)) &
+                          (place_.slot == uniform(place_.slot) + lane_index() % kRows);
             is_run_ = __all_sync(kAllLanes, in_run);
         }
         if (RARELY(!is_run_) && first_key_ < job_.item.keys.end) {

@@ -64,7 +64,7 @@ DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
     const kv_source source =
         kv_source_of(&cache, item.request, item.lengths.kv_len, item.lengths.kv_start, nullptr);
     const int key = item.keys.begin + lane_index();
-    if (key < min(item.keys.end, source.length)) {
+    if (key < min(item.keys.end, source.length) && !keys_are_renumbered(&params.shape)) {
         const kv_place place = kv_place_of(&cache, &source, key);
         if (kv_page_is_valid(&cache, place.page, item.request, nullptr)) {
             for (const pool_view *pool : {&cache.k, &cache.v})

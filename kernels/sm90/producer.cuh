@@ -13,8 +13,7 @@ DEVICE void plan_job(Job &job, const work_shape &shape, const tile_maps &maps) {
     const bool empty = item.keys.begin == item.keys.end;
     job.first_key = item.keys.begin / kKeys * kKeys;
     job.blocks = empty ? 1 : ceil_div(item.keys.end - job.first_key, kKeys);
-    job.live = empty ? key_range{0, 0}
-                     : keys_of_rows(&shape, &item.lengths, 0, item.lengths.q_len * shape.group);
+    job.live = empty ? key_range{0, 0} : item_live_keys(&shape, &item);
     job.staged = kQueriesInRegisters && maps.has_out && item.parts == 1 &&
                  item.rows == shape.queues[QUEUE_TILE].rows;
 }

@@ -31,13 +31,13 @@ static attn_status check_announced_fields(const attn_config *config, const attn_
 }
 
 static attn_status check_pool(const char *name, const struct pool_view *pool, attn_dtype dtype,
-                              int32_t dim, attn_error *error) {
+                              int32_t tail_dim, int32_t dim, attn_error *error) {
     if (!pool->dtype)
         return check_given(name, NULL, error);
     TRY(check_dtype(name, pool->dtype, DTYPE_BIT(dtype), error));
-    if (pool->dim != dim)
-        return fail(error, ATTN_INVALID_ARGUMENT, "%s: has %d channels, and the config has %d",
-                    name, pool->dim, dim);
+    if (pool->dim + tail_dim != dim)
+        return fail(error, ATTN_INVALID_ARGUMENT, "%s: has %d channels%s, and the config has %d",
+                    name, pool->dim + tail_dim, tail_dim ? " with its tail" : "", dim);
     return ATTN_OK;
 }
 
@@ -45,31 +45,85 @@ static attn_status set_cache(const attn_plan *plan, const attn_cache *cache,
                              struct run_params *params, attn_error *error) {
     const attn_config *config = &plan->config;
     TRY(view_plan_cache(plan, cache, &params->cache, error));
-    TRY(check_pool("cache.k", &params->cache.k, config->k_dtype, config->qk_dim, error));
-    return check_pool("cache.v", &params->cache.v, config->v_dtype, config->v_dim, error);
+    TRY(check_pool("cache.k", &params->cache.k, config->k_dtype, params->cache.k_tail.dim,
+                   config->qk_dim, error));
+    return check_pool("cache.v", &params->cache.v, config->v_dtype, 0, config->v_dim, error);
 }
 
-static attn_status set_tokens(const attn_plan *plan, const attn_args *args,
-                              struct run_params *params, attn_error *error) {
+static attn_status set_queries(const attn_plan *plan, const attn_args *args,
+                               struct run_params *params, attn_error *error) {
     const attn_config *config = &plan->config;
-    const struct tensor_rule q = {TENSOR_CHANNELS,
-                                  DTYPE_BIT(config->q_dtype),
-                                  3,
-                                  {ANY_EXTENT, config->q_heads, config->qk_dim}};
+    struct tensor_rule rule = {TENSOR_OPTIONAL | TENSOR_CHANNELS,
+                               DTYPE_BIT(config->q_dtype),
+                               3,
+                               {ANY_EXTENT, config->q_heads, ANY_EXTENT}};
+    TRY(view_tokens(plan->ctx, "args.q_tail", args->q_tail, &rule, &params->q_tail, error));
+    params->q_dim = config->qk_dim;
+    if (args->q_tail) {
+        const int64_t tail_dim = args->q_tail->desc.shape[2];
+        if (tail_dim < 1 || tail_dim >= config->qk_dim)
+            return fail(error, ATTN_INVALID_ARGUMENT,
+                        "args.q_tail: must have some but not all of the %d channels, not %" PRId64,
+                        config->qk_dim, tail_dim);
+        params->q_dim -= (int32_t)tail_dim;
+    }
+    rule.flags = TENSOR_CHANNELS;
+    rule.shape[2] = params->q_dim;
+    TRY(view_tokens(plan->ctx, "args.q", args->q, &rule, &params->q, error));
+    params->tokens =
+        args->q_tail ? min32(params->q.tokens, params->q_tail.tokens) : params->q.tokens;
+    return ATTN_OK;
+}
+
+static attn_status set_outputs(const attn_plan *plan, const attn_args *args,
+                               struct run_params *params, attn_error *error) {
+    const attn_config *config = &plan->config;
     const struct tensor_rule out = {TENSOR_CHANNELS | TENSOR_OUTPUT,
                                     DTYPE_BIT(config->out_dtype),
                                     3,
                                     {ANY_EXTENT, config->q_heads, config->v_dim}};
     const struct tensor_rule lse = {
         TENSOR_OPTIONAL | TENSOR_OUTPUT, DTYPE_BIT(ATTN_F32), 2, {ANY_EXTENT, config->q_heads}};
-    TRY(view_tokens(plan->ctx, "args.q", args->q, &q, &params->q, error));
     TRY(view_tokens(plan->ctx, "args.out", args->out, &out, &params->out, error));
     TRY(view_tokens(plan->ctx, "args.lse", args->lse, &lse, &params->lse, error));
-    params->tokens = min32(params->q.tokens, params->out.tokens);
+    params->tokens = min32(params->tokens, params->out.tokens);
     if (params->tokens && params->out.base == params->q.base)
         return fail(error, ATTN_INVALID_ARGUMENT, "args.out: must not overlap args.q");
     if (args->lse)
         params->tokens = min32(params->tokens, params->lse.tokens);
+    return ATTN_OK;
+}
+
+static attn_status set_rope(const attn_plan *plan, const attn_tensor *frequencies,
+                            struct rope_view *view, attn_error *error) {
+    if (!frequencies)
+        return ATTN_OK;
+    const struct tensor_rule rule = {TENSOR_CHANNELS, DTYPE_BIT(ATTN_F32), 1, {ANY_EXTENT}};
+    TRY(tensor_check(plan->ctx, "args.rope_frequencies", frequencies, &rule, error));
+    if (frequencies->elements > plan->config.qk_dim / 2)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "args.rope_frequencies: has %" PRId64
+                    " entries, and %d channels make fewer pairs",
+                    frequencies->elements, plan->config.qk_dim);
+    *view =
+        (struct rope_view){(const float *)tensor_base(frequencies), (int32_t)frequencies->elements,
+                           (plan->config.flags & ATTN_PLAN_ROPE_INTERLEAVED) != 0};
+    return ATTN_OK;
+}
+
+static attn_status set_selection(const attn_plan *plan, const attn_tensor *pages,
+                                 struct run_params *params, attn_error *error) {
+    const attn_config *config = &plan->config;
+    if (!config->page_budget)
+        return ATTN_OK;
+    const struct tensor_rule rule = {
+        0, DTYPE_BIT(ATTN_I32), 3, {ANY_EXTENT, config->kv_heads, config->page_budget}};
+    TRY(view_tokens(plan->ctx, "args.selected_pages", pages, &rule, &params->selected, error));
+    if (pages->steps[2] > INT32_MAX)
+        return fail(error, ATTN_UNSUPPORTED,
+                    "args.selected_pages: the stride of its last axis passes 2 GiB");
+    params->selected_stride = (int32_t)pages->steps[2];
+    params->tokens = min32(params->tokens, params->selected.tokens);
     return ATTN_OK;
 }
 
@@ -141,12 +195,15 @@ static attn_status make_params(const attn_plan *plan, const attn_cache *cache,
     TRY(check_announced_fields(&plan->config, &args, error));
     *params = (struct run_params){
         .shape = plan->choice.shape,
-        .list = choice_work_list(&plan->choice, plan->config.max_requests, plan->memory),
+        .list = choice_work_list(&plan->choice, plan->memory),
         .fault = plan->device_fault,
         .flags = args.flags,
     };
     TRY(set_cache(plan, cache, params, error));
-    TRY(set_tokens(plan, &args, params, error));
+    TRY(set_queries(plan, &args, params, error));
+    TRY(set_outputs(plan, &args, params, error));
+    TRY(set_rope(plan, args.rope_frequencies, &params->rope, error));
+    TRY(set_selection(plan, args.selected_pages, params, error));
     TRY(set_scores(plan, &args, params, error));
     TRY(set_mask(plan, &args, &params->mask, error));
     return set_scratch(plan, args.scratch, params, error);

@@ -73,6 +73,34 @@ static attn_status view_lists(const attn_plan *plan, const attn_batch *batch,
     return ATTN_OK;
 }
 
+/* An optional table of `count` columns, as a list for each. */
+static attn_status view_columns(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
+                                int32_t count, struct index_view *views, attn_error *error) {
+    const struct tensor_rule rule = {TENSOR_OPTIONAL, INDEX_DTYPES, 2, {ANY_EXTENT, count}};
+    TRY(tensor_check(ctx, name, tensor, &rule, error));
+    for (int32_t column = 0; tensor && column < count; column++)
+        views[column] = (struct index_view){.base = tensor_base(tensor) + column * tensor->steps[1],
+                                            .stride = tensor->steps[0],
+                                            .count = (int32_t)tensor->desc.shape[0],
+                                            .dtype = tensor->desc.dtype};
+    return ATTN_OK;
+}
+
+static attn_status view_options(const attn_ctx *ctx, const attn_batch *batch,
+                                struct schedule_params *params, attn_error *error) {
+    TRY(view_indices(ctx, "batch.live_requests", batch->live_requests, 1, TENSOR_OPTIONAL,
+                     &params->live_requests, error));
+    TRY(view_indices(ctx, "batch.positions", batch->positions, ANY_EXTENT, TENSOR_OPTIONAL,
+                     &params->positions, error));
+    TRY(view_columns(ctx, "batch.key_ranges", batch->key_ranges, 2, params->key_ranges, error));
+    TRY(view_columns(ctx, "batch.prefixes", batch->prefixes, 3, params->prefixes, error));
+    if (params->prefixes[0].count > ATTN_MAX_PREFIXES)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "batch.prefixes: has %d rows, and the limit is %d", params->prefixes[0].count,
+                    ATTN_MAX_PREFIXES);
+    return ATTN_OK;
+}
+
 static attn_status check_uniform_queries(const struct schedule_params *params, attn_error *error) {
     const int64_t tokens = (int64_t)params->requests * params->q_len;
     if (params->q_len > params->max_q_len)
@@ -97,17 +125,17 @@ static attn_status make_params(const attn_plan *plan, const attn_batch *given,
     TRY(check_forms(config, &batch, error));
     *params = (struct schedule_params){
         .shape = plan->choice.shape,
-        .list = choice_work_list(&plan->choice, config->max_requests, plan->memory),
+        .list = choice_work_list(&plan->choice, plan->memory),
         .fault = plan->device_fault,
         .q_len = batch.q_len,
         .kv_len = batch.kv_len,
         .page_size = config->page_size,
         .max_tokens = config->max_tokens,
         .max_q_len = config->max_q_len,
+        .masks_tail = (config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_BIAS)) != 0,
     };
     TRY(view_lists(plan, &batch, params, error));
-    TRY(view_indices(plan->ctx, "batch.live_requests", batch.live_requests, 1, TENSOR_OPTIONAL,
-                     &params->live_requests, error));
+    TRY(view_options(plan->ctx, &batch, params, error));
     return check_uniform_queries(params, error);
 }
 

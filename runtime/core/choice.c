@@ -1,5 +1,6 @@
 #include "core/choice.h"
 
+#include "core/config.h"
 #include "core/error.h"
 #include "core/shape.h"
 
@@ -33,7 +34,7 @@ enum obstacle {
     OBSTACLE_HEAD_DIM,
     OBSTACLE_ROW_BYTES,
     OBSTACLE_ROWS,
-    OBSTACLE_INPUTS,
+    OBSTACLE_FEATURES,
     OBSTACLE_NONE
 };
 
@@ -44,68 +45,77 @@ static const char *const obstacle_reasons[] = {
     [OBSTACLE_HEAD_DIM] = "no faster kernel takes so large a qk_dim or v_dim",
     [OBSTACLE_ROW_BYTES] = "faster kernels need qk_dim and v_dim to fill multiples of 16 bytes",
     [OBSTACLE_ROWS] = "the faster kernel is for decode, and max_q_len is too large for it",
-    [OBSTACLE_INPUTS] = "faster kernels take no mask or ALiBi slopes in prefill",
+    [OBSTACLE_FEATURES] = "no faster kernel for these types and lengths takes ",
 };
+
+/* A kernel for any format widens to its queries' type, so it takes no other of 16 bits or more. */
+static bool takes_format(const struct variant *variant, attn_dtype dtype) {
+    if (variant->kv_dtype)
+        return dtype == variant->kv_dtype;
+    return dtype == variant->q_dtype || attn_dtype_size(dtype) == 1;
+}
 
 static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return OBSTACLE_NONE;
-    const int32_t size = (int32_t)attn_dtype_size(variant->kv_dtype);
-    if (config->q_dtype != variant->q_dtype)
+    const uint32_t features = config_features(config);
+    if (config->q_dtype != variant->q_dtype &&
+        !(features & variant->features & FEATURE_FP8_QUERIES))
         return OBSTACLE_Q_DTYPE;
-    if (config->k_dtype != variant->kv_dtype || config->v_dtype != variant->kv_dtype)
+    if (!takes_format(variant, config->k_dtype) || !takes_format(variant, config->v_dtype))
         return OBSTACLE_KV_DTYPE;
-    if (config->out_dtype != config->q_dtype && config->out_dtype != ATTN_F32)
+    if (config->out_dtype != variant->q_dtype && config->out_dtype != ATTN_F32)
         return OBSTACLE_OUT_DTYPE;
     if (max32(config->qk_dim, config->v_dim) > variant->head_dim)
         return OBSTACLE_HEAD_DIM;
-    if (config->qk_dim * size % 16 || config->v_dim * size % 16)
+    if (row_bytes_of(config->k_dtype, config->qk_dim) % 16 ||
+        row_bytes_of(config->v_dtype, config->v_dim) % 16)
         return OBSTACLE_ROW_BYTES;
-    if (variant->max_rows)
-        return config->max_q_len * (config->q_heads / config->kv_heads) > variant->max_rows
-                   ? OBSTACLE_ROWS
-                   : OBSTACLE_NONE;
-    if (variant->tier == ATTN_TIER_TUNED &&
-        config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_BIAS | ATTN_INPUT_ALIBI))
-        return OBSTACLE_INPUTS;
-    return OBSTACLE_NONE;
+    if (variant->max_rows && !config->page_budget && config_most_rows(config) > variant->max_rows)
+        return OBSTACLE_ROWS;
+    return features & ~variant->features ? OBSTACLE_FEATURES : OBSTACLE_NONE;
+}
+
+static const char *feature_name(uint32_t features) {
+    if (features & FEATURE_KEPT_KEYS)
+        return "keep_first";
+    return features & FEATURE_SELECTED_PAGES ? "page_budget" : input_name(features);
 }
 
 /* The reason is the obstacle of the kernel that came nearest to fitting. */
 static attn_status refuse_tier(attn_arch arch, const attn_config *config, attn_error *error) {
     const char *reason = "this target has no faster kernel";
+    const char *feature = "";
     enum obstacle furthest = OBSTACLE_Q_DTYPE;
     for (int32_t i = 0; variant_at(arch, i); i++) {
         const struct variant *variant = variant_at(arch, i);
         const enum obstacle obstacle = obstacle_of(variant, config);
-        if (variant->tier >= config->min_tier && obstacle != OBSTACLE_NONE &&
-            obstacle >= furthest) {
-            furthest = obstacle;
-            reason = obstacle_reasons[obstacle];
-        }
+        if (variant->tier < config->min_tier || obstacle == OBSTACLE_NONE || obstacle < furthest)
+            continue;
+        furthest = obstacle;
+        reason = obstacle_reasons[obstacle];
+        if (obstacle == OBSTACLE_FEATURES)
+            feature = feature_name(config_features(config) & ~variant->features);
     }
-    return fail(error, ATTN_UNSUPPORTED, "config.min_tier: only a slower tier fits: %s", reason);
+    return fail(error, ATTN_UNSUPPORTED, "config.min_tier: only a slower tier fits: %s%s", reason,
+                feature);
 }
 
-/* Byte offsets of the parts of a plan's state. */
-struct state_layout {
-    size_t requests;
-    size_t entries[QUEUE_KINDS];
-    size_t merges;
-    size_t arrivals;
-    size_t end;
-};
-
-static struct state_layout layout_of(const struct work_shape *shape, int32_t max_requests) {
-    const size_t entry_bytes = (size_t)max_requests * sizeof(struct work_entry);
+/* The parts lie in falling order of alignment. */
+static struct state_layout layout_of(const struct work_shape *shape, const attn_config *config) {
+    const size_t requests = config->max_requests;
+    const size_t groups = config->inputs & ATTN_INPUT_PREFIXES ? ATTN_MAX_PREFIXES : 0;
+    const size_t tokens = config->inputs & FEATURES_BY_TOKEN ? config->max_tokens : 0;
+    const size_t entry_bytes = (requests + groups) * sizeof(struct work_entry);
     /* A split token takes at least two rows of scratch for each of its heads. */
-    const int32_t merges =
-        divide(divide(work_partial_rows(shape) / 2, shape->by_kv_heads), shape->by_group);
+    const size_t merges = work_partial_rows(shape) / 2 / config->q_heads;
     struct state_layout layout = {.entries = {128, 128 + entry_bytes}};
     static_assert(sizeof(struct work_header) <= 128, "the entries follow the header");
     layout.requests = layout.entries[QUEUE_TILE] + entry_bytes;
-    layout.merges = layout.requests + (size_t)max_requests * sizeof(struct work_request);
-    layout.arrivals = layout.merges + (size_t)merges * sizeof(struct work_merge);
+    layout.merges = layout.requests + requests * sizeof(struct work_request);
+    layout.tokens = layout.merges + merges * sizeof(struct work_merge);
+    layout.prefixes = layout.tokens + tokens * sizeof(struct work_token);
+    layout.arrivals = layout.prefixes + groups * sizeof(struct work_prefix);
     layout.end = layout.arrivals + shape->queues[QUEUE_STREAM].partial_rows * sizeof(uint32_t);
     return layout;
 }
@@ -130,7 +140,8 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
     if (choice->first->tier < config->min_tier)
         return refuse_tier(target->arch, config, error);
     choice->shape = shape_of(target, config, choice->first);
-    choice->state_bytes = layout_of(&choice->shape, config->max_requests).end;
+    choice->state = layout_of(&choice->shape, config);
+    choice->state_bytes = choice->state.end;
     choice->scratch_bytes =
         partial_state_bytes(&choice->shape) +
         (size_t)work_partial_rows(&choice->shape) * config->v_dim * sizeof(float);
@@ -146,14 +157,22 @@ static uint64_t pool_address_bits(const struct pool_view *pool) {
            (uint64_t)(pool->page_stride | pool->slot_stride | pool->head_stride);
 }
 
+/* A tail must start on a boundary too, and so must the place where it joins its row. */
+static uint64_t split_bits(const struct run_params *params) {
+    return token_address_bits(&params->q_tail) | pool_address_bits(&params->cache.k_tail) |
+           (params->q_tail.dtype ? row_bytes_of(params->q.dtype, params->q_dim) : 0) |
+           (params->cache.k_tail.dtype ? params->cache.k.row_bytes : 0);
+}
+
 const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params) {
     const uint64_t bits = token_address_bits(&params->q) | token_address_bits(&params->out) |
-                          pool_address_bits(&params->cache.k) | pool_address_bits(&params->cache.v);
+                          pool_address_bits(&params->cache.k) |
+                          pool_address_bits(&params->cache.v) | split_bits(params);
     return bits % 16 == 0 ? choice->first : choice->fallback;
 }
 
-struct work_list choice_work_list(const struct choice *choice, int32_t max_requests, char *memory) {
-    const struct state_layout layout = layout_of(&choice->shape, max_requests);
+struct work_list choice_work_list(const struct choice *choice, char *memory) {
+    const struct state_layout layout = choice->state;
     return (struct work_list){
         .header = (struct work_header *)memory,
         .requests = (struct work_request *)(memory + layout.requests),
@@ -161,6 +180,9 @@ struct work_list choice_work_list(const struct choice *choice, int32_t max_reque
                     (struct work_entry *)(memory + layout.entries[QUEUE_TILE])},
         .merges = (struct work_merge *)(memory + layout.merges),
         .arrivals = (uint32_t *)(memory + layout.arrivals),
+        .tokens =
+            layout.prefixes > layout.tokens ? (struct work_token *)(memory + layout.tokens) : NULL,
+        .prefixes = (struct work_prefix *)(memory + layout.prefixes),
     };
 }
 

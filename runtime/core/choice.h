@@ -34,16 +34,29 @@ struct variant {
     int32_t stream_rows;
     int32_t stream_keys;
     int32_t stream_lanes;
-    bool folds_parts; /* see work_queue.folds */
+    bool folds_parts;  /* see work_queue.folds */
+    uint32_t features; /* see contract/features.h */
 };
 
 /* Fastest first, up to a row with no kernel. */
 extern const struct variant variant_table[];
 
+/* Byte offsets of the parts of a plan's state. */
+struct state_layout {
+    size_t entries[QUEUE_KINDS];
+    size_t requests;
+    size_t merges;
+    size_t tokens;
+    size_t prefixes;
+    size_t arrivals;
+    size_t end;
+};
+
 struct choice {
     const struct variant *first;
     const struct variant *fallback; /* for views that `first` cannot read; may be `first` */
     struct work_shape shape;
+    struct state_layout state;
     uint64_t state_bytes;
     uint64_t scratch_bytes;
 };
@@ -59,7 +72,7 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
 const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params);
 
 /* The parts of a plan's state_bytes of memory. */
-struct work_list choice_work_list(const struct choice *choice, int32_t max_requests, char *memory);
+struct work_list choice_work_list(const struct choice *choice, char *memory);
 
 /* Sets the partial_out and partial_states of `params`, whose shape and cache are already set. */
 void choice_place_partials(struct run_params *params, char *scratch);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "contract/features.h"
 #include "contract/portable.h"
 #include "core/error.h"
 #include "core/structs.h"
@@ -10,13 +11,10 @@
 enum {
     KNOWN_FLAGS = 2 * ATTN_PLAN_ROPE_INTERLEAVED - 1,
     KNOWN_INPUTS = 2 * ATTN_INPUT_BIAS - 1,
-    BUILT_INPUTS = ATTN_INPUT_SOFT_CAP | ATTN_INPUT_SINKS | ATTN_INPUT_ALIBI | ATTN_INPUT_MASK |
-        ATTN_INPUT_BIAS,
-    MAX_ROWS = 1 << 30 /* of one KV head in a batch */
+    MAX_ROWS = 1 << 30 /* over all heads of a batch */
 };
 
-/* The name of the lowest bit that is set. */
-static const char *input_name(uint32_t inputs) {
+const char *input_name(uint32_t inputs) {
     static const char *const names[] = {
         "ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS",        "ATTN_INPUT_ALIBI",
         "ATTN_INPUT_MASK",     "ATTN_INPUT_POSITIONS",    "ATTN_INPUT_KEY_RANGES",
@@ -40,7 +38,8 @@ static void resolve_defaults(attn_config *config) {
     config->v_dim = config->v_dim ? config->v_dim : config->qk_dim;
     config->k_dtype = config->k_dtype ? config->k_dtype : config->q_dtype;
     config->v_dtype = config->v_dtype ? config->v_dtype : config->k_dtype;
-    config->out_dtype = config->out_dtype ? config->out_dtype : config->q_dtype;
+    if (!config->out_dtype)
+        config->out_dtype = attn_dtype_size(config->q_dtype) == 1 ? ATTN_BF16 : config->q_dtype;
     config->max_q_len = config->max_q_len ? config->max_q_len : config->max_tokens;
 }
 
@@ -52,7 +51,8 @@ static attn_status check_layer(const attn_config *config, attn_error *error) {
                     config->kv_heads, config->q_heads);
     TRY(check_range("config.qk_dim", config->qk_dim, 1, ATTN_MAX_HEAD_DIM, error));
     TRY(check_range("config.v_dim", config->v_dim, 1, ATTN_MAX_HEAD_DIM, error));
-    TRY(check_dtype("config.q_dtype", config->q_dtype, FLOAT_DTYPES, error));
+    TRY(check_dtype("config.q_dtype", config->q_dtype,
+                    FLOAT_DTYPES | DTYPE_BIT(ATTN_E4M3) | DTYPE_BIT(ATTN_E5M2), error));
     TRY(check_dtype("config.k_dtype", config->k_dtype, CACHE_DTYPES, error));
     TRY(check_dtype("config.v_dtype", config->v_dtype, CACHE_DTYPES, error));
     TRY(check_dtype("config.out_dtype", config->out_dtype, FLOAT_DTYPES, error));
@@ -60,16 +60,16 @@ static attn_status check_layer(const attn_config *config, attn_error *error) {
 }
 
 static attn_status check_capacities(const attn_config *config, attn_error *error) {
-    const int32_t group = config->q_heads / config->kv_heads;
     TRY(check_range("config.max_requests", config->max_requests, 1, ATTN_MAX_REQUESTS, error));
     TRY(check_range("config.max_tokens", config->max_tokens, 1,
-                    min32(ATTN_MAX_TOKENS, MAX_ROWS / group), error));
+                    min32(ATTN_MAX_TOKENS, MAX_ROWS / config->q_heads), error));
     return check_range("config.max_q_len", config->max_q_len, 1, ATTN_MAX_TOKENS, error);
 }
 
 static attn_status check_options(const attn_config *config, attn_error *error) {
     TRY(check_flags("config.flags", config->flags, KNOWN_FLAGS, error));
     TRY(check_flags("config.inputs", config->inputs, KNOWN_INPUTS, error));
+    TRY(check_flags("config.reserved", config->reserved, 0, error));
     TRY(check_range("config.min_tier", config->min_tier, ATTN_TIER_ANY, ATTN_TIER_TUNED, error));
     TRY(check_range("config.window", config->window, 0, INT32_MAX, error));
     TRY(check_range("config.window_right", config->window_right, 0, INT32_MAX, error));
@@ -77,20 +77,39 @@ static attn_status check_options(const attn_config *config, attn_error *error) {
     return check_range("config.keep_first", config->keep_first, 0, INT32_MAX, error);
 }
 
-static attn_status refuse_unbuilt_options(const attn_config *config, attn_error *error) {
-    const uint32_t unbuilt = config->inputs & ~(uint32_t)BUILT_INPUTS;
-    if (unbuilt)
-        return fail_unbuilt(error, "config.inputs", input_name(unbuilt));
+static attn_status check_page_budget(const attn_config *config, attn_error *error) {
+    if (config->page_budget && !config->page_size)
+        return fail(error, ATTN_INVALID_ARGUMENT, "config.page_budget: needs page_size above 0");
+    return check_range("config.page_budget", config->page_budget, 0,
+                       ATTN_MAX_KV_LEN / max32(1, config->page_size), error);
+}
+
+/* What keeps a group's requests from being scored together, or NULL. */
+static const char *obstacle_to_sharing(const attn_config *config) {
     if (config->flags & ATTN_PLAN_BATCH_INVARIANT)
-        return fail_unbuilt(error, "config.flags", "ATTN_PLAN_BATCH_INVARIANT");
-    if (config->flags & ATTN_PLAN_ROPE_INTERLEAVED)
-        return fail_unbuilt(error, "config.flags", "ATTN_PLAN_ROPE_INTERLEAVED");
-    if (config->k_dtype == ATTN_U4X2)
-        return fail_unbuilt(error, "config.k_dtype", "u4x2");
-    if (config->v_dtype == ATTN_U4X2)
-        return fail_unbuilt(error, "config.v_dtype", "u4x2");
-    TRY(refuse_unbuilt("config.page_budget", config->page_budget, error));
-    return refuse_unbuilt("config.keep_first", config->keep_first, error);
+        return "ATTN_PLAN_BATCH_INVARIANT, since a group orders its members' sums";
+    if (config->page_budget)
+        return "page_budget, since each query then has its own keys";
+    if (config->keep_first)
+        return "keep_first";
+    if (config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_BIAS) &&
+        !(config->flags & ATTN_PLAN_MASK_TAIL))
+        return "a mask or bias over the shared keys; ATTN_PLAN_MASK_TAIL leaves them out";
+    return NULL;
+}
+
+static attn_status check_sharing(const attn_config *config, attn_error *error) {
+    if (!(config->inputs & ATTN_INPUT_PREFIXES) || !obstacle_to_sharing(config))
+        return ATTN_OK;
+    return fail(error, ATTN_UNSUPPORTED, "config.inputs: ATTN_INPUT_PREFIXES does not go with %s",
+                obstacle_to_sharing(config));
+}
+
+static attn_status check_whole_bytes(const char *name, int32_t dim, attn_dtype dtype,
+                                     attn_error *error) {
+    if (dtype != ATTN_U4X2 || dim % 2 == 0)
+        return ATTN_OK;
+    return fail(error, ATTN_INVALID_ARGUMENT, "%s: must be even for u4x2, not %d", name, dim);
 }
 
 /* Lowers limits that no batch can reach, so that sums of them fit int32_t. */
@@ -99,6 +118,9 @@ static void clamp_limits(attn_config *config) {
     config->window = min32(config->window, ATTN_MAX_KV_LEN);
     config->window_right = min32(config->window_right, ATTN_MAX_KV_LEN);
     config->chunk = min32(config->chunk, ATTN_MAX_KV_LEN);
+    const bool hides_first =
+        config->window || config->chunk || config->inputs & ATTN_INPUT_KEY_RANGES;
+    config->keep_first = hides_first ? min32(config->keep_first, ATTN_MAX_KV_LEN) : 0;
 }
 
 attn_status config_read(const attn_config *given, attn_config *config, attn_error *error) {
@@ -107,9 +129,28 @@ attn_status config_read(const attn_config *given, attn_config *config, attn_erro
     TRY(check_layer(config, error));
     TRY(check_capacities(config, error));
     TRY(check_options(config, error));
-    TRY(refuse_unbuilt_options(config, error));
+    TRY(check_whole_bytes("config.qk_dim", config->qk_dim, config->k_dtype, error));
+    TRY(check_whole_bytes("config.v_dim", config->v_dim, config->v_dtype, error));
+    TRY(check_page_budget(config, error));
+    TRY(check_sharing(config, error));
     clamp_limits(config);
     return ATTN_OK;
+}
+
+uint32_t config_features(const attn_config *config) {
+    return config->inputs | (config->keep_first ? FEATURE_KEPT_KEYS : 0) |
+           (config->page_budget ? FEATURE_SELECTED_PAGES : 0) |
+           (attn_dtype_size(config->q_dtype) == 1 ? FEATURE_FP8_QUERIES : 0);
+}
+
+int32_t config_most_rows(const attn_config *config) {
+    const int32_t queries =
+        config->inputs & ATTN_INPUT_PREFIXES ? config->max_tokens : config->max_q_len;
+    return (config->page_budget ? 1 : queries) * (config->q_heads / config->kv_heads);
+}
+
+int32_t row_bytes_of(attn_dtype dtype, int32_t dim) {
+    return dtype == ATTN_U4X2 ? dim / 2 : dim * (int32_t)attn_dtype_size(dtype);
 }
 
 /* ---- Targets ---- */

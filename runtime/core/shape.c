@@ -1,10 +1,13 @@
 #include "core/shape.h"
 
+#include "contract/balance.h"
 #include "contract/launch.h"
+#include "core/config.h"
 
-/* A plan's scratch stays within this, whatever its capacities. */
+/* Whatever a plan's capacities, its queues' scratch stays within the first of these. */
 enum {
-    SCRATCH_LIMIT = 96 << 20
+    SCRATCH_LIMIT = 96 << 20,
+    PREFIX_SCRATCH_LIMIT = 30 << 20
 };
 
 /* What the cost model knows of a kernel on a device. An error costs balance, never a result. */
@@ -19,7 +22,7 @@ struct rates {
     int32_t cache_bytes;
 };
 
-/* The H100 rows are measured on an H100 SXM. The others are estimates from data sheets. */
+/* The first row was checked against timings on an H100 SXM. The others are estimates. */
 // clang-format off
 /*                                       memory worker lane flops stream tile combine cache */
 static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 4500,  1000, 1000,  16 << 20};
@@ -47,16 +50,37 @@ static int32_t blocks_per_sm(attn_arch arch, const struct variant *variant) {
 }
 
 static struct key_rule rule_of(const attn_config *config) {
-    return (struct key_rule){
-        config->window, config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right, config->chunk};
+    return (struct key_rule){config->window,
+                             config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right,
+                             config->chunk, config->keep_first};
+}
+
+static int32_t rows_within(const attn_config *config, int64_t rows, int64_t bytes) {
+    return (int32_t)min64(
+        rows, bytes / (int64_t)(config->v_dim * sizeof(float) + sizeof(struct softmax_state)));
 }
 
 /* Scratch for four items in each lane of each worker: splitting further gains nothing. */
 static int32_t partial_rows_of(const attn_config *config, int32_t workers, int32_t lanes,
                                int32_t rows) {
-    const int64_t row_bytes = config->v_dim * sizeof(float) + sizeof(struct softmax_state);
-    return (int32_t)min64((int64_t)4 * workers * lanes * rows,
-                          SCRATCH_LIMIT / QUEUE_KINDS / row_bytes);
+    if (config->flags & ATTN_PLAN_BATCH_INVARIANT)
+        return 0;
+    return rows_within(config, (int64_t)4 * workers * lanes * rows, SCRATCH_LIMIT / QUEUE_KINDS);
+}
+
+/* Invariant parts cannot yield when scratch is short, so a plan has room for those of all its
+ * requests, and splits less if that would pass the limit. Prefixes get room for four levels. */
+static void reserve_rows(const attn_config *config, struct work_shape *shape) {
+    if (config->flags & ATTN_PLAN_BATCH_INVARIANT) {
+        const int64_t rows = (int64_t)config->max_requests * config->q_heads;
+        shape->invariant_parts =
+            max32(1, (int32_t)(rows_within(config, INVARIANT_PARTS * rows, SCRATCH_LIMIT) / rows));
+        shape->reserved_rows =
+            shape->invariant_parts > 1 ? (int32_t)(shape->invariant_parts * rows) : 0;
+    } else if (config->inputs & ATTN_INPUT_PREFIXES) {
+        const int64_t rows = (int64_t)config->max_tokens * config->q_heads;
+        shape->reserved_rows = rows_within(config, 8 * rows, PREFIX_SCRATCH_LIMIT);
+    }
 }
 
 /* TMA moves a tile's queries and output if it holds whole tokens, which is worth a few idle rows.
@@ -70,10 +94,10 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
                            const struct variant *variant) {
     const struct rates rates = *rates_of(target->arch, variant);
     const int32_t group = config->q_heads / config->kv_heads;
-    const int32_t most_rows = config->max_q_len * group;
+    const int32_t most_rows = config_most_rows(config);
     const int32_t workers = target->workers * blocks_per_sm(target->arch, variant);
-    const int32_t key_bytes = config->qk_dim * (int32_t)attn_dtype_size(config->k_dtype) +
-                              config->v_dim * (int32_t)attn_dtype_size(config->v_dtype);
+    const int32_t key_bytes = row_bytes_of(config->k_dtype, config->qk_dim) +
+                              row_bytes_of(config->v_dtype, config->v_dim);
     const float partial_ns = 2.5F * sizeof(float) * (float)config->v_dim / rates.memory;
     struct work_shape shape = {
         .rule = rule_of(config),
@@ -85,7 +109,9 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .memory_key_ns = (float)key_bytes / rates.memory,
         .combine_ns = rates.combine_ns,
         .cache_keys = rates.cache_bytes / key_bytes,
+        .selected_keys = config->page_budget * config->page_size,
     };
+    reserve_rows(config, &shape);
     shape.queues[QUEUE_STREAM] = (struct queue_shape){
         .rows = variant->stream_rows,
         .block_keys = variant->stream_keys,
@@ -99,7 +125,7 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .partial_ns = partial_ns,
     };
     shape.queues[QUEUE_TILE].lanes = 1;
-    if (most_rows > variant->stream_rows) {
+    if (most_rows > variant->stream_rows && !config->page_budget) {
         /* Tensor-core kernels pad both dims to their bucket. */
         const int32_t channels =
             variant->arch ? 2 * variant->head_dim : config->qk_dim + config->v_dim;

@@ -18,7 +18,7 @@ struct run {
 
 static float *workspace_of(const struct run *run, int32_t seat) {
     const struct cache_view *cache = &run->params->cache;
-    return run->workspaces + seat * workspace_floats(cache->k.dim, cache->v.dim);
+    return run->workspaces + seat * workspace_floats(key_dim(cache), cache->v.dim);
 }
 
 static void empty_queue(const struct run *run, enum queue_kind kind, int32_t seat) {
@@ -51,11 +51,11 @@ static double work_ns(const struct run_params *params) {
     for (int32_t kind = 0; kind < QUEUE_KINDS; kind++) {
         const struct queue_shape *queue = &params->shape.queues[kind];
         for (int32_t i = 0; i < params->list.header->queues[kind].entries; i++) {
-            const struct work_request *lengths = &params->list.entries[kind][i].lengths;
-            const struct request_load load = load_of(&params->shape, lengths);
+            const struct work_entry *entry = &params->list.entries[kind][i];
+            const struct request_load load = load_of(&params->shape, entry);
             /* The model prices whole tiles, but the kernel computes only the rows that are there.
              */
-            const int32_t rows = min32(lengths->q_len * params->shape.group, queue->rows);
+            const int32_t rows = min32(entry->lengths.q_len * params->shape.group, queue->rows);
             const double fill = kind == QUEUE_TILE ? (double)rows / queue->rows : 1;
             ns += fill * load.keys * queue->worker_key_ns + (double)load.items * queue->item_ns;
         }

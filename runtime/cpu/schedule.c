@@ -3,10 +3,13 @@
 
 #include "contract/balance.h"
 #include "contract/lengths.h"
+#include "contract/prefixes.h"
 #include "core/backend.h"
 #include "cpu/cpu.h"
 
 struct balance {
+    int32_t requests;
+    int32_t groups; /* of the rows of batch.prefixes: all, or 0 if none is used */
     struct queue_load loads[QUEUE_KINDS];
     struct split_trial trials[QUEUE_KINDS][SPLIT_WAYS];
     float density[QUEUE_KINDS];
@@ -27,22 +30,58 @@ static int32_t read_lengths(const struct schedule_params *params) {
     return max32(count, 0);
 }
 
-static void try_splits(const struct schedule_params *params, int32_t count,
+/* Copies the groups into the list, and says whether to use them. */
+static bool read_prefixes(const struct schedule_params *params, int32_t requests) {
+    const int32_t groups = params->prefixes[0].count;
+    for (int32_t group = 0; group < groups; group++)
+        if (!prefix_read(params, requests, group))
+            return false;
+    int64_t rows = 0;
+    for (int32_t group = 0; group < groups; group++) {
+        if (!prefix_nest(params, group))
+            return false;
+        rows += prefix_partial_rows(params, group);
+    }
+    return rows > 0 && rows <= params->shape.reserved_rows;
+}
+
+/* Copies the batch into the list. A void one is left with no requests. */
+static void read_batch(const struct schedule_params *params, struct work_header *header,
                        struct balance *balance) {
+    const int32_t requests = read_lengths(params);
+    if (requests == 0)
+        return;
+    const struct work_request *last = &params->list.requests[requests - 1];
+    if (!batch_holds_tokens(params, last->q_start + last->q_len))
+        return;
+    header->requests = balance->requests = requests;
+    header->tokens = last->q_start + last->q_len;
+    for (int32_t token = 0; params->list.tokens && token < header->tokens; token++)
+        params->list.tokens[token] = batch_token(params, requests, token);
+    balance->groups = read_prefixes(params, requests) ? params->prefixes[0].count : 0;
+}
+
+static struct work_entry draft_of(const struct schedule_params *params,
+                                  const struct balance *balance, int32_t index) {
+    return entry_draft(&params->list, balance->requests, balance->groups, index);
+}
+
+static void try_splits(const struct schedule_params *params, struct balance *balance) {
     const struct work_shape *shape = &params->shape;
-    const struct work_request *requests = params->list.requests;
-    for (int32_t r = 0; r < count; r++) {
-        if (requests[r].q_len == 0)
+    for (int32_t i = 0; i < balance->requests + balance->groups; i++) {
+        const struct work_entry entry = draft_of(params, balance, i);
+        if (entry.lengths.q_len == 0)
             continue;
-        const struct request_load load = load_of(shape, &requests[r]);
+        const struct request_load load = load_of(shape, &entry);
         balance->loads[load.kind].items += (float)load.items;
         balance->loads[load.kind].keys += load.keys;
         balance->loads[load.kind].read_keys += load.read_keys;
     }
-    for (int32_t r = 0; r < count; r++) {
-        if (requests[r].q_len == 0)
+    for (int32_t i = 0; i < balance->requests + balance->groups; i++) {
+        const struct work_entry entry = draft_of(params, balance, i);
+        if (entry.lengths.q_len == 0)
             continue;
-        const struct request_load load = load_of(shape, &requests[r]);
+        const struct request_load load = load_of(shape, &entry);
         const float unit = split_unit(shape, load.kind, balance->loads[load.kind].keys);
         for (int32_t way = 0; way < SPLIT_WAYS; way++)
             trial_add(&balance->trials[load.kind][way], &load, split_density(unit, way));
@@ -70,22 +109,26 @@ static const struct split_trial *choose_split(const struct work_shape *shape, en
 }
 
 /* A counting sort by length class: the first pass counts, and the second places. */
-static void sort_entries(const struct schedule_params *params, int32_t count, const float *density,
+static void sort_entries(const struct schedule_params *params, const struct balance *balance,
                          struct work_header *header) {
     int32_t next[QUEUE_KINDS][LENGTH_CLASSES + 1] = {{0}};
     for (int32_t pass = 0; pass < 2; pass++) {
-        for (int32_t r = 0; r < count; r++) {
-            const struct work_request *lengths = &params->list.requests[r];
-            if (lengths->q_len == 0)
+        for (int32_t i = 0; i < balance->requests + balance->groups; i++) {
+            struct work_entry entry = draft_of(params, balance, i);
+            if (entry.lengths.q_len == 0)
                 continue;
-            const struct request_load load = load_of(&params->shape, lengths);
-            const int32_t parts = parts_of(&load, density[load.kind]);
-            int32_t *place = &next[load.kind][length_class(&load, parts)];
-            if (pass == 0)
+            const struct request_load load = load_of(&params->shape, &entry);
+            entry.parts = parts_of(&load, balance->density[load.kind]);
+            int32_t *place = &next[load.kind][length_class(&load, entry.parts)];
+            if (entry.is_group)
+                params->list.prefixes[i - balance->requests].parts = entry.parts;
+            if (pass == 0) {
                 place[1]++;
-            else
-                params->list.entries[load.kind][(*place)++] =
-                    (struct work_entry){*lengths, r, load.items * parts, parts, 0};
+                continue;
+            }
+            entry.first_ticket = load.items * entry.parts;
+            entry.earlier_parts = entry_earlier_parts(&params->list, balance->groups, &entry);
+            params->list.entries[load.kind][(*place)++] = entry;
         }
         for (int32_t kind = 0; pass == 0 && kind < QUEUE_KINDS; kind++) {
             for (int32_t i = 0; i < LENGTH_CLASSES; i++)
@@ -102,11 +145,11 @@ static void place_entries(const struct schedule_params *params, struct work_head
         for (int32_t i = 0; i < header->queues[kind].entries; i++) {
             struct work_entry *entry = &params->list.entries[kind][i];
             const struct entry_extent extent = extent_of(&params->shape, entry);
-            entry_place(&params->shape, entry, before, params->list.merges);
+            entry_place(&params->shape, &params->list, entry, before);
             before.tickets += extent.tickets;
             before.partial_rows += extent.partial_rows;
             before.merges += extent.merges;
-            header->most_parts = max32(header->most_parts, entry->parts);
+            header->most_parts = max32(header->most_parts, merged_parts(entry));
         }
         header->queues[kind].tickets = before.tickets;
     }
@@ -117,15 +160,11 @@ attn_status cpu_schedule(attn_plan *plan, const struct schedule_params *params, 
                          attn_error *error) {
     (void)plan, (void)stream, (void)error;
     const struct work_shape *shape = &params->shape;
-    struct work_header header = {.ready = 1, .requests = read_lengths(params)};
-    if (header.requests > 0) {
-        const struct work_request *last = &params->list.requests[header.requests - 1];
-        header.tokens = last->q_start + last->q_len;
-    }
-
+    struct work_header header = {.ready = 1};
     struct balance balance;
     memset(&balance, 0, sizeof balance);
-    try_splits(params, header.requests, &balance);
+    read_batch(params, &header, &balance);
+    try_splits(params, &balance);
     const struct batch_bound bound = bound_of(shape, balance.loads);
     const struct split_trial *tiles =
         choose_split(shape, QUEUE_TILE, tile_workers_at_most(shape, &bound), bound.ns, &balance);
@@ -133,7 +172,7 @@ attn_status cpu_schedule(attn_plan *plan, const struct schedule_params *params, 
     header.queues[QUEUE_STREAM].workers = shape->workers - header.queues[QUEUE_TILE].workers;
     choose_split(shape, QUEUE_STREAM, header.queues[QUEUE_STREAM].workers, bound.ns, &balance);
 
-    sort_entries(params, header.requests, balance.density, &header);
+    sort_entries(params, &balance, &header);
     place_entries(params, &header);
     *params->list.header = header;
     return ATTN_OK;

@@ -50,10 +50,9 @@ attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn
     TRY(STRUCT_READ("slots", slots, &given, error));
     TRY(check_flags("slots.reserved", given.reserved, 0, error));
 
-    struct slots_params params = {
-        .list = choice_work_list(&plan->choice, plan->config.max_requests, plan->memory),
-        .fault = plan->device_fault,
-        .fewest_rows = INT32_MAX};
+    struct slots_params params = {.list = choice_work_list(&plan->choice, plan->memory),
+                                  .fault = plan->device_fault,
+                                  .fewest_rows = INT32_MAX};
     TRY(view_slots_output(ctx, "slots.slots", given.slots, &params.slots, &params, error));
     TRY(view_slots_output(ctx, "slots.positions", given.positions, &params.positions, &params,
                           error));

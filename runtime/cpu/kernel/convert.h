@@ -67,6 +67,11 @@ INLINE void row_decode(attn_dtype dtype, const char *row, int32_t dim, float *to
         to[channel] = element_load(row, dtype, channel);
 }
 
+/* Zeroes the vector that a row of `dim` channels ends in. */
+INLINE void row_clear_end(float *row, int32_t dim) {
+    vec_store(row + (dim - 1) - (dim - 1) % LANES, vec_all(0));
+}
+
 /* For f32, f16 and bf16. */
 static inline void row_encode(attn_dtype dtype, const float *from, float factor, int32_t dim,
                               char *row) {

@@ -1,9 +1,11 @@
 /* The steps that both ways of attending take for a row: its query, its scores and its result. */
 #pragma once
 
+#include "contract/decode.h"
 #include "contract/finish.h"
 #include "contract/score.h"
 #include "cpu/kernel/convert.h"
+#include "cpu/kernel/rotate.h"
 #include "cpu/workspace.h"
 
 /* An item of at most BLOCK_ROWS rows, in the hands of one thread. */
@@ -12,6 +14,7 @@ struct job {
     struct work_item item;
     struct item_inputs inputs;
     struct workspace space;
+    struct rotor *rotor;
 };
 
 INLINE struct work_row job_row(const struct job *job, int32_t row) {
@@ -26,10 +29,15 @@ INLINE const char *job_query(const struct job *job, int32_t row) {
 /* A row's query with the scale in it, so that its product with a key is a base-2 exponent. */
 static void job_load_query(const struct job *job, int32_t row, float *query) {
     const struct run_params *params = job->params;
-    const char *given = job_query(job, row);
-    WITH_DTYPE(params->q.dtype, row_decode, given, params->cache.k.dim, query);
+    const struct work_row place = job_row(job, row);
+    const int32_t dim = key_dim(&params->cache);
+    row_clear_end(query, dim);
+    WITH_DTYPE(params->q.dtype, row_decode, job_query(job, row), params->q_dim, query);
+    for (int32_t channel = params->q_dim; channel < dim; channel++)
+        query[channel] = query_channel(params, row_token(&job->item, place), place.head, channel);
+    rotor_turn(job->rotor, row_position(&job->item, place), query);
     const float scale = score_scale(params, job->item.head);
-    for (int32_t channel = 0; channel < params->cache.k.dim; channel += LANES)
+    for (int32_t channel = 0; channel < dim; channel += LANES)
         vec_store(query + channel, vec_load(query + channel) * scale);
 }
 
@@ -51,9 +59,8 @@ INLINE void job_adjust_scores(const struct job *job, int32_t row, struct key_ran
         for (int32_t i = begin; i < end; i++)
             scores[i * stride] = score_capped(scores[i * stride], 1.0F, params->soft_cap);
     }
-    if (scores_need_adjusting(params)) {
-        const struct score_row terms =
-            score_row_of(params, &job->item, job->inputs.mask_start, place);
+    if (scores_need_adjusting(params) || run_has_mask(params)) {
+        const struct score_row terms = score_row_of(params, &job->item, &job->inputs, place);
         for (int32_t i = begin; i < end; i++)
             scores[i * stride] = score_adjusted(params, &terms, keys.begin + i, scores[i * stride]);
     }

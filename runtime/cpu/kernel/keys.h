@@ -13,11 +13,13 @@ enum {
 /* Zero in every format. It stands for the rows of a bad page, and for those past the last key. */
 static const ALIGNED(LINE_BYTES) float zero_row[ATTN_MAX_HEAD_DIM];
 
-/* The rows of some consecutive keys, and of the PREFETCH_KEYS after them. */
+/* The rows of some of an item's keys, and of the PREFETCH_KEYS after them. */
 struct block {
     struct key_range keys;
     const char *k[BLOCK_KEYS + PREFETCH_KEYS];
     const char *v[BLOCK_KEYS + PREFETCH_KEYS];
+    struct kv_place places[BLOCK_KEYS + PREFETCH_KEYS]; /* of the rows that are not zero_row */
+    int32_t positions[BLOCK_KEYS + PREFETCH_KEYS];
 };
 
 /* The block that starts at one of the job's keys. */
@@ -29,12 +31,20 @@ static void block_find(const struct job *job, int32_t begin, struct block *block
     const char *zeros = (const char *)zero_row;
     int32_t i = 0;
     while (i < real) {
-        const struct kv_place place = kv_place_of(cache, &job->inputs.source, begin + i);
-        const bool valid = kv_page_is_valid(cache, place.page, item->request, job->params->fault);
-        const int32_t run = min32(real - i, cache->page_size - place.slot);
-        for (int32_t slot = place.slot; slot < place.slot + run; slot++, i++) {
-            block->k[i] = valid ? pool_at(&cache->k, place.page, slot, item->head) : zeros;
-            block->v[i] = valid ? pool_at(&cache->v, place.page, slot, item->head) : zeros;
+        const int32_t key = kv_key_of(cache, &job->inputs.source, begin + i, job->params->fault);
+        struct kv_place place = {0, 0};
+        if (key >= 0)
+            place = kv_place_of(cache, &job->inputs.source, key);
+        const bool valid =
+            key >= 0 && kv_page_is_valid(cache, place.page, item->request, job->params->fault);
+        const int32_t run = keys_are_renumbered(&job->params->shape)
+                                ? 1
+                                : min32(real - i, cache->page_size - place.slot);
+        for (int32_t step = 0; step < run; step++, place.slot++, i++) {
+            block->k[i] = valid ? pool_at(&cache->k, place.page, place.slot, item->head) : zeros;
+            block->v[i] = valid ? pool_at(&cache->v, place.page, place.slot, item->head) : zeros;
+            block->places[i] = place;
+            block->positions[i] = key + step;
         }
     }
     for (; i < BLOCK_KEYS + PREFETCH_KEYS; i++) {
@@ -63,8 +73,62 @@ INLINE void rows_decode_as(attn_dtype dtype, const struct pool_view *pool, const
     }
 }
 
-/* Turns a block's first `count` rows of K or V into fp32 rows, a pitch apart. */
-static void rows_decode(const struct pool_view *pool, const char *const *rows, int32_t count,
-                        float *to) {
-    WITH_DTYPE(pool->dtype, rows_decode_as, pool, rows, count, to);
+/* Whether the rows of K or V are more than elements that a vector can load. */
+INLINE bool rows_need_assembling(const struct run_params *params, bool values) {
+    const struct cache_view *cache = &params->cache;
+    if (values)
+        return cache->v.dtype == ATTN_U4X2 || cache->v_slots.dtype;
+    return cache->k.dtype == ATTN_U4X2 || cache->k_slots.dtype || cache->k_tail.dim ||
+           params->rope.pairs;
+}
+
+/* Appends a part of a row to the `done` channels that `to` has. */
+static void part_decode(const struct pool_view *pool, struct kv_place place, int32_t head,
+                        int32_t done, float *to) {
+    const char *row = pool_at(pool, place.page, place.slot, head);
+    if (pool->dtype != ATTN_U4X2 && done % LANES == 0) {
+        WITH_DTYPE(pool->dtype, row_decode, row, pool->dim, to + done);
+        return;
+    }
+    for (int32_t channel = 0; channel < pool->dim; channel++)
+        to[done + channel] = element_load(row, pool->dtype, channel);
+}
+
+static void row_assemble(const struct job *job, const struct block *block, bool values, int32_t i,
+                         float *to) {
+    const struct cache_view *cache = &job->params->cache;
+    const struct kv_place place = block->places[i];
+    const int32_t head = job->item.head;
+    const int32_t dim = values ? cache->v.dim : key_dim(cache);
+    row_clear_end(to, dim);
+    part_decode(values ? &cache->v : &cache->k, place, head, 0, to);
+    if (!values && cache->k_tail.dim)
+        part_decode(&cache->k_tail, place, head, cache->k.dim, to);
+    const struct row_scaling scaling =
+        row_scaling_of(values ? &cache->v_slots : &cache->k_slots, place, head);
+    for (int32_t channel = 0; channel < dim; channel++)
+        to[channel] = to[channel] * scaling.scale - scaling.zero;
+    if (!values)
+        rotor_turn(job->rotor, block->positions[i], to);
+}
+
+/* Turns a block's first `count` keys or values into fp32 rows of the workspace, a pitch apart. */
+static void rows_decode(const struct job *job, const struct block *block, bool values,
+                        int32_t count) {
+    const struct cache_view *cache = &job->params->cache;
+    const struct pool_view *pool = values ? &cache->v : &cache->k;
+    const char *const *rows = values ? block->v : block->k;
+    float *to = values ? job->space.values : job->space.keys;
+    if (!rows_need_assembling(job->params, values)) {
+        WITH_DTYPE(pool->dtype, rows_decode_as, pool, rows, count, to);
+        return;
+    }
+    const ptrdiff_t pitch = row_pitch(values ? cache->v.dim : key_dim(cache));
+    for (int32_t i = 0; i < count; i++, to += pitch) {
+        row_prefetch(rows[i + PREFETCH_KEYS], pool->row_bytes);
+        if (rows[i] == (const char *)zero_row)
+            memset(to, 0, (size_t)pitch * sizeof *to);
+        else
+            row_assemble(job, block, values, i, to);
+    }
 }

@@ -109,17 +109,19 @@ INLINE void multiply_as(attn_dtype dtype, bool gather, const struct product *pro
     }
 }
 
-/* A vector load would overrun a row that ends inside a vector, so such rows are decoded
- * first, and `cached` is pointed at the copies. */
-INLINE void multiply(bool gather, const struct job *job, float *channels, const char **cached,
-                     int32_t count) {
-    const struct pool_view *pool = gather ? &job->params->cache.v : &job->params->cache.k;
+/* Rows that vectors cannot load as they lie, or would overrun, are decoded first, and the block is
+ * pointed at the copies. */
+INLINE void multiply(bool gather, const struct job *job, float *channels, struct block *block) {
+    const struct cache_view *cache = &job->params->cache;
+    const int32_t dim = gather ? cache->v.dim : key_dim(cache);
+    const int32_t count = block->keys.end - block->keys.begin;
     const struct product product = {channels, job->space.scores, job->item.rows,
-                                    round_up(pool->dim, LANES), row_pitch(pool->dim)};
-    attn_dtype dtype = pool->dtype;
-    if (product.dim != pool->dim) {
-        float *spare = gather ? job->space.values : job->space.keys;
-        rows_decode(pool, cached, round_up(count, QUAD), spare);
+                                    round_up(dim, LANES), row_pitch(dim)};
+    const char **cached = gather ? block->v : block->k;
+    attn_dtype dtype = gather ? cache->v.dtype : cache->k.dtype;
+    if (product.dim != dim || rows_need_assembling(job->params, gather)) {
+        const float *spare = gather ? job->space.values : job->space.keys;
+        rows_decode(job, block, gather, round_up(count, QUAD));
         for (int32_t i = 0; i < round_up(count, QUAD); i++)
             cached[i] = (const char *)(spare + i * product.pitch);
         dtype = ATTN_F32;
@@ -161,7 +163,7 @@ static void stream_attend(const struct job *job) {
     float decays[STREAM_ROWS];
     memset(space->outputs, 0, (size_t)(2 * pitch * rows) * sizeof(float));
     for (int32_t row = 0; row < rows; row++) {
-        job_load_query(job, row, space->queries + row * row_pitch(cache->k.dim));
+        job_load_query(job, row, space->queries + row * row_pitch(key_dim(cache)));
         states[row] = (struct softmax_state){-INFINITY, 0};
     }
 
@@ -169,13 +171,13 @@ static void stream_attend(const struct job *job) {
     for (int32_t key = job->item.keys.begin; key < job->item.keys.end; key += BLOCK_KEYS) {
         block_find(job, key, &block);
         const int32_t count = block.keys.end - key;
-        multiply(false, job, space->queries, block.k, count);
+        multiply(false, job, space->queries, &block);
         for (int32_t row = 0; row < rows; row++) {
             float *scores = space->scores + (ptrdiff_t)row * BLOCK_KEYS;
             job_adjust_scores(job, row, block.keys, scores, 1);
             decays[row] = stream_softmax(scores, count, &states[row]);
         }
-        multiply(true, job, block_outputs, block.v, count);
+        multiply(true, job, block_outputs, &block);
         for (int32_t row = 0; row < rows; row++) {
             for (ptrdiff_t at = row * pitch; at < row * pitch + cache->v.dim; at += LANES) {
                 vec_store(space->outputs + at,

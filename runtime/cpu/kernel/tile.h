@@ -22,7 +22,8 @@ struct strip {
     float *outputs; /* [v_dim, STRIP_ROWS] */
     int32_t first_row;
     int32_t rows;
-    struct key_range keys; /* that any of its rows sees */
+    struct key_range keys;  /* that any of its rows sees */
+    struct key_range plain; /* whose scores need no adjusting */
 };
 
 /* A way to compute the two products, with its own layout of queries, keys and values. */
@@ -64,15 +65,9 @@ INLINE void patch_multiply(int vectors, struct matrix left, const float *right, 
     }
 }
 
-/* Most blocks need nothing: the first and last rows see all of their keys, and so all rows do. */
 INLINE void strip_adjust_scores(const struct job *job, const struct strip *strip,
                                 struct key_range keys, float *scores) {
-    const struct run_params *params = job->params;
-    const struct work_row top = job_row(job, strip->first_row);
-    const struct work_row bottom = job_row(job, strip->first_row + strip->rows - 1);
-    if (params->soft_cap == 0 && !scores_need_adjusting(params) &&
-        row_keys(&params->shape, &job->item, bottom).begin <= keys.begin &&
-        row_keys(&params->shape, &job->item, top).end >= keys.end)
+    if (strip->plain.begin <= keys.begin && keys.end <= strip->plain.end)
         return;
     for (int32_t row = 0; row < strip->rows; row++)
         job_adjust_scores(job, strip->first_row + row, keys, scores + row, STRIP_ROWS);
@@ -105,7 +100,7 @@ INLINE void strip_softmax(int vectors, struct strip *strip, float *scores, int32
 
 INLINE void strip_step_as(int vectors, const struct job *job, struct strip *strip,
                           struct key_range keys, int32_t first) {
-    const int32_t qk_dim = job->params->cache.k.dim;
+    const int32_t qk_dim = key_dim(&job->params->cache);
     const int32_t v_dim = job->params->cache.v.dim;
     const int32_t count = keys.end - keys.begin;
     float *scores = job->space.scores; /* [count, STRIP_ROWS] */
@@ -135,7 +130,7 @@ static void strip_step(const struct job *job, struct strip *strip, struct key_ra
 }
 
 static void strip_load_queries(const struct job *job, const struct strip *strip) {
-    const int32_t qk_dim = job->params->cache.k.dim;
+    const int32_t qk_dim = key_dim(&job->params->cache);
     if (strip->rows < STRIP_ROWS)
         memset(strip->queries, 0, (size_t)qk_dim * STRIP_ROWS * sizeof(float));
     float *query = job->space.keys; /* not yet in use */
@@ -147,19 +142,29 @@ static void strip_load_queries(const struct job *job, const struct strip *strip)
 }
 
 static void block_decode(const struct job *job, const struct block *block) {
-    const struct cache_view *cache = &job->params->cache;
     const int32_t count = block->keys.end - block->keys.begin;
-    rows_decode(&cache->k, block->k, round_up(count, PATCH), job->space.keys);
-    rows_decode(&cache->v, block->v, count, job->space.values);
+    rows_decode(job, block, false, round_up(count, PATCH));
+    rows_decode(job, block, true, count);
+}
+
+static void strip_find_keys(const struct job *job, struct strip *strip) {
+    const struct run_params *params = job->params;
+    struct work_item own = job->item;
+    strip->keys = own.keys;
+    if (!keys_are_renumbered(&params->shape)) {
+        const struct key_span span = item_span(&params->shape, &own, strip->first_row, strip->rows);
+        strip->keys = span.any;
+        own.common = span.all;
+    }
+    strip->plain = params->soft_cap == 0 ? item_plain_keys(params, &own) : (struct key_range){0, 0};
 }
 
 static void strip_start(const struct job *job, int32_t first_row, struct strip *strip) {
-    const int32_t qk_dim = job->params->cache.k.dim;
+    const int32_t qk_dim = key_dim(&job->params->cache);
     const int32_t v_dim = job->params->cache.v.dim;
     strip->first_row = first_row;
     strip->rows = min32(STRIP_ROWS, job->item.rows - first_row);
-    strip->keys = keys_of_rows(&job->params->shape, &job->item.lengths,
-                               job->item.first_row + first_row, strip->rows);
+    strip_find_keys(job, strip);
     strip->queries = job->space.queries + first_row * row_pitch(qk_dim);
     strip->outputs = job->space.outputs + first_row * row_pitch(v_dim);
     for (int v = 0; v < STRIP_VECTORS; v++) {

@@ -1,0 +1,75 @@
+/* Each query's own record, in a plan whose queries need not follow from their request's lengths. */
+#pragma once
+
+#include "contract/attention.h"
+#include "contract/fault.h"
+
+/* The last request that starts at or before the token: earlier ones with its start are empty. */
+SHARED int32_t request_of_token(const struct work_request *requests, int32_t count, int32_t token) {
+    int32_t low = 0;
+    int32_t high = count - 1;
+    while (low < high) {
+        const int32_t middle = (low + high + 1) / 2;
+        if (requests[middle].q_start <= token)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return low;
+}
+
+/* Whether the batch's tensors by token are long enough. If not, it is void. */
+SHARED bool batch_holds_tokens(const struct schedule_params *params, int32_t tokens) {
+    if ((!params->positions.dtype || tokens <= params->positions.count) &&
+        (!params->key_ranges[0].dtype || tokens <= params->key_ranges[0].count))
+        return true;
+    fault_report(params->fault, ATTN_FAULT_TOKEN_COUNT, 0, tokens);
+    return false;
+}
+
+SHARED int32_t key_bound_load(const struct index_view *bounds, int32_t token, int32_t kv_len) {
+    return (int32_t)max64(0, min64(index_load(bounds, token), kv_len));
+}
+
+/* A token of a batch of `requests` checked lengths. One with a bad position sees no key. */
+SHARED struct work_token batch_token(const struct schedule_params *params, int32_t requests,
+                                     int32_t token) {
+    const struct key_rule *rule = &params->shape.rule;
+    const struct work_request lengths =
+        params->list.requests[request_of_token(params->list.requests, requests, token)];
+    int64_t position = lengths.kv_len - lengths.q_len + (token - lengths.q_start);
+    if (params->positions.dtype)
+        position = index_load(&params->positions, token);
+    struct work_token found = {0, 0, {0, 0}};
+    if (position < -ATTN_MAX_KV_LEN || position > ATTN_MAX_KV_LEN) {
+        fault_report(params->fault, ATTN_FAULT_POSITION, token, position);
+        return found;
+    }
+    found.position = (int32_t)position;
+    found.keys = keys_of_query(rule, found.position, lengths.kv_len);
+    if (params->key_ranges[0].dtype) {
+        found.keys.begin = key_bound_load(&params->key_ranges[0], token, lengths.kv_len);
+        found.keys.end = key_bound_load(&params->key_ranges[1], token, lengths.kv_len);
+    }
+    if (found.keys.begin >= found.keys.end)
+        found.keys.begin = found.keys.end = min32(found.keys.end, rule->keep_first);
+    return found;
+}
+
+/* The span of tokens `first` to `last`. On a GPU, a whole warp calls it. */
+SHARED struct key_span keys_of_tokens(const struct work_token *tokens, int32_t first,
+                                      int32_t last) {
+    struct key_span span = {{INT32_MAX, 0}, {0, INT32_MAX}};
+    NO_UNROLL
+    for (int32_t token = first + WARP_LANE; token <= last; token += WARP_LANES) {
+        const struct key_range keys = tokens[token].keys;
+        span.any.begin = min32(span.any.begin, keys.begin < keys.end ? keys.begin : INT32_MAX);
+        span.any.end = max32(span.any.end, keys.end);
+        span.all = keys_within(span.all, keys);
+    }
+    span.any.end = warp_max(span.any.end);
+    span.any.begin = min32(-warp_max(-span.any.begin), span.any.end);
+    span.all.begin = warp_max(span.all.begin);
+    span.all.end = -warp_max(-span.all.end);
+    return span;
+}
