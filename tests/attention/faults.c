@@ -133,6 +133,22 @@ START_TEST(token_count) {
     problem_each_route(&(struct problem){"1:20*4", CAUSAL, SMALL}, check_token_count);
 }
 
+START_TEST(other_tensors_by_token) {
+    const struct subject subject = subject_open(&(struct problem){
+        "1:20*4", KEY_RANGES, .positions = SCATTERED, .q_tail = 32, .page_budget = 2, SMALL});
+    struct trial *trial = subject.trial;
+    const struct array *arrays[] = {&trial->positions, &trial->key_ranges, &trial->q_tail,
+                                    &trial->selected};
+    const attn_tensor **fields[] = {&trial->batch.positions, &trial->batch.key_ranges,
+                                    &trial->args.q_tail, &trial->args.selected_pages};
+    for (int i = 0; i < COUNT(arrays); i++) {
+        *fields[i] = array_prefix(arrays[i], 3).tensor;
+        run_into(trial, (struct fault){ATTN_FAULT_TOKEN_COUNT, 0, 4, "by token", SPOILED_ALL});
+        *fields[i] = arrays[i]->tensor;
+    }
+    expect_recovery(&subject);
+}
+
 /* ---- Faults that spoil one request ---- */
 
 static void check_lengths(const struct problem *problem) {
@@ -216,7 +232,11 @@ static void check_page_ids(const struct problem *problem) {
 START_TEST(page_ids) {
     const struct problem problems[] = {{BATCH, CAUSAL | NO_SPARE, SMALL},
                                        {BATCH, NO_SPARE, .page_size = 3, SMALL},
-                                       {BATCH, NO_SPARE, .k_dtype = ATTN_E4M3, SMALL}};
+                                       {BATCH, NO_SPARE, .k_dtype = ATTN_E4M3, SMALL},
+                                       {BATCH, NO_SPARE, .k_dtype = ATTN_U4X2,
+                                        .token_scales = ATTN_F16, .zeros = ZEROS_APART, SMALL},
+                                       {BATCH, NO_SPARE, .q_heads = 16, .dim = 576, .v_dim = 512,
+                                        .k_tail = 64, .q_tail = 64, .pool = POOL_V_IN_K}};
     if (_i == 0)
         problem_each_route(&problems[_i], check_page_ids);
     else
@@ -251,6 +271,91 @@ START_TEST(a_short_mask) {
     problem_each_route(&(struct problem){BATCH, NO_SPARE, .mask = mask, SMALL}, check_mask_offsets);
 }
 
+/* Tokens 2 and 3 are the victims' first. */
+static void check_positions(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct array *positions = &subject.trial->positions;
+    const int64_t bad[] = {ATTN_MAX_KV_LEN + 1, -ATTN_MAX_KV_LEN - 1, 1L << 32};
+    for (int i = 0; i < COUNT(bad); i++) {
+        const int r = STREAM_VICTIM + i % 2;
+        plant(&subject, positions, AT(positions, r + 1), bad[i],
+              (struct fault){ATTN_FAULT_POSITION, r + 1, bad[i], "batch.positions", r});
+    }
+}
+
+START_TEST(wild_positions) {
+    problem_each_route(&(struct problem){BATCH, CAUSAL | NO_SPARE | I64_LISTS, SMALL,
+                                         .positions = SCATTERED, .window = 9, .rope = 64},
+                       check_positions);
+}
+
+/* The victims have 4 and 3 pages. */
+static void check_selection(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct array *selected = &subject.trial->selected;
+    for (int r = STREAM_VICTIM; r <= TILE_VICTIM; r++) {
+        const int64_t bad[] = {-2, r == STREAM_VICTIM ? 4 : 3, INT32_MAX};
+        for (int i = 0; i < COUNT(bad); i++)
+            plant(&subject, selected, AT(selected, r + 1, 0, i), bad[i],
+                  (struct fault){ATTN_FAULT_SELECTION, r, bad[i], "args.selected_pages", r});
+    }
+}
+
+START_TEST(pages_that_a_request_lacks) {
+    problem_each_route(&(struct problem){BATCH, NO_SPARE, .page_budget = 3, SMALL},
+                       check_selection);
+}
+
+/* ---- Prefixes ---- */
+
+#define GROUPS "1:600*4+5 3:700 1:580 1:40 @0,6,560 @1,2,590"
+
+/* A bad group spoils nothing. Where two groups conflict, either may be named. */
+START_TEST(bad_groups) {
+    static const struct {
+        int row;
+        int column;
+        int64_t value;
+        bool conflict;
+    } cases[] = {
+        {1, 0, -1},               /* before the batch */
+        {0, 1, 8},                /* past it */
+        {1, 1, -2},               /* a negative count */
+        {1, 1, INT32_MAX},        /* an end past 32 bits */
+        {0, 2, -1},               /* negative keys */
+        {0, 2, 581},              /* more than request 5 has */
+        {1, 2, (1L << 32) + 590}, /* right in its low 32 bits */
+        {1, 2, 559, true},        /* fewer than the group around it */
+        {0, 1, 2, true},          /* across the other group */
+    };
+    const struct subject subject =
+        subject_open(&(struct problem){GROUPS, CAUSAL | NO_SPARE | I64_LISTS, SMALL});
+    const struct array *groups = &subject.trial->prefixes;
+    for (int i = 0; i < COUNT(cases); i++) {
+        const int row = cases[i].row;
+        const int64_t keys = cases[i].column == 2 ? cases[i].value : (int64_t)GET(groups, row, 2);
+        plant(&subject, groups, AT(groups, row, cases[i].column), cases[i].value,
+              (struct fault){ATTN_FAULT_PREFIX, cases[i].conflict ? ANY : row,
+                             cases[i].conflict ? ANY : keys, "batch.prefixes", SPOILED_NONE});
+    }
+}
+
+/* A bad page of a member's own spoils that member. One in the list that all read may spoil all. */
+static void check_pages_of_groups(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct array *pages = &subject.trial->pages;
+    plant(&subject, pages, AT(pages, 3, 38), -1,
+          (struct fault){ATTN_FAULT_PAGE_ID, 3, -1, "cache.pages", 3});
+    plant(&subject, pages, AT(pages, 0, 7), INT32_MAX,
+          (struct fault){ATTN_FAULT_PAGE_ID, 0, INT32_MAX, "cache.pages", SPOILED_ALL});
+}
+
+START_TEST(page_ids_in_groups) {
+    problem_each_route(&(struct problem){GROUPS, CAUSAL | NO_SPARE, SMALL}, check_pages_of_groups);
+}
+
+/* ---- The status ---- */
+
 START_TEST(the_first_fault_is_kept) {
     const struct subject subject = subject_open(&(struct problem){BATCH, CAUSAL, SMALL});
     const struct trial *trial = subject.trial;
@@ -275,8 +380,13 @@ Suite *faults_suite(void) {
     suite_add_sanitized(suite, last_page_len, 1);
     suite_add_sanitized(suite, rows_and_starts, ATTN_LAYOUT_RAGGED + 1);
     suite_add_sanitized(suite, a_short_table, 1);
-    suite_add_sanitized(suite, page_ids, 3);
+    suite_add_sanitized(suite, page_ids, 5);
     suite_add_sanitized(suite, a_short_mask, 2);
+    suite_add_sanitized(suite, other_tensors_by_token, 1);
+    suite_add_sanitized(suite, wild_positions, 1);
+    suite_add_sanitized(suite, pages_that_a_request_lacks, 1);
+    suite_add_sanitized(suite, bad_groups, 1);
+    suite_add_sanitized(suite, page_ids_in_groups, 1);
     suite_add(suite, the_first_fault_is_kept, 1);
     return suite;
 }

@@ -1,5 +1,6 @@
 /* Caches of 8 and 4 bits with every kind of scale, and queries of 8 bits. */
 #include <math.h>
+#include <string.h>
 
 #include "support/suites.h"
 #include "support/trial.h"
@@ -119,6 +120,27 @@ START_TEST(every_code_of_a_format) {
                        check_every_code);
 }
 
+/* Bytes of 0x21, with scale 2 and zero 0.5. */
+static void check_nibbles(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    memset(trial->pool.v.buffer->host, 0x21, trial->pool.v.buffer->bytes);
+    PUT(2, &trial->v_scales, 0);
+    PUT(0.5, &trial->v_zeros, 0);
+    buffer_upload(trial->pool.v.buffer);
+    buffer_upload(trial->v_scales.buffer);
+    trial_launch(trial, harness.stream);
+    trial_fetch(trial);
+    for (int c = 0; c < trial->problem.v_dim; c++)
+        EXPECT(GET(&trial->out, 0, 0, c) == (c % 2 ? 3.5 : 1.5), "channel %d is %g", c,
+               GET(&trial->out, 0, 0, c));
+}
+
+START_TEST(even_channels_are_low_nibbles) {
+    problem_each_route(&(struct problem){"20:1", NO_SPARE, ATOM, .q_heads = 2, .fill = probe},
+                       check_nibbles);
+}
+
 Suite *formats_suite(void) {
     Suite *suite = suite_create("formats");
     suite_add(suite, each_format_with_each_scaling, COUNT(formats) * COUNT(scalings));
@@ -128,5 +150,6 @@ Suite *formats_suite(void) {
     SUITE_ADD_PROBLEMS(suite, fp8_queries);
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_formats);
     suite_add(suite, every_code_of_a_format, 2 * (COUNT(formats) - 1)); /* those of a byte */
+    suite_add(suite, even_channels_are_low_nibbles, 1);
     return suite;
 }

@@ -1,6 +1,6 @@
 /* Ways in which attention kernels are known to go wrong. Most have a result that is known by
- * arithmetic, so these also check the reference. Pitfalls of graphs, scratch, threads, bad sizes
- * and the operators are in those suites. */
+ * arithmetic, so these also check the reference. Pitfalls of graphs, scratch, threads, bad sizes,
+ * invariance and the operators are in those suites. */
 #include <math.h>
 #include <string.h>
 
@@ -132,6 +132,30 @@ START_TEST(wide_accumulators) {
                                 {{0, q, 100}}});
 }
 
+static double ones(char tensor, int index) {
+    return tensor == 'v' ? index + 1 : 1;
+}
+
+/* One pair turns, by the position, so the only score is 2 cos(position) + 6. In bf16 the position
+ * would be 15936, and the score 1.3 higher. */
+static void check_angle(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    PUT(15962, &trial->positions, 0);
+    buffer_upload(trial->positions.buffer);
+    trial_launch(trial, harness.stream);
+    trial_fetch(trial);
+    const double got = GET(&trial->lse, 0, 0);
+    const double want = 2 * cos(15962) + 6;
+    EXPECT(fabs(got - want) <= 2 * tolerance_of(ATTN_BF16), "lse is %g, want %g", got, want);
+}
+
+START_TEST(angles_need_more_than_16_bits) {
+    problem_each_route(&(struct problem){"1:1", .dim = 8, .dtype = ATTN_BF16, .scale = 1, .rope = 2,
+                                         .positions = FAR, .fill = ones},
+                       check_angle);
+}
+
 /* ---- Options ---- */
 
 START_TEST(v_scale_in_every_layout) {
@@ -141,6 +165,15 @@ START_TEST(v_scale_in_every_layout) {
     check_known(&(struct known){problem, {{0, 1, 1.25}}});
     problem.batches = "40:4";
     check_known(&(struct known){problem, {{0, 40, 1.25}}});
+}
+
+START_TEST(v_scale_through_prefixes_and_selections) {
+    struct problem problem = {"1:4*5 @0,5,3", .page_size = 2, .k_dtype = ATTN_E4M3, .v_scale = 0.5F,
+                              .fill = probe};
+    check_known(&(struct known){problem, {{0, 5, 1.25}}});
+    problem.batches = "5:4";
+    problem.page_budget = 2;
+    check_known(&(struct known){problem, {{0, 5, 1.25}}});
 }
 
 /* Heads 4 to 7 of 8 have the slopes 2^-5 to 2^-8. */
@@ -333,7 +366,9 @@ Suite *pitfalls_suite(void) {
     suite_add(suite, minus_infinity_is_not_finite, 1);
     suite_add(suite, huge_scores, 2);
     suite_add(suite, wide_accumulators, 2);
+    suite_add(suite, angles_need_more_than_16_bits, 1);
     suite_add(suite, v_scale_in_every_layout, 2 * (ATTN_LAYOUT_RAGGED + 1));
+    suite_add(suite, v_scale_through_prefixes_and_selections, 1);
     suite_add(suite, slopes_of_a_shard_of_heads, 1);
     suite_add(suite, stale_slots, 2);
     suite_add_sanitized(suite, a_mask_of_two_bytes, 1);

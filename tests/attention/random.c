@@ -32,21 +32,38 @@ static int draw_length(uint64_t *random, int most) {
     return one_in(random, 20) ? 0 : MIN(length, most);
 }
 
+static void draw_types(uint64_t *random, struct problem *p) {
+    static const attn_dtype floats[] = {ATTN_F16, ATTN_BF16, ATTN_F32};
+    static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E4M3, ATTN_E5M2, ATTN_I8,
+                                         ATTN_U4X2, ATTN_U4X2, ATTN_F16};
+    p->dtype = floats[random_below(random, one_in(random, 6) ? 3 : 2)];
+    p->out_dtype = one_in(random, 8) ? RANDOM_ITEM(random, floats) : p->dtype;
+    if (one_in(random, 12))
+        p->dtype = one_in(random, 3) ? ATTN_E5M2 : ATTN_E4M3;
+    p->k_dtype = one_in(random, 3) ? RANDOM_ITEM(random, formats) : p->dtype;
+    p->v_dtype = one_in(random, 12) ? RANDOM_ITEM(random, formats) : p->k_dtype;
+    if (one_in(random, number_size(p->k_dtype) == 1 ? 2 : 20)) {
+        p->token_scales = RANDOM_ITEM(random, floats);
+        p->zeros = random_below(random, ZEROS_INTERLEAVED + 1);
+    }
+}
+
 static void draw_shape(uint64_t *random, struct problem *p) {
     static const int groups[] = {1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 12, 16, 29};
-    static const int buckets[] = {64, 128, 128, 256};
-    static const attn_dtype floats[] = {ATTN_F16, ATTN_BF16, ATTN_F32};
-    static const attn_dtype formats[] = {ATTN_E4M3, ATTN_E4M3, ATTN_E5M2, ATTN_I8, ATTN_F16};
+    static const int buckets[] = {64, 64, 128, 128, 128, 128, 256, 256, 512, 576};
+    const bool in_pairs = p->k_dtype == ATTN_U4X2 || p->v_dtype == ATTN_U4X2;
     p->kv_heads = 1 + random_below(random, 4);
     p->q_heads = p->kv_heads * RANDOM_ITEM(random, groups);
     p->dim = one_in(random, 4) ? 8 * (1 + random_below(random, 32)) : RANDOM_ITEM(random, buckets);
     if (one_in(random, 12))
         p->dim = 1 + random_below(random, ATTN_MAX_HEAD_DIM);
-    p->v_dim = one_in(random, 8) ? 16 * (1 + random_below(random, 16)) : p->dim;
-    p->dtype = floats[random_below(random, one_in(random, 6) ? 3 : 2)];
-    p->k_dtype = one_in(random, 4) ? RANDOM_ITEM(random, formats) : p->dtype;
-    p->v_dtype = one_in(random, 16) ? RANDOM_ITEM(random, formats) : p->k_dtype;
-    p->out_dtype = one_in(random, 8) ? RANDOM_ITEM(random, floats) : p->dtype;
+    p->dim += in_pairs ? p->dim % 2 : 0;
+    p->v_dim = one_in(random, 8) ? 16 * (1 + random_below(random, 16)) : MIN(p->dim, 512);
+    const int tail = p->dim > 64 ? 64 : p->dim / 4 * 2;
+    if (one_in(random, p->dim > 512 ? 2 : 10)) {
+        p->q_tail = one_in(random, 5) ? 0 : tail;
+        p->k_tail = one_in(random, 5) ? 0 : tail;
+    }
 }
 
 static void draw_memory(uint64_t *random, struct problem *p) {
@@ -58,7 +75,9 @@ static void draw_memory(uint64_t *random, struct problem *p) {
     p->layout = random_below(random, ATTN_LAYOUT_RAGGED + 1);
     p->page_size = RANDOM_ITEM(random, sizes);
     p->pool = random_below(random, POOL_ARRANGEMENTS);
-    if (p->pool == POOL_V_IN_K && (p->v_dim > p->dim || p->v_dtype != p->k_dtype))
+    if (p->dim > 512 && !one_in(random, 4))
+        p->pool = POOL_V_IN_K;
+    if (p->pool == POOL_V_IN_K && (p->v_dim > p->dim - p->k_tail || p->v_dtype != p->k_dtype))
         p->pool = POOL_NHD;
     p->kv_form = random_below(random, layout_is_paged(p->layout) ? KV_BY_VALUE : KV_LAST_PAGE);
     for (int i = 0; i < COUNT(common); i++)
@@ -89,32 +108,81 @@ static void draw_features(uint64_t *random, struct problem *p) {
     }
 }
 
-static const char *draw_batch(uint64_t *random, const struct problem *p, bool uniform) {
-    const int requests = 1 + random_below(random, 6);
+static void draw_sight(uint64_t *random, struct problem *p) {
+    p->options |= sometimes(random, 10, KEY_RANGES) | sometimes(random, 8, INVARIANT);
+    if (one_in(random, p->window || p->chunk || p->options & KEY_RANGES ? 3 : 30))
+        p->keep_first = draw_length(random, 100);
+    if (one_in(random, 6))
+        p->positions = SCATTERED + random_below(random, TREE);
+    if (p->positions == FAR && p->options & ALIBI) /* fp32 has no digits left for q.k */
+        p->positions = SCATTERED;
+    if (one_in(random, 8) && p->dim > 1) {
+        p->rope = 2 * (one_in(random, 2) ? p->dim / 2 : 1 + random_below(random, p->dim / 2));
+        p->options |= sometimes(random, 2, ROPE_INTERLEAVED);
+    }
+    if (one_in(random, 5) && layout_is_paged(p->layout))
+        p->page_budget = draw_length(random, 40);
+}
+
+static bool may_share(const struct problem *problem) {
+    const struct problem p = problem_resolve(problem);
+    return !(p.options & INVARIANT) && !p.page_budget && !p.keep_first &&
+           (!p.mask || p.options & MASK_TAIL);
+}
+
+/* Up to three groups, each within the one before, in any order. */
+static const char *draw_groups(uint64_t *random, const struct lengths *lengths, int requests) {
+    const char *groups = "";
+    struct prefix group = {0, requests, 0};
+    for (int depth = random_below(random, 3); depth >= 0; depth--) {
+        const int skipped = random_below(random, (group.count + 1) / 2);
+        group.first += skipped;
+        group.count -= skipped + (group.count > skipped + 1 && one_in(random, 2));
+        int most = INT32_MAX;
+        for (int r = group.first; r < group.first + group.count; r++)
+            most = MIN(most, lengths[r].kv);
+        group.keys = most - draw_length(random, (most - group.keys) / 2);
+        const char *row = text(" @%d,%d,%d", group.first, group.count, group.keys);
+        groups = one_in(random, 2) ? text("%s%s", groups, row) : text("%s%s", row, groups);
+    }
+    return groups;
+}
+
+static struct lengths draw_lengths(uint64_t *random, const struct problem *p, int requests,
+                                   bool sharing) {
     const int most_q = MAX(2, MIN(400, Q_NUMBERS / (p->q_heads * p->dim * requests)));
     const int mask_rows = p->options & MASK_BY_HEAD ? p->q_heads : 1;
+    const int q = one_in(random, 2) ? 1 + random_below(random, 2) : draw_length(random, most_q);
+    int most_kv = MIN(5000, K_NUMBERS / (p->kv_heads * MAX(p->dim, p->v_dim) * requests));
+    if (p->mask && !(p->options & MASK_TAIL))
+        most_kv = MIN(most_kv, MASK_CELLS / (MAX(1, q) * mask_rows * requests));
+    const int kv =
+        (one_in(random, 8) ? 0 : q) + (one_in(random, 6) ? 0 : draw_length(random, most_kv));
+    return (struct lengths){q, sharing ? kv + most_kv : kv};
+}
+
+static const char *draw_batch(uint64_t *random, const struct problem *p, bool uniform,
+                              bool sharing) {
+    struct lengths lengths[6];
+    const int requests = 1 + random_below(random, COUNT(lengths));
     const char *batch = "";
     for (int r = 0; r < requests; r++) {
-        const int q = one_in(random, 2) ? 1 + random_below(random, 2) : draw_length(random, most_q);
-        int most_kv = MIN(5000, K_NUMBERS / (p->kv_heads * MAX(p->dim, p->v_dim) * requests));
-        if (p->mask)
-            most_kv = MIN(most_kv, MASK_CELLS / (MAX(1, q) * mask_rows * requests));
-        const int kv =
-            (one_in(random, 8) ? 0 : q) + (one_in(random, 6) ? 0 : draw_length(random, most_kv));
-        if (uniform)
-            return text("%d:%d*%d", q, kv, requests);
-        batch = text("%s%s%d:%d", batch, r ? " " : "", q, kv);
+        lengths[r] = uniform && r ? lengths[0] : draw_lengths(random, p, requests, sharing);
+        batch = text("%s%s%d:%d", batch, r ? " " : "", lengths[r].q, lengths[r].kv);
     }
-    return batch;
+    return sharing ? text("%s%s", batch, draw_groups(random, lengths, requests)) : batch;
 }
 
 START_TEST(random_problems) {
     static const int budgets[] = {0, 0, 0, 1, 3, 30};
     struct problem problem = {.seed = harness.seed + _i};
     uint64_t random = ~problem.seed;
+    draw_types(&random, &problem);
     draw_shape(&random, &problem);
     draw_memory(&random, &problem);
     draw_features(&random, &problem);
+    draw_sight(&random, &problem);
+    const bool sharing = may_share(&problem) && one_in(&random, 4);
     problem.workers = RANDOM_ITEM(&random, budgets);
     problem.options |= sometimes(&random, 8, NO_DEPENDENT_LAUNCH);
     problem.max_q_len = one_in(&random, 4) ? 1 + random_below(&random, 3) : 0;
@@ -123,9 +191,12 @@ START_TEST(random_problems) {
         problem.options |= sometimes(&random, 2, Q_BY_VALUE);
         problem.kv_form = one_in(&random, 2) ? KV_BY_VALUE : problem.kv_form;
     }
-    problem.batches = draw_batch(&random, &problem, uniform);
-    if (one_in(&random, 3))
-        problem.batches = text("%s|%s", problem.batches, draw_batch(&random, &problem, uniform));
+    const char *first = draw_batch(&random, &problem, uniform, sharing);
+    const char *second = draw_batch(&random, &problem, uniform, sharing);
+    if (problem.options & INVARIANT) /* the same requests, with neighbours */
+        problem.batches = text("%s|%s %s", first, uniform ? first : second, first);
+    else
+        problem.batches = one_in(&random, 3) ? text("%s|%s", first, second) : first;
     problem_check(&problem);
 }
 

@@ -39,6 +39,22 @@ START_TEST(head_dims) {
     problem_check_routes(&problem);
 }
 
+static attn_tier tier_of(const struct problem *problem) {
+    const attn_config config = problem_config(problem);
+    attn_support support = {.struct_size = sizeof support};
+    CALL(attn_query, &harness.target, &config, &support);
+    return support.tier;
+}
+
+START_TEST(every_multiple_of_8) {
+    struct problem problem = {"1:150 35:35 3:70", CAUSAL, .q_heads = 4, .dim = 256,
+                              .dtype = _i % 2 ? ATTN_F16 : ATTN_BF16};
+    const attn_tier of_256 = tier_of(&problem);
+    problem.dim = 8 * (_i + 1);
+    EXPECT(tier_of(&problem) >= of_256, "dim %d has a slower tier than 256", problem.dim);
+    problem_check_routes(&problem);
+}
+
 static const int heads[][2] = {{1, 1},  {3, 3},  {4, 2},  {9, 3},  {5, 1},  {12, 2},
                                {7, 1},  {16, 2}, {9, 1},  {12, 1}, {32, 2}, {17, 1},
                                {32, 1}, {48, 1}, {64, 1}, {71, 1}, {130, 1}};
@@ -106,6 +122,7 @@ Suite *shapes_suite(void) {
     SUITE_ADD_PROBLEMS(suite, kinds_of_batch);
     SUITE_ADD_PROBLEMS(suite, types);
     suite_add(suite, head_dims, COUNT(dims));
+    suite_add(suite, every_multiple_of_8, 256 / 8);
     suite_add(suite, head_groups, COUNT(heads));
     suite_add(suite, lengths_around_block_edges, COUNT(edges));
     SUITE_ADD_PROBLEMS(suite, long_keys_are_split);

@@ -149,8 +149,9 @@ void expect_fault(attn_plan *plan, attn_fault fault, int64_t index, int64_t valu
     attn_error found = {0};
     const attn_status status =
         plan ? attn_plan_status(plan, &found) : attn_ctx_status(harness.ctx, &found);
-    EXPECT(status == ATTN_DEVICE_FAULT && found.fault == fault && found.index == index &&
-               found.value == value && strstr(found.message, argument),
+    EXPECT(status == ATTN_DEVICE_FAULT && found.fault == fault &&
+               (index == ANY || found.index == index) && (value == ANY || found.value == value) &&
+               strstr(found.message, argument),
            "got fault %u (%lld, %lld) \"%s\", want fault %u (%lld, %lld) in %s", found.fault,
            (long long)found.index, (long long)found.value, found.message, fault, (long long)index,
            (long long)value, argument);

@@ -282,8 +282,8 @@ void trial_load(struct trial *trial, int batch) {
     if (trial->loaded)
         poison_batch(trial);
     trial->loaded = &trial->batches.each[batch];
-    set_subject("%s batch %d \"%.*s\" %s", trial->support.kernel, batch, trial->loaded->text_length,
-                trial->loaded->text, trial->description);
+    set_subject("%s batch %d \"%.*s\" %s", trial->support.kernel, batch,
+                MIN(200, trial->loaded->text_length), trial->loaded->text, trial->description);
     read_heads(trial);
     load_lengths(trial);
     struct draft *drafts = start_drafts(trial);

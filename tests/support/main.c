@@ -13,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "operators/suites.h"
 #include "support/arrays.h"
 #include "support/suites.h"
 
@@ -65,13 +66,15 @@ static bool processor_has(const char *isa) {
 }
 
 static int run_suites(const char *target) {
-    Suite *(*const suites[])(void) = {variants_suite, shapes_suite,   memory_suite, features_suite,
-                                      formats_suite,  rotation_suite, wide_suite,   pitfalls_suite,
-                                      write_suite,    copy_suite,     merge_suite,  step_suite,
-                                      repeats_suite,  graphs_suite,   random_suite, faults_suite};
+    Suite *(*const suites[])(void) = {
+        variants_suite,   shapes_suite,  memory_suite,   features_suite, formats_suite,
+        rotation_suite,   wide_suite,    sight_suite,    prefixes_suite, selection_suite,
+        invariance_suite, engines_suite, pitfalls_suite, repeats_suite,  graphs_suite,
+        random_suite,     faults_suite};
     SRunner *runner = srunner_create(NULL);
     for (int i = 0; i < COUNT(suites); i++)
         srunner_add_suite(runner, suites[i]());
+    add_operator_suites(runner);
     /* A child would have to start CUDA, and make every context, again. */
     srunner_set_fork_status(runner, CK_NOFORK);
     srunner_run_all(runner, CK_SILENT);
@@ -89,7 +92,7 @@ int main(void) {
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
     harness.seed = strtoull(setting("ATTN_TEST_SEED", "1"), NULL, 10);
-    harness.rounds = (int)strtol(setting("ATTN_TEST_ROUNDS", "200"), NULL, 10);
+    harness.rounds = (int)strtol(setting("ATTN_TEST_ROUNDS", "400"), NULL, 10);
     harness.trace = *setting("ATTN_TEST_TRACE", "0") != '0';
     harness.every_row = *setting("ATTN_TEST_EVERY_ROW", "0") != '0';
 

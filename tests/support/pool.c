@@ -1,7 +1,8 @@
 #include "support/pool.h"
 
-const char *const arrangement_names[] = {"NHD",       "HND",       "[pages,2,NHD]", "[pages,2,HND]",
-                                         "[2,pages]", "last-axis", "layers",        "V-in-K"};
+const char *const arrangement_names[] = {"NHD",           "HND",           "[pages,2,NHD]",
+                                         "[pages,2,HND]", "[2,pages]",     "last-axis",
+                                         "layers",        "packed-layers", "V-in-K"};
 
 int64_t row_pitch(attn_dtype dtype, int dim, bool gaps) {
     const int64_t line = 16 / (int64_t)number_size(dtype);
@@ -43,6 +44,12 @@ static void place(const struct pool_shape *shape, struct placement *k, struct pl
     case POOL_LAYERS:
         k->offset = k->page + v->page;
         v->offset = k->offset + k->page;
+        k->page = v->page = 3 * k->offset;
+        break;
+    case POOL_PACKED_LAYERS:
+        k->offset = k->page + v->page;
+        v->offset = k->offset + k->row;
+        k->row = v->row = k->row + v->row;
         k->page = v->page = 3 * k->offset;
         break;
     case POOL_V_IN_K:

@@ -4,14 +4,15 @@
 #include "support/arrays.h"
 
 enum arrangement {
-    POOL_NHD,        /* two of [pages, slots, heads, dim] */
-    POOL_HND,        /* two of [pages, heads, slots, dim] */
-    POOL_PAGE_2_NHD, /* [pages, 2, slots, heads, dim] */
-    POOL_PAGE_2_HND, /* [pages, 2, heads, slots, dim] */
-    POOL_2_PAGE,     /* [2, pages, slots, heads, dim] */
-    POOL_LAST_AXIS,  /* [pages, slots, heads, k dim + v dim] */
-    POOL_LAYERS,     /* the middle layer of [pages, 3, 2, slots, heads, dim] */
-    POOL_V_IN_K,     /* values are the first channels of keys */
+    POOL_NHD,           /* two of [pages, slots, heads, dim] */
+    POOL_HND,           /* two of [pages, heads, slots, dim] */
+    POOL_PAGE_2_NHD,    /* [pages, 2, slots, heads, dim] */
+    POOL_PAGE_2_HND,    /* [pages, 2, heads, slots, dim] */
+    POOL_2_PAGE,        /* [2, pages, slots, heads, dim] */
+    POOL_LAST_AXIS,     /* [pages, slots, heads, k dim + v dim] */
+    POOL_LAYERS,        /* the middle layer of [pages, 3, 2, slots, heads, dim] */
+    POOL_PACKED_LAYERS, /* the middle layer of [pages, 3, slots, heads, k dim + v dim] */
+    POOL_V_IN_K,        /* values are the first channels of keys */
     POOL_ARRANGEMENTS
 };
 
