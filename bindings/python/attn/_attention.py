@@ -1,20 +1,24 @@
-"""Attention over one sequence, in one call."""
+"""Attention in one call, with plans made as they are needed."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._arrays import Array, is_jax, new_like, view_of
 from ._cache import Cache
 from ._context import Context, shared_context
-from ._plan import Plan
+from ._plan import Plan, RunOptions
 from ._streams import StreamLike
 from ._support import Config
 from ._tensor import Tensor, as_tensor
-from .constants import MAX_TOKENS, Input, Layout
+from ._view import View
+from .constants import MAX_TOKENS, DType, Input, Layout
 from .errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _MAX_ROWS = 2**30
 
@@ -27,6 +31,67 @@ def most_tokens(q_heads: int, kv_heads: int) -> int:
 @functools.lru_cache(maxsize=16)
 def _plan_for(context: Context, config: Config, _thread: int, _stream: int) -> Plan:
     return Plan(context, config)
+
+
+def _announced(options: RunOptions) -> int:
+    mask = options.get("mask")
+    return (
+        (Input.SOFT_CAP if options.get("soft_cap") else 0)
+        | (0 if options.get("sinks") is None else Input.SINKS)
+        | (0 if options.get("alibi_slopes") is None else Input.ALIBI)
+        | (0 if mask is None else Input.MASK if view_of(mask).dtype == DType.U8 else Input.BIAS)
+    )
+
+
+def scale_field(scale: float | None) -> float:
+    """The ABI reads a scale of 0 as the default, which callers here spell None."""
+    if scale == 0:
+        raise InvalidArgumentError("scale: it must not be 0; None is 1 / sqrt(dim)")
+    return scale or 0.0
+
+
+def attend(
+    q: View,
+    k: View,
+    v: View,
+    out: Array,
+    *,
+    causal: bool,
+    window: int,
+    stream: StreamLike | None = None,
+    **options: Unpack[RunOptions],
+) -> None:
+    """Schedule and run with a plan that is kept for the next such call.
+
+    k and v hold one request, or with a fourth axis in front, several that have equal shares of q.
+    """
+    tokens, heads, dim = q.shape
+    *batch, kv_len, kv_heads, _ = k.shape
+    requests = batch[0] if batch else 1
+    capacity = 1 << (requests - 1).bit_length()
+    decode = tokens == requests
+    config = Config(
+        q_heads=heads,
+        kv_heads=kv_heads,
+        qk_dim=dim,
+        v_dim=v.shape[-1],
+        q_dtype=q.dtype,
+        k_dtype=k.dtype,
+        v_dtype=v.dtype,
+        max_requests=capacity,
+        max_tokens=capacity if decode else most_tokens(heads, kv_heads),
+        max_q_len=1 if decode else 0,
+        causal=causal,
+        window=window,
+        inputs=_announced(options),
+    )
+    context = shared_context(q.device, q.device_index)
+    number = context._stream(stream)
+    plan = _plan_for(context, config, threading.get_ident(), number)
+    cache = Cache(k, v, layout=Layout.PADDED if batch else Layout.RAGGED)
+    plan.schedule(requests=requests, q_len=tokens // requests, kv_len=kv_len, stream=number)
+    plan.run(cache, q, out, stream=number, **options)
+    plan.check()
 
 
 def _sequence(name: str, array: Array) -> Tensor:
@@ -59,52 +124,36 @@ def attention(
 ) -> Any:
     """Attend from q to k and v, each [tokens, heads, dim]. The queries are the last tokens.
 
+    k and v may have fewer heads than q. `scale` defaults to 1 / sqrt(dim). A `window` counts the
+    query itself, and 0 is no limit. `sinks` and `alibi_slopes` are float32 [heads].
+
     Returns an array of q's library, device and type; with `return_lse`, a pair of that and the
     natural log-sum-exp, float32 [tokens, heads].
     """
-    if scale == 0:
-        raise InvalidArgumentError("scale: it must not be 0; None is 1 / sqrt(dim)")
     tensors = _sequence("q", q), _sequence("k", k), _sequence("v", v)
     queries, keys, values = (tensor.describe() for tensor in tensors)
-    tokens, heads, dim = queries.shape
-    config = Config(
-        q_heads=heads,
-        kv_heads=keys.shape[1],
-        qk_dim=dim,
-        v_dim=values.shape[2],
-        q_dtype=queries.dtype,
-        k_dtype=keys.dtype,
-        v_dtype=values.dtype,
-        max_requests=1,
-        max_tokens=1 if tokens == 1 else most_tokens(heads, keys.shape[1]),
-        causal=causal,
-        window=window,
-        inputs=(Input.SOFT_CAP if soft_cap else 0)
-        | (0 if sinks is None else Input.SINKS)
-        | (0 if alibi_slopes is None else Input.ALIBI),
-    )
     context = shared_context(queries.device, queries.device_index)
     number = context._stream(stream, tensors)
-    plan = _plan_for(context, config, threading.get_ident(), number)
 
-    shape = (tokens, heads, config.v_dim)
+    shape = (*queries.shape[:2], values.shape[2])
     if out is not None and _sequence("out", out).describe().shape != shape:
         raise InvalidArgumentError(f"out: its shape is not {shape}")
     result = new_like(q, shape) if out is None else out
-    lse = new_like(q, (tokens, heads), float32=True) if return_lse else None
-    plan.schedule(requests=1, q_len=tokens, kv_len=keys.shape[0], stream=number)
-    plan.run(
-        Cache(tensors[1], tensors[2], layout=Layout.RAGGED),
-        tensors[0],
+    lse = new_like(q, shape[:2], float32=True) if return_lse else None
+    attend(
+        queries,
+        keys,
+        values,
         _writable(result) if out is None else out,
+        causal=causal,
+        window=window,
+        stream=number,
         lse=_writable(lse),
-        scale=scale or 0.0,
+        scale=scale_field(scale),
         soft_cap=soft_cap,
         sinks=sinks,
         alibi_slopes=alibi_slopes,
-        stream=number,
     )
     if is_jax(q):  # JAX would not wait for this stream before it used the result
         context.synchronize(number)
-    plan.check()
     return (result, lse) if return_lse else result

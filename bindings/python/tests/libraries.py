@@ -1,6 +1,9 @@
 """The array libraries, each behind `put` (from NumPy) and `get` (back to NumPy)."""
 
 import functools
+import os
+import subprocess
+import sys
 from typing import Callable, NamedTuple
 
 import numpy as np
@@ -39,6 +42,13 @@ def need_torch(device):
         if not torch.cuda.is_available():
             pytest.skip("this torch cannot use CUDA")
     return torch
+
+
+def python(*arguments, **variables):
+    """Run another Python that finds the same packages."""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **variables}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
 def numpy():

@@ -1,11 +1,9 @@
 """Loading, and the package's agreement with the header."""
 
 import inspect
-import os
 import re
 import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +11,7 @@ import pytest
 import attn
 from attn._declarations import DECLARATIONS
 from attn._library import ffi
+from libraries import python
 
 BINDING = Path(__file__).parents[1]
 SOURCE = "".join(
@@ -20,12 +19,6 @@ SOURCE = "".join(
     for pattern in ("_*.py", "_operators/*.py")
     for path in (BINDING / "attn").glob(pattern)
 )
-
-
-def python(code, **variables):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **variables}
-    command = [sys.executable, "-c", code]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
 def test_generated_files_are_fresh():
@@ -86,13 +79,14 @@ def test_every_field_is_bound(struct):
 
 
 def test_imports_no_array_library():
-    done = python("import attn, sys; assert not {'torch', 'numpy'} & set(sys.modules)")
+    done = python("-c", "import attn, sys; assert not {'torch', 'numpy'} & set(sys.modules)")
     assert done.returncode == 0, done.stderr
 
 
 def test_missing_library():
     assert (
-        "cannot load /no/libattn.so" in python("import attn", ATTN_LIBRARY="/no/libattn.so").stderr
+        "cannot load /no/libattn.so"
+        in python("-c", "import attn", ATTN_LIBRARY="/no/libattn.so").stderr
     )
 
 
@@ -101,7 +95,9 @@ def test_wrong_version(tmp_path, number, name):
     source, library = tmp_path / "other.c", tmp_path / "other.so"
     source.write_text(f"unsigned attn_version(void) {{ return {number}; }}")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
-    assert f"is libattn {name}, but" in python("import attn", ATTN_LIBRARY=str(library)).stderr
+    assert (
+        f"is libattn {name}, but" in python("-c", "import attn", ATTN_LIBRARY=str(library)).stderr
+    )
 
 
 def test_names():

@@ -1,0 +1,277 @@
+"""libattn as PyTorch custom ops, which `torch.compile` and CUDA graphs can hold.
+
+It needs torch 2.4 or later. The ops are in `torch.ops.libattn`, and the functions here give them
+keywords. They are for inference: a backward pass through one raises.
+"""
+
+# torch infers schemas from the annotations here, so they cannot be postponed.
+import itertools
+import weakref
+from typing import Any, Optional, Tuple
+
+import torch
+from torch import Tensor
+
+from . import _plan
+from ._arrays import view_of
+from ._attention import attend, scale_field
+from ._cache import Cache
+from ._context import Context, shared_context
+from ._support import Config
+from .errors import InvalidArgumentError, UnsupportedError
+
+__all__ = ["Plan", "attention", "kv_write", "merge"]
+
+State = Tuple[Tensor, Tensor]  # an output and its LSE
+
+_plans: "weakref.WeakValueDictionary[int, Plan]" = weakref.WeakValueDictionary()
+_plan_keys = itertools.count()
+
+
+def _context(tensor: Tensor) -> Context:
+    view = view_of(tensor)
+    return shared_context(view.device, view.device_index)
+
+
+def _new_state(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> State:
+    rows = q.shape[:-1]
+    return q.new_empty((*rows, v.shape[-1])), q.new_empty(rows, dtype=torch.float32)
+
+
+def _channels_last(tensor: Tensor) -> Tensor:
+    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def _check_shapes(q: Tensor, k: Tensor, v: Tensor) -> None:
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        if q.dim() not in (3, 4) or tensor.dim() != q.dim() or 0 in tensor.shape[-2:]:
+            reason = "q, k and v are all [tokens, heads, dim], or all have a batch axis in front"
+        elif tensor.shape[:-3] != q.shape[:-3]:
+            reason = f"q has a batch of {len(q)}"
+        else:
+            continue
+        raise InvalidArgumentError(f"{name}: its shape is {tuple(tensor.shape)}, but {reason}")
+
+
+def _mask_fields(mask: Tensor, q: Tensor, k: Tensor) -> Tuple[Tensor, Optional[Tensor]]:
+    """args.mask and args.mask_offsets, from a mask that broadcasts to [batch, heads, q, keys]."""
+    if not (mask.dtype == torch.bool or mask.is_floating_point()):
+        raise InvalidArgumentError(f"mask: it is {mask.dtype}, not bool or floating")
+    whole = (len(q) if q.dim() == 4 else 1, q.shape[-2], q.shape[-3], k.shape[-3])
+    shape = (1,) * (4 - mask.dim()) + tuple(mask.shape)
+    if len(shape) != 4 or any(size not in (1, full) for size, full in zip(shape, whole)):
+        raise InvalidArgumentError(f"mask: shape {tuple(mask.shape)} does not broadcast to {whole}")
+    requests, heads, cells = *shape[:2], whole[2] * whole[3]
+    mask = mask.expand(requests, heads, *whole[2:])
+    offsets = torch.arange(0, (requests + 1) * cells, cells, device=q.device)
+
+    if mask.dtype == torch.bool and heads == 1:
+        bits = q.new_empty(requests * -(-cells // 8), dtype=torch.uint8)
+        bit_offsets, offsets = offsets, torch.empty_like(offsets)
+        _context(q).pack_bits(
+            mask.contiguous().view(-1), bits, offsets=bit_offsets, out_offsets=offsets
+        )
+        return bits, offsets if requests > 1 else None
+    if mask.dtype == torch.bool:  # bits cannot differ by head
+        mask = torch.where(mask, 0.0, -torch.inf)
+    bias = mask.transpose(0, 1).contiguous().flatten(1).squeeze(0)
+    return bias, offsets if requests > 1 else None
+
+
+@torch.library.custom_op("libattn::attention", mutates_args=())
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Optional[Tensor],
+    sinks: Optional[Tensor],
+    alibi_slopes: Optional[Tensor],
+    causal: bool,
+    window: int,
+    scale: float,
+    soft_cap: float,
+) -> State:
+    _check_shapes(q, k, v)
+    out, lse = _new_state(q, k, v)
+    if not out.numel():
+        return out, lse
+    mask, offsets = _mask_fields(mask, q, k) if mask is not None and k.numel() else (None, None)
+    q, k, v = map(_channels_last, (q.flatten(0, -3), k, v))
+    attend(
+        view_of(q),
+        view_of(k),
+        view_of(v),
+        out.flatten(0, -3),
+        lse=lse.flatten(0, -2),
+        causal=causal,
+        window=window,
+        scale=scale,
+        soft_cap=soft_cap,
+        sinks=sinks,
+        alibi_slopes=alibi_slopes,
+        mask=mask,
+        mask_offsets=offsets,
+    )
+    return out, lse
+
+
+@torch.library.custom_op("libattn::paged_attention", mutates_args=())
+def _paged_attention(
+    q: Tensor,
+    k_pool: Tensor,
+    v_pool: Tensor,
+    pages: Tensor,
+    sinks: Optional[Tensor],
+    alibi_slopes: Optional[Tensor],
+    plan: int,
+    scale: float,
+    soft_cap: float,
+    k_scale: float,
+    v_scale: float,
+) -> State:
+    out, lse = _new_state(q, k_pool, v_pool)
+    _plans[plan].run(
+        Cache(k_pool, v_pool, pages=pages, k_scale=k_scale, v_scale=v_scale),
+        _channels_last(q),
+        out,
+        lse=lse,
+        scale=scale,
+        soft_cap=soft_cap,
+        sinks=sinks,
+        alibi_slopes=alibi_slopes,
+        zero_padding=True,
+    )
+    return out, lse
+
+
+@torch.library.custom_op("libattn::kv_write", mutates_args=("k_pool", "v_pool"))
+def _kv_write(
+    k_pool: Tensor,
+    v_pool: Tensor,
+    k: Tensor,
+    v: Tensor,
+    slots: Tensor,
+    k_scale: float,
+    v_scale: float,
+) -> None:
+    cache = Cache(k_pool, v_pool, k_scale=k_scale, v_scale=v_scale)
+    context = _context(k_pool)
+    context.kv_write(cache, _channels_last(k), _channels_last(v), slots)
+    context.check()
+
+
+def _new_merged(outs: Tensor, lses: Tensor) -> State:
+    return outs.new_empty(outs.shape[1:]), lses.new_empty(lses.shape[1:])
+
+
+@torch.library.custom_op("libattn::merge", mutates_args=())
+def _merge(outs: Tensor, lses: Tensor) -> State:
+    if outs.dim() != 4:
+        raise InvalidArgumentError("outs: it is not [states, tokens, heads, dim]")
+    out, lse = _new_merged(outs, lses)
+    _context(outs).merge(_channels_last(outs), lses, out=out, lse=lse)
+    return out, lse
+
+
+@torch.library.custom_op("libattn::no_gradient", mutates_args=())
+def _no_gradient(gradient: Tensor) -> Tensor:
+    """torch.compile traces backward passes that may never run, so only running this raises."""
+    raise UnsupportedError("libattn computes no gradients")
+
+
+def _keep_shapes(ctx: Any, inputs: Tuple[Any, ...], output: State) -> None:
+    ctx.shapes = [getattr(each, "shape", None) for each in inputs]
+
+
+def _backward(ctx: Any, gradient: Tensor, _: Tensor) -> Tuple[Optional[Tensor], ...]:
+    refusal = _no_gradient(gradient)
+    wanted = zip(ctx.needs_input_grad, ctx.shapes)
+    return tuple(refusal.expand(shape) if needed else None for needed, shape in wanted)
+
+
+_attention.register_fake(_new_state)
+_paged_attention.register_fake(_new_state)
+_merge.register_fake(_new_merged)
+_no_gradient.register_fake(lambda gradient: gradient.new_empty(()))
+for _op in (_attention, _paged_attention, _merge):
+    _op.register_autograd(_backward, setup_context=_keep_shapes)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    scale: Optional[float] = None,
+    window: int = 0,
+    soft_cap: float = 0.0,
+    mask: Optional[Tensor] = None,
+    sinks: Optional[Tensor] = None,
+    alibi_slopes: Optional[Tensor] = None,
+    return_lse: bool = False,
+) -> Any:
+    """`attn.attention` on [tokens, heads, dim], or on a batch, [batch, tokens, heads, dim].
+
+    `mask` broadcasts to [batch, heads, queries, keys]. Where it is bool, False hides a key; floats
+    are added to the scores. It applies on top of `causal` and `window`.
+    """
+    state = _attention(
+        q, k, v, mask, sinks, alibi_slopes, causal, window, scale_field(scale), soft_cap
+    )
+    return state if return_lse else state[0]
+
+
+class Plan(_plan.Plan):
+    """An `attn.Plan` that compiled code can run. Call `schedule` outside that code."""
+
+    def __init__(self, context: Context, config: Config) -> None:
+        super().__init__(context, config)
+        self._key = next(_plan_keys)
+        _plans[self._key] = self
+
+    def attend(
+        self,
+        q: Tensor,
+        k_pool: Tensor,
+        v_pool: Tensor,
+        pages: Tensor,
+        *,
+        scale: Optional[float] = None,
+        soft_cap: float = 0.0,
+        sinks: Optional[Tensor] = None,
+        alibi_slopes: Optional[Tensor] = None,
+        k_scale: float = 1.0,
+        v_scale: float = 1.0,
+        return_lse: bool = False,
+    ) -> Any:
+        """One layer's attention for the scheduled batch, in q's type. Spare rows of q give zeros.
+
+        The pools are [pool pages, page_size, kv_heads, dim], and `pages` is an int32 table.
+        """
+        numbers = self._key, scale_field(scale), soft_cap, k_scale, v_scale
+        state = _paged_attention(q, k_pool, v_pool, pages, sinks, alibi_slopes, *numbers)
+        return state if return_lse else state[0]
+
+
+def kv_write(
+    k_pool: Tensor,
+    v_pool: Tensor,
+    k: Tensor,
+    v: Tensor,
+    slots: Tensor,
+    *,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
+) -> None:
+    """Store k and v, [tokens, kv_heads, dim], in their slots of the pools.
+
+    -1 skips a token. So does a slot outside the pools, which raises: on a GPU, from a later call.
+    """
+    _kv_write(k_pool, v_pool, k, v, slots, k_scale, v_scale)
+
+
+def merge(outs: Tensor, lses: Tensor) -> State:
+    """The output and LSE of all keys, from those of disjoint parts, stacked on a first axis."""
+    out, lse = _merge(outs, lses)
+    return out, lse
