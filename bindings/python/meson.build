@@ -3,6 +3,6 @@
 install_subdir(
     'attn',
     install_dir: import('python').find_installation().get_install_dir(),
-    exclude_directories: ['__pycache__', 'flashinfer/__pycache__'],
+    exclude_directories: ['__pycache__', '_operators/__pycache__', 'flashinfer/__pycache__'],
     install_tag: 'python-runtime',
 )
