@@ -11,7 +11,12 @@ from typing import Any
 import mesonpy
 from mesonpy import build_sdist, get_requires_for_build_sdist
 
-__all__ = ["build_sdist", "build_wheel", "get_requires_for_build_sdist", "get_requires_for_build_wheel"]
+__all__ = [
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+]
 
 PINS = Path("tools/dev/requirements/cuda.txt")  # hooks run in the project's root
 
