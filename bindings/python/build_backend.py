@@ -1,4 +1,4 @@
-"""The wheel's build: meson-python, with NVIDIA's wheels as the CUDA compiler if none is installed."""
+"""The wheel's build: meson-python, with nvcc from NVIDIA's wheels if none is installed."""
 
 from __future__ import annotations
 

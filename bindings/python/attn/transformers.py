@@ -42,7 +42,8 @@ def _mask(*, config: Any = None, **arguments: Any) -> Tensor | None:
         modeling, "ALL_ATTENTION_FUNCTIONS"
     ):
         raise UnsupportedError(f"{config.model_type} models do not use the attention interface")
-    return sdpa_mask(config=config, **arguments)
+    mask: Tensor | None = sdpa_mask(config=config, **arguments)
+    return mask
 
 
 def _refuse_options(options: dict[str, Any], *, masked: bool) -> None:
