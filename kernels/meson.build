@@ -7,6 +7,8 @@ operators = [
     'kv_write',
     'merge',
     'plan_slots',
+    'sample',
+    'verify_chain',
 ]
 
 variants_script = find_program('variants.py')

@@ -1,4 +1,4 @@
-runtime_sources += files('pools.c')
+runtime_sources += files('draws.c', 'pools.c')
 applied = []
 foreach name : operators
     runtime_sources += files(name + '.c')

@@ -2,7 +2,9 @@
 suites = [
     'copy',
     'merge',
+    'sample',
     'step',
+    'verify_chain',
     'write',
 ]
 

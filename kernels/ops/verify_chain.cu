@@ -1,0 +1,60 @@
+/* Verifies speculative chains: one block for each request. */
+#include "ops/draw.cuh"
+#include "ops/verify_chain.h"
+
+/* Each warp tests 32 steps at a time, and so comes to the same outcome. */
+DEVICE chain_outcome test_drafts(const chain_params &params, int32_t request) {
+    chain_outcome outcome = {0, 0, -1};
+    for (int32_t first = 0;; first += kWarp) {
+        const int own = chain_test(&params, request, first + lane_index());
+#pragma unroll 1
+        for (int lane = 0; lane < kWarp; lane++) {
+            const auto given = static_cast<verdict>(__shfl_sync(kAllLanes, own, lane));
+            if (!chain_count(&params, request, first + lane, given, &outcome))
+                return outcome;
+        }
+    }
+}
+
+/* The sum of this thread's column. Tokens past the end reread the last, so that no load waits for a
+ * branch. */
+template <class MassOf>
+DEVICE uint64_t column_mass(uint32_t vocabulary, MassOf mass_of) {
+    constexpr int kPlaces = 2 * DRAW_RUN;
+    uint64_t sum = 0;
+    for (uint32_t first = 0; column_token(0, first) < vocabulary; first += kPlaces) {
+#pragma unroll
+        for (int i = 0; i < kPlaces; i++) {
+            const uint32_t token = column_token(threadIdx.x, first + i);
+            sum += mass_of(min(token, vocabulary - 1)) * (token < vocabulary);
+        }
+    }
+    return sum;
+}
+
+DEVICE int32_t draw_new_token(const chain_params &params, int32_t request, chain_outcome outcome) {
+    const double uniform = draw_uniform(&params.source, request, CHAIN_USE_DRAW);
+    const auto mass_of = [&](uint32_t token) {
+        return chain_mass(&params, request, &outcome, token);
+    };
+    for (;; outcome.refused = -1) {
+        const MassLine columns(column_mass(params.vocabulary, mass_of));
+        if (columns.total)
+            return draw_token(columns, uniform, params.vocabulary, mass_of);
+        if (outcome.refused < 0)
+            return -1;
+    }
+}
+
+extern "C" __global__
+__launch_bounds__(SAMPLE_THREADS,
+                  1) void attn_verify_chain_kernel(const __grid_constant__ chain_params params) {
+    wait_for_prior_kernel();
+    release_next_kernel();
+    for (uint32_t request = blockIdx.x; request < params.requests; request += gridDim.x) {
+        const chain_outcome outcome = test_drafts(params, request);
+        const int32_t drawn = draw_new_token(params, request, outcome);
+        for (uint32_t step = threadIdx.x; step < params.tokens.first.count; step += SAMPLE_THREADS)
+            chain_store(&params, request, step, &outcome, drawn);
+    }
+}
