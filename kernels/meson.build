@@ -8,6 +8,7 @@ operators = [
     'merge',
     'plan_slots',
     'sample',
+    'segment_matmul',
     'verify_chain',
 ]
 

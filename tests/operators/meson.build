@@ -3,6 +3,7 @@ suites = [
     'copy',
     'merge',
     'sample',
+    'segment_matmul',
     'step',
     'verify_chain',
     'write',

@@ -1,0 +1,202 @@
+/* One warp's part of a segmented product, on mma.sync.
+ *
+ * An operand is used by one warp, so it goes from global memory straight to registers. An MMA does
+ * not care which input or column stands where, so they are dealt out to suit wide loads and stores:
+ * of 32 inputs, each lane of a quad takes 8 neighbours, and of 8 * kWidth columns, each quad takes
+ * a strip of kWidth neighbours, one for each MMA. */
+#pragma once
+
+#include "common/warp.cuh"
+#include "ops/segment_matmul.h"
+
+constexpr int kStepInputs = 32;
+constexpr int kLaneInputs = 8;
+constexpr int kElementBytes = 2;
+
+/* Neighbouring 16-bit elements, in pairs. */
+template <int kElements>
+struct alignas(kElements *kElementBytes) Packed {
+    uint32_t pairs[kElements / 2];
+
+    DEVICE void load_if(bool wanted, const char *from) {
+        *this = {};
+        if (wanted)
+            *this = *reinterpret_cast<const Packed *>(from);
+    }
+};
+
+/* sums += a (16 x 16) times b (16 x 8). sm75 has f16 alone. */
+template <attn_dtype kDtype>
+DEVICE void multiply_add(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+#define OPERANDS                                                                                   \
+    : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                                   \
+    : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1)
+#if __CUDA_ARCH__ >= 800
+    if constexpr (kDtype == ATTN_BF16)
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" OPERANDS);
+    else
+        asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+            "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" OPERANDS);
+#else
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%8}, {%0, %1, %2, %3};"
+        "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%6, %7}, {%9}, {%0, %1, %2, %3};" OPERANDS);
+#endif
+#undef OPERANDS
+}
+
+/* 16 * kBlocks rows by 8 * kWidth columns. A lane holds four pieces of each block of rows: piece p
+ * is kWidth neighbouring columns of one row. */
+template <int kBlocks, int kWidth>
+struct WarpProduct {
+    static constexpr int kPieces = 4;
+    using Inputs = Packed<kLaneInputs>;
+    using Piece = Packed<kWidth>;
+
+    const product_params &params;
+    const product_tile &tile;
+    int32_t first_column;
+    float sums[kBlocks][kWidth][kPieces] = {};
+
+    /* Adds inputs [first, end). The loads of kSteps steps are under way at once. */
+    template <int kSteps>
+    DEVICE void accumulate(int32_t first, int32_t end) {
+#pragma unroll 1
+        for (uint32_t start = first; start < end; start += kSteps * kStepInputs) {
+            const uint32_t input = start + lane_index() % 4 * kLaneInputs;
+            Inputs x[kSteps][2 * kBlocks];
+            Inputs weights[kSteps][kWidth];
+            load_x(x, input, end);
+            if (params.input_stride == kElementBytes)
+                load_weights_by_column(weights, input, end);
+            else
+                load_weights_by_input(weights, input, end);
+            if (params.dtype == ATTN_BF16)
+                multiply<ATTN_BF16>(x, weights);
+            else
+                multiply<ATTN_F16>(x, weights);
+        }
+    }
+
+    /* NULL outside the tile. */
+    DEVICE Piece *piece_at(int block, int piece) const {
+        const int row = 16 * block + piece / 2 * 8 + lane_index() / 4;
+        const uint32_t column = first_column + (lane_index() % 4 + piece % 2 * 4) * kWidth;
+        char *at = params.out + (tile.first_row + int64_t{row}) * params.out_stride +
+                   int64_t{column} * kElementBytes;
+        return row < tile.rows && column < params.outputs ? reinterpret_cast<Piece *>(at) : nullptr;
+    }
+
+    DEVICE Piece load_piece(int block, int piece) const {
+        const Piece *at = piece_at(block, piece);
+        Piece before;
+        before.load_if(at && !params.overwrite, reinterpret_cast<const char *>(at));
+        return before;
+    }
+
+    /* sum_of(i) is the product in the piece's column i. */
+    template <class SumOf>
+    DEVICE void store_piece(int block, int piece, Piece before, SumOf sum_of) const {
+        Piece *at = piece_at(block, piece);
+        if (at)
+            *at = params.dtype == ATTN_BF16 ? added<ATTN_BF16>(before, sum_of)
+                                            : added<ATTN_F16>(before, sum_of);
+    }
+
+  private:
+    /* An MMA's columns 2t and 2t + 1 go to lane t of each quad. As strips t and t + 4, they make a
+     * quad's pieces neighbours. */
+    DEVICE uint32_t strip_column() const {
+        const int quad = lane_index() / 4;
+        return first_column + (quad / 2 + quad % 2 * 4) * kWidth;
+    }
+
+    template <int kSteps>
+    DEVICE void load_x(Inputs (&x)[kSteps][2 * kBlocks], uint32_t input, uint32_t end) const {
+        const int row = lane_index() / 4;
+        const char *from = params.x + (tile.first_row + int64_t{row}) * params.x_stride +
+                           int64_t{input} * kElementBytes;
+#pragma unroll
+        for (int eight = 0; eight < 2 * kBlocks; eight++, from += 8 * params.x_stride)
+#pragma unroll
+            for (int step = 0; step < kSteps; step++)
+                x[step][eight].load_if(row + 8 * eight < tile.rows &&
+                                           input + step * kStepInputs < end,
+                                       from + step * kStepInputs * kElementBytes);
+    }
+
+    template <int kSteps>
+    DEVICE void load_weights_by_column(Inputs (&weights)[kSteps][kWidth], uint32_t input,
+                                       uint32_t end) const {
+        const uint32_t column = strip_column();
+        const char *from =
+            tile.weights + column * params.output_stride + int64_t{input} * kElementBytes;
+#pragma unroll
+        for (int i = 0; i < kWidth; i++, from += params.output_stride)
+#pragma unroll
+            for (int step = 0; step < kSteps; step++)
+                weights[step][i].load_if(column < params.outputs &&
+                                             input + step * kStepInputs < end,
+                                         from + step * kStepInputs * kElementBytes);
+    }
+
+    /* Loads a strip for each input, and transposes. */
+    template <int kSteps>
+    DEVICE void load_weights_by_input(Inputs (&weights)[kSteps][kWidth], uint32_t input,
+                                      uint32_t end) const {
+        const uint32_t column = strip_column();
+        Piece strips[kSteps][kLaneInputs];
+#pragma unroll
+        for (int step = 0; step < kSteps; step++) {
+            const uint32_t first = input + step * kStepInputs;
+            const char *from =
+                tile.weights + first * params.input_stride + int64_t{column} * kElementBytes;
+#pragma unroll
+            for (int i = 0; i < kLaneInputs; i++, from += params.input_stride)
+                strips[step][i].load_if(column < params.outputs && first < end, from);
+        }
+#pragma unroll
+        for (int step = 0; step < kSteps; step++)
+#pragma unroll
+            for (int i = 0; i < kWidth; i++)
+#pragma unroll
+                for (int pair = 0; pair < kLaneInputs / 2; pair++)
+                    weights[step][i].pairs[pair] = __byte_perm(
+                        strips[step][2 * pair].pairs[i / 2],
+                        strips[step][2 * pair + 1].pairs[i / 2], i % 2 ? 0x7632 : 0x5410);
+    }
+
+    template <attn_dtype kDtype, int kSteps>
+    DEVICE void multiply(const Inputs (&x)[kSteps][2 * kBlocks],
+                         const Inputs (&weights)[kSteps][kWidth]) {
+#pragma unroll
+        for (int half = 0; half < 2 * kSteps; half++) {
+            const int step = half / 2;
+            const int pair = half % 2 * 2;
+#pragma unroll
+            for (int block = 0; block < kBlocks; block++) {
+                const uint32_t *upper = x[step][2 * block].pairs + pair;
+                const uint32_t *lower = x[step][2 * block + 1].pairs + pair;
+                const uint32_t a[4] = {upper[0], lower[0], upper[1], lower[1]};
+#pragma unroll
+                for (int i = 0; i < kWidth; i++)
+                    multiply_add<kDtype>(sums[block][i], a, weights[step][i].pairs[pair],
+                                         weights[step][i].pairs[pair + 1]);
+            }
+        }
+    }
+
+    template <attn_dtype kDtype, class SumOf>
+    DEVICE Piece added(Piece piece, SumOf sum_of) const {
+        uint16_t codes[kWidth];
+        memcpy(codes, &piece, sizeof codes);
+#pragma unroll
+        for (int i = 0; i < kWidth; i++)
+            element_store(codes, kDtype, i,
+                          element_load(codes, kDtype, i) + params.scale * sum_of(i));
+        memcpy(&piece, codes, sizeof codes);
+        return piece;
+    }
+};
