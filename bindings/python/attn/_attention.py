@@ -6,7 +6,7 @@ import functools
 import threading
 from typing import TYPE_CHECKING, Any
 
-from ._arrays import Array, is_jax, new_like, view_of
+from ._arrays import Array, is_jax, named_view, new_like, view_of
 from ._cache import Cache
 from ._context import Context, shared_context
 from ._plan import Plan, RunOptions
@@ -35,11 +35,12 @@ def _plan_for(context: Context, config: Config, _thread: int, _stream: int) -> P
 
 def _announced(options: RunOptions) -> int:
     mask = options.get("mask")
+    packed = mask is not None and named_view("mask", mask).dtype == DType.U8
     return (
         (Input.SOFT_CAP if options.get("soft_cap") else 0)
         | (0 if options.get("sinks") is None else Input.SINKS)
         | (0 if options.get("alibi_slopes") is None else Input.ALIBI)
-        | (0 if mask is None else Input.MASK if view_of(mask).dtype == DType.U8 else Input.BIAS)
+        | (0 if mask is None else Input.MASK if packed else Input.BIAS)
     )
 
 

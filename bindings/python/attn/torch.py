@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from . import _plan
-from ._arrays import view_of
+from ._arrays import named_view
 from ._attention import attend, scale_field
 from ._cache import Cache
 from ._context import Context, shared_context
@@ -28,8 +28,8 @@ _plans: "weakref.WeakValueDictionary[int, Plan]" = weakref.WeakValueDictionary()
 _plan_keys = itertools.count()
 
 
-def _context(tensor: Tensor) -> Context:
-    view = view_of(tensor)
+def _context(name: str, tensor: Tensor) -> Context:
+    view = named_view(name, tensor)
     return shared_context(view.device, view.device_index)
 
 
@@ -68,7 +68,7 @@ def _mask_fields(mask: Tensor, q: Tensor, k: Tensor) -> Tuple[Tensor, Optional[T
     if mask.dtype == torch.bool and heads == 1:
         bits = q.new_empty(requests * -(-cells // 8), dtype=torch.uint8)
         bit_offsets, offsets = offsets, torch.empty_like(offsets)
-        _context(q).pack_bits(
+        _context("q", q).pack_bits(
             mask.contiguous().view(-1), bits, offsets=bit_offsets, out_offsets=offsets
         )
         return bits, offsets if requests > 1 else None
@@ -98,9 +98,9 @@ def _attention(
     mask, offsets = _mask_fields(mask, q, k) if mask is not None and k.numel() else (None, None)
     q, k, v = map(_channels_last, (q.flatten(0, -3), k, v))
     attend(
-        view_of(q),
-        view_of(k),
-        view_of(v),
+        named_view("q", q),
+        named_view("k", k),
+        named_view("v", v),
         out.flatten(0, -3),
         lse=lse.flatten(0, -2),
         causal=causal,
@@ -155,7 +155,7 @@ def _kv_write(
     v_scale: float,
 ) -> None:
     cache = Cache(k_pool, v_pool, k_scale=k_scale, v_scale=v_scale)
-    context = _context(k_pool)
+    context = _context("k_pool", k_pool)
     context.kv_write(cache, _channels_last(k), _channels_last(v), slots)
     context.check()
 
@@ -169,7 +169,7 @@ def _merge(outs: Tensor, lses: Tensor) -> State:
     if outs.dim() != 4:
         raise InvalidArgumentError("outs: it is not [states, tokens, heads, dim]")
     out, lse = _new_merged(outs, lses)
-    _context(outs).merge(_channels_last(outs), lses, out=out, lse=lse)
+    _context("outs", outs).merge(_channels_last(outs), lses, out=out, lse=lse)
     return out, lse
 
 

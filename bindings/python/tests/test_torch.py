@@ -70,6 +70,8 @@ def test_empty(device, batch, queries, keys):
     [
         ({"k": K[0]}, "k: its shape"),
         ({"v": V[:2]}, "v: .*batch of 3"),
+        ({"v": V.astype(np.float64)}, "v: float64"),
+        ({"mask": np.ones((5, 11))}, "mask: float64"),
         ({"mask": np.ones((5, 10), bool)}, "mask: .*broadcast"),
         ({"mask": np.ones((5, 11), np.uint8)}, "mask: .*uint8"),
     ],
