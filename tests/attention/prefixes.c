@@ -55,6 +55,28 @@ static const struct problem brief_prefixes[] = {
     {"1:9 1:600*5+3 0:590 6:700 @2,3,599 @1,7,530", CAUSAL | NO_SPARE, .q_heads = 4, .dim = 64},
 };
 
+/* Results cannot show whether keys were shared, unless the other members' lists lead to wrong ones.
+ * These batches have so much to save that sharing must happen. */
+static void check_read_once(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial_load(trial, 0);
+    const double wrong =
+        GET(&trial->pages, 0, trial_pages_for(trial, trial->reference->kv_len) - 1);
+    for (int g = 0; g < trial->loaded->groups; g++) {
+        const struct prefix *group = &trial->loaded->prefixes[g];
+        for (int r = group->first + 1; r < group->first + group->count; r++)
+            for (int column = 0; column < group->keys / trial->problem.page_size; column++)
+                PUT(wrong, &trial->pages, r, column);
+    }
+    buffer_upload(trial->pages.buffer);
+    trial_launch(trial, harness.stream);
+    trial_verify(trial);
+}
+
+START_TEST(shared_keys_are_read_through_the_first_list) {
+    problem_each_route(&(struct problem){_i ? NESTED : FLAT, CAUSAL, SMALL}, check_read_once);
+}
+
 START_TEST(the_most_groups) {
     enum {
         ROOM = 16 * (ATTN_MAX_PREFIXES + 1)
@@ -95,6 +117,7 @@ Suite *prefixes_suite(void) {
     SUITE_ADD_PROBLEMS(suite, prefixes_in_each_layout);
     SUITE_ADD_PROBLEMS(suite, prefixes_with_others);
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_prefixes);
+    suite_add(suite, shared_keys_are_read_through_the_first_list, 2);
     suite_add(suite, the_most_groups, 1);
     suite_add(suite, what_prefixes_do_not_go_with, COUNT(refusals));
     return suite;

@@ -157,7 +157,7 @@ static void find_live_keys(const struct trial *trial, int r, bool *live) {
         first = range.lo < range.hi ? MIN(first, range.lo) : first;
     }
     memset(live, !request->selected, request->kv_len);
-    for (int i = 0; i < request->q_len * p->kv_heads * p->page_budget; i++) {
+    for (int i = 0; request->selected && i < request->q_len * p->kv_heads * p->page_budget; i++) {
         const int key = request->selected[i] * p->page_size;
         if (key >= 0)
             memset(live + key, true, MIN(p->page_size, request->kv_len - key));
