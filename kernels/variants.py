@@ -77,9 +77,10 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         return Variant(name, family, tier, arch, q, kv, dim, features=features, **shape)
 
     if arch == 90:
-        yield variant(
-            "decode", "MMA", "TUNED", SCORES, threads=256, shared_bytes=162 * KIB, stream_lanes=8
-        )
+        # Code that a short decode only branches around still costs it half a microsecond to fetch.
+        shape = {"threads": 256, "shared_bytes": 162 * KIB, "stream_lanes": 8}
+        yield variant("decode", "MMA", "TUNED", BASIC, **shape)
+        yield variant("sparse", "MMA", "TUNED", SCORES, **shape)
     if arch == 90 and kv == q:
         yield variant(
             "mixed",

@@ -2,6 +2,7 @@
  * little of it and has no registers for the rest. */
 #pragma once
 
+#include "common/rows.cuh"
 #include "common/scores.cuh"
 #include "common/tickets.cuh"
 
@@ -34,12 +35,26 @@ struct Job {
         __syncwarp();
     }
 
+    template <int kKeys>
+    DEVICE bool is_plain(const run_params &params, int first_key) const {
+        if (!pages_are_selected(&params.shape))
+            return first_key >= plain.begin && first_key + kKeys <= plain.end;
+        bool all = true;
+#pragma unroll
+        for (int done = 0; done < kKeys; done += kWarp) {
+            const int key =
+                key_of(params, inputs.source, item.keys, first_key + (done + lane_index()) % kKeys);
+            all &= key >= plain.begin && key < plain.end;
+        }
+        return __all_sync(kAllLanes, all);
+    }
+
     /* Readies a warp's scores for the softmax, and returns the scale that is left to apply. */
     template <int kBlocks, int kCount>
     DEVICE float prepare(float (&scores)[kBlocks][kCount], const run_params &params, int first_row,
                          int first_key) const {
         float left = scale;
-        if (RARELY(first_key < plain.begin || first_key + 2 * kCount > plain.end)) {
+        if (RARELY(!is_plain<2 * kCount>(params, first_key))) {
 #pragma unroll
             for (int block = 0; block < kBlocks; block++)
                 left = prepare_scores(scores[block], params, item, inputs, scale,

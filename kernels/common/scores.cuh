@@ -56,7 +56,7 @@ DEVICE float prepare_scores(float (&scores)[kCount], const run_params &params,
         scale = 1.0F;
     }
 
-    if (RARELY(run_has_mask(&params)) && !scores_need_adjusting(&params))
+    if (run_has_mask(&params) && !scores_need_adjusting(&params))
         apply_mask_bits(scores, params, item, inputs, first_row, first_key);
 
     const int lane_key = first_key + lane_column();

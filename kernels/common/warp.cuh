@@ -4,8 +4,6 @@
 #include "common/launch.cuh"
 #include "contract/portable.h"
 
-#define RARELY(condition) __builtin_expect(condition, false)
-
 constexpr int kWarp = 32;
 constexpr uint32_t kAllLanes = 0xFFFFFFFF;
 

@@ -25,7 +25,7 @@ SHARED struct key_span keys_of_rows(const struct work_shape *shape,
 }
 
 SHARED bool item_has_tokens(const struct work_item *item) {
-    return MAY_HAVE(FEATURES_BY_TOKEN) && item->tokens;
+    return MAY_HAVE(FEATURES_BY_TOKEN) && RARELY(item->tokens != NULL);
 }
 
 SHARED bool pages_are_selected(const struct work_shape *shape) {
@@ -123,7 +123,7 @@ SHARED void item_take_keys(const struct work_shape *shape, int32_t first_key,
     item->keys = span.any;
     item->common = span.all;
     if (pages_are_selected(shape)) {
-        item->keys.begin = item->common.end = 0;
+        item->keys.begin = 0;
         item->keys.end = shape->selected_keys;
     } else if (keys_are_renumbered(shape)) {
         item->gap = max32(0, span.any.begin - shape->rule.keep_first);
@@ -155,7 +155,7 @@ SHARED struct work_item work_entry_item(const struct work_shape *shape,
                              0,
                              false,
                              NULL};
-    if (MAY_HAVE(FEATURES_BY_TOKEN) && list->tokens)
+    if (MAY_HAVE(FEATURES_BY_TOKEN) && RARELY(list->tokens != NULL))
         item.tokens = list->tokens + entry->lengths.q_start;
     if (kind == QUEUE_STREAM)
         stream_item_place(shape, ticket - entry->first_ticket, &item);
@@ -228,7 +228,7 @@ SHARED struct key_range row_keys(const struct work_shape *shape, const struct wo
 SHARED int32_t row_partial(const struct work_shape *shape, const struct work_item *item,
                            struct work_row row) {
     const int32_t q_heads = shape->kv_heads * shape->group;
-    if (MAY_HAVE(ATTN_INPUT_PREFIXES) && item->is_group)
+    if (MAY_HAVE(ATTN_INPUT_PREFIXES) && RARELY(item->is_group))
         return item->tokens[row.query].first_partial + item->part * q_heads + row.head;
     return item->first_partial + row.query * item->parts * q_heads + row.head;
 }

@@ -44,6 +44,8 @@ SHARED float FAST_EXP2(float x) {
 #define warp_max(value) (value)
 #endif
 
+#define RARELY(condition) __builtin_expect(condition, false)
+
 #define LOG2_E 1.4426950408889634F
 #define LN_2 0.6931471805599453F
 

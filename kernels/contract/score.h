@@ -15,7 +15,7 @@ SHARED int32_t mask_first_key(const struct mask_view *mask, const struct work_it
 }
 
 SHARED bool run_has_mask(const struct run_params *params) {
-    return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && params->mask.dtype;
+    return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && RARELY(params->mask.dtype != 0);
 }
 
 /* Where a request's mask begins, in elements of args.mask, or -1 if it does not fit there. */
@@ -91,10 +91,13 @@ SHARED bool scores_need_adjusting(const struct run_params *params) {
            keys_are_renumbered(&params->shape);
 }
 
-/* An open item's keys that all its rows see, and that neither of those two changes. */
+/* An open item's keys that all its rows see, and that neither of those two changes. They are
+ * numbered as item->common is. */
 SHARED struct key_range item_plain_keys(const struct run_params *params,
                                         const struct work_item *item) {
-    struct key_range keys = keys_within(item->common, item->keys);
+    struct key_range keys = item->common;
+    if (!pages_are_selected(&params->shape))
+        keys = keys_within(keys, item->keys);
     if (run_has_mask(params))
         keys.end = min32(keys.end, mask_first_key(&params->mask, item) - item->gap);
     if (MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base)

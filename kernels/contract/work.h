@@ -142,8 +142,9 @@ struct work_item {
     int32_t head;
     int32_t first_row;
     int32_t rows;
-    struct key_range keys;   /* in the item's numbering, see key_order; each row sees some */
-    struct key_range common; /* keys, in the same numbering, that no row's interval lacks */
+    struct key_range keys; /* in the item's numbering, see key_order; each row sees some */
+    /* The keys in every row's interval: in that numbering too, unless pages are selected. */
+    struct key_range common;
     int32_t part;
     int32_t parts;         /* 1 if the item gives its rows' final results */
     int32_t first_partial; /* otherwise, the row of scratch for its request's token 0, head 0 */
