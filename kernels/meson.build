@@ -3,12 +3,19 @@
 # runtime/core/operator.h says which files each of these has.
 operators = [
     'batch_advance',
+    'gate',
+    'gather',
+    'kv_bounds',
     'kv_copy',
     'kv_write',
     'merge',
+    'pack_bits',
     'plan_slots',
+    'rms_norm',
+    'rope',
     'sample',
     'segment_matmul',
+    'select_pages',
     'verify_chain',
 ]
 

@@ -7,5 +7,38 @@
 enum {
     OPERATOR_THREADS = 256,        /* in a block, unless the operator says otherwise */
     OPERATOR_MAX_BLOCKS = 1 << 20, /* more than the pieces of any one token need */
+    WARP_THREADS = 32,
     VECTOR_BYTES = 16
 };
+
+/* The length of an axis that a kernel's threads or blocks are numbered along. */
+struct radix {
+    int32_t length;
+    struct divisor by;
+};
+
+SHARED struct radix radix_of(int32_t length) {
+    const struct radix radix = {length, divisor_of(max32(1, length))};
+    return radix;
+}
+
+/* A number, as outer * length + inner. */
+struct coordinates {
+    int32_t outer;
+    int32_t inner;
+};
+
+SHARED struct coordinates coordinates_of(int32_t number, struct radix inner) {
+    const int32_t outer = divide(number, inner.by);
+    const struct coordinates at = {outer, number - outer * inner.length};
+    return at;
+}
+
+/* For a number whose coordinates each fit an i32. */
+SHARED struct coordinates long_coordinates_of(int64_t number, struct radix inner) {
+    if (number <= INT32_MAX)
+        return coordinates_of((int32_t)number, inner);
+    const int64_t outer = number / inner.length;
+    const struct coordinates at = {(int32_t)outer, (int32_t)(number - outer * inner.length)};
+    return at;
+}

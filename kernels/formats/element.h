@@ -28,6 +28,26 @@ SHARED float element_load(const void *row, attn_dtype dtype, int32_t channel) {
     }
 }
 
+/* The code nearest to a value, ties to even. It saturates in the 8- and 4-bit formats. */
+SHARED uint32_t element_encode(attn_dtype dtype, float value) {
+    switch (dtype) {
+    case ATTN_F16:
+        return f16_encode(value);
+    case ATTN_BF16:
+        return bf16_encode(value);
+    case ATTN_E4M3:
+        return e4m3_encode(value);
+    case ATTN_E5M2:
+        return e5m2_encode(value);
+    case ATTN_I8:
+        return i8_encode(value);
+    case ATTN_U4X2:
+        return u4_encode(value);
+    default:
+        return f32_bits(value);
+    }
+}
+
 /* Rounds to nearest even, and saturates in the 8-bit formats. Not for u4, whose channels share
  * bytes. */
 SHARED void element_store(void *row, attn_dtype dtype, int32_t channel, float value) {
@@ -50,4 +70,40 @@ SHARED void element_store(void *row, attn_dtype dtype, int32_t channel, float va
     default:
         ((float *)row)[channel] = value;
     }
+}
+
+/* ---- Shorter code, for a type that is f32, f16 or bf16 ---- */
+
+SHARED float half_decode(attn_dtype dtype, uint16_t code) {
+    return dtype == ATTN_F16 ? f16_decode(code) : bf16_decode(code);
+}
+
+SHARED uint16_t half_encode(attn_dtype dtype, float value) {
+    return dtype == ATTN_F16 ? f16_encode(value) : bf16_encode(value);
+}
+
+SHARED float float_load(const void *row, attn_dtype dtype, int32_t channel) {
+    return dtype == ATTN_F32 ? ((const float *)row)[channel]
+                             : half_decode(dtype, ((const uint16_t *)row)[channel]);
+}
+
+SHARED void float_store(void *row, attn_dtype dtype, int32_t channel, float value) {
+    if (dtype == ATTN_F32)
+        ((float *)row)[channel] = value;
+    else
+        ((uint16_t *)row)[channel] = half_encode(dtype, value);
+}
+
+/* The nearest number that the type holds. */
+SHARED float float_round(attn_dtype dtype, float value) {
+    return dtype == ATTN_F32 ? value : half_decode(dtype, half_encode(dtype, value));
+}
+
+/* The least such number that is not below `value`. */
+SHARED float float_round_up(attn_dtype dtype, float value) {
+    if (dtype == ATTN_F32)
+        return value;
+    const uint16_t code = half_encode(dtype, value);
+    const int step = half_decode(dtype, code) < value ? (value > 0 ? 1 : -1) : 0;
+    return half_decode(dtype, (uint16_t)(code + step));
 }

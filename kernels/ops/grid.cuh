@@ -1,7 +1,7 @@
 /* How the operators' kernels share out their work. */
 #pragma once
 
-#include "common/launch.cuh"
+#include "common/warp.cuh"
 #include "contract/operators.h"
 
 /* Four blocks fill an sm75 SM. Without that figure, ptxas spills to make room for more. */
@@ -14,4 +14,54 @@ DEVICE uint32_t grid_thread() {
 
 DEVICE uint32_t grid_threads() {
     return gridDim.x * OPERATOR_THREADS;
+}
+
+/* Combines a value over each aligned group of `lanes` lanes, a power of two. The whole warp must
+ * call it, and all of a group get the same bits. */
+template <class Combine>
+DEVICE float group_reduce(float value, int lanes, Combine combine) {
+#pragma unroll
+    for (int step = 1; step < kWarp; step *= 2) {
+        const float other = __shfl_xor_sync(kAllLanes, value, step);
+        value = step < lanes ? combine(value, other) : value;
+    }
+    return value;
+}
+
+DEVICE float group_sum(float value, int lanes) {
+    return group_reduce(value, lanes, [](float a, float b) { return a + b; });
+}
+
+DEVICE float group_max(float value, int lanes) {
+    return group_reduce(value, lanes, [](float a, float b) { return fmaxf(a, b); });
+}
+
+/* The sum of `value` over this thread and those before it, plus `carry`, which then grows by the
+ * whole block's sum. */
+template <int kThreads = OPERATOR_THREADS, class T>
+DEVICE T running_sum(T value, T &carry) {
+    __shared__ T warp_sums[kThreads / kWarp];
+    const int warp = threadIdx.x / kWarp;
+    value = lanes_scan(value);
+    if (lane_index() == kWarp - 1)
+        warp_sums[warp] = value;
+    __syncthreads();
+    value += carry;
+    for (int other = 0; other < kThreads / kWarp; other++) {
+        value += other < warp ? warp_sums[other] : 0;
+        carry += warp_sums[other];
+    }
+    __syncthreads();
+    return value;
+}
+
+/* The whole of a kernel whose items, `inner` in each of `rows`, do not depend on each other. */
+template <class Body>
+DEVICE void for_each_in_grid(int32_t rows, radix inner, Body body) {
+    const int64_t items = (int64_t)rows * inner.length;
+    wait_for_prior_kernel();
+    release_next_kernel();
+#pragma unroll 1
+    for (int64_t item = grid_thread(); item < items; item += grid_threads())
+        body(long_coordinates_of(item, inner));
 }

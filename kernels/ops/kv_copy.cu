@@ -1,30 +1,72 @@
-/* Copies slots or pages of a cache: one thread for each piece of a row. */
+/* Moves bits into a cache: each thread has the same piece of every so many slots. */
 #include "ops/kv_copy.h"
-#include "ops/pieces.cuh"
+#include "ops/unit.cuh"
 
-DEVICE void copy_piece(const copy_params &params, const piece<copy_side> &at, int32_t pair,
-                       int32_t slot) {
+struct piece {
+    uint4 vectors[PIECE_VECTORS];
+
+    /* Volatile, so that the loads do not sink past a branch that waits for another load. */
+    DEVICE void load(const copy_plane &plane, const char *from) {
+#pragma unroll
+        for (int i = 0; i < PIECE_VECTORS; i++)
+            asm volatile("{.reg .pred p; setp.lt.s32 p, %5, %6;"
+                         "@p ld.global.v4.u32 {%0, %1, %2, %3}, [%4];}"
+                         : "=r"(vectors[i].x), "=r"(vectors[i].y), "=r"(vectors[i].z),
+                           "=r"(vectors[i].w)
+                         : "l"(__cvta_generic_to_global(from + offset(plane, i))), "r"(i),
+                           "r"(plane.vectors));
+    }
+
+    DEVICE void store(const copy_plane &plane, char *to) const {
+#pragma unroll
+        for (int i = 0; i < PIECE_VECTORS; i++)
+            if (i < plane.vectors)
+                *(uint4 *)(to + offset(plane, i)) = vectors[i];
+    }
+
+    static DEVICE int32_t offset(const copy_plane &plane, int vector) {
+        return vector * plane.row_pieces.length * VECTOR_BYTES;
+    }
+};
+
+DEVICE void copy_piece(const copy_params &params, const copy_plane &plane, int32_t pair,
+                       int32_t slot, int32_t head, int32_t offset) {
+    /* A write's data and its slot are fetched together: a decode step's is so small that its time
+     * is its trips to memory. */
+    const int64_t id = index_load(&params.targets.ids, pair);
     kv_place source, target;
-    if (!copy_places(&params, pair, &source, &target))
+    if (slot >= plane.slots || !copy_source(&params, pair, id, &source))
         return;
-    const copy_side &side = *at.side;
-    const char *from =
-        pool_at(&side.from, source.page, source.slot + slot, at.head) + at.from_offset;
-    char *to = pool_at(&side.to, target.page, target.slot + slot, at.head) + at.to_offset;
-    payload data;
-    data.load(side.pieces, from);
-    if (side.pieces.vectors)
-        data.store(side.pieces, to);
+    const char *from = slot_at(&plane.from, source.page, source.slot + slot, head) + offset;
+    piece data;
+    data.load(plane, from);
+    if (!place_of(&params.targets, pair, id, params.fault, &target))
+        return;
+    char *to = slot_at(&plane.to, target.page, target.slot + slot, head) + offset;
+    if (plane.vectors)
+        data.store(plane, to);
     else
-        move_element(side.pieces, from, to);
+        unit_store(to, plane.unit, unit_load(from, plane.unit));
 }
 
 OPERATOR_KERNEL attn_kv_copy_kernel(const __grid_constant__ copy_params params) {
-    const piece<copy_side> at(params.k, params.v);
-    const int64_t tokens = (int64_t)params.sources.ids.count * params.pair_slots;
+    const uint32_t step = grid_threads() / params.slot_pieces;
+    const uint32_t first = grid_thread() / params.slot_pieces;
+    const int32_t number = grid_thread() - first * params.slot_pieces;
+    int32_t index = 0;
+    int32_t first_piece = 0;
+    while (number >= params.planes[index].end_piece)
+        first_piece = params.planes[index++].end_piece;
+    const copy_plane &plane = params.planes[index];
+    const coordinates at = coordinates_of(number - first_piece, plane.row_pieces);
+    /* Threads past the grid's last whole slot stay idle. */
+    const int64_t slots =
+        first < step ? (int64_t)params.targets.ids.count * params.pair_slots.length : 0;
     wait_for_prior_kernel();
     release_next_kernel();
-    for (int64_t token = at.first_token; token < tokens; token += at.token_step)
-        copy_piece(params, at, (int32_t)(token / params.pair_slots),
-                   (int32_t)(token % params.pair_slots));
+#pragma unroll 1
+    for (int64_t slot = first; slot < slots; slot += step) {
+        const coordinates pair = long_coordinates_of(slot, params.pair_slots);
+        copy_piece(params, plane, pair.outer, pair.inner, at.outer, at.inner * plane.unit);
+    }
 }

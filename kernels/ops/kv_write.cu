@@ -1,87 +1,182 @@
-/* Stores new keys and values in a cache: one thread for each piece of a row. */
+/* Rotates, scales and converts new keys and values: a few lanes for each row. */
 #include "ops/kv_write.h"
-#include "ops/pieces.cuh"
+#include "ops/rope.cuh"
 
-static_assert(CONVERT_CHANNELS * sizeof(float) <= sizeof(payload), "a piece of any type fits");
+template <class Chunk>
+struct write_row {
+    static constexpr int kChannels = Chunk::kChannels;
 
-template <attn_dtype DTYPE, typename Code>
-DEVICE void decode(const payload &data, float (&values)[CONVERT_CHANNELS]) {
-    Code codes[CONVERT_CHANNELS];
-    memcpy(codes, data.vectors, sizeof codes);
-#pragma unroll
-    for (int i = 0; i < CONVERT_CHANNELS; i++)
-        values[i] = element_load(codes, DTYPE, i);
-}
+    const write_side &side;
+    const rope_view &rope;
+    int32_t token;
+    int32_t head;
+    const channel_angles *angles; /* NULL if it is not turned */
+    float scale;
 
-template <attn_dtype DTYPE, typename Code>
-DEVICE void encode(const float (&values)[CONVERT_CHANNELS], char *to) {
-    Code codes[CONVERT_CHANNELS];
-#pragma unroll
-    for (int i = 0; i < CONVERT_CHANNELS; i++)
-        element_store(codes, DTYPE, i, values[i]);
-    uint4 vectors[sizeof codes / VECTOR_BYTES];
-    memcpy(vectors, codes, sizeof codes);
-#pragma unroll
-    for (size_t i = 0; i < sizeof codes / VECTOR_BYTES; i++)
-        ((uint4 *)to)[i] = vectors[i];
-}
-
-DEVICE void convert(const write_side &side, const payload &data, float scale, char *to) {
-    float values[CONVERT_CHANNELS];
-    if (side.from.dtype == ATTN_F16)
-        decode<ATTN_F16, uint16_t>(data, values);
-    else if (side.from.dtype == ATTN_BF16)
-        decode<ATTN_BF16, uint16_t>(data, values);
-    else
-        decode<ATTN_F32, float>(data, values);
-#pragma unroll
-    for (float &value : values)
-        value = write_unscale(value, scale);
-    switch (side.to.dtype) {
-    case ATTN_E4M3:
-        return encode<ATTN_E4M3, uint8_t>(values, to);
-    case ATTN_E5M2:
-        return encode<ATTN_E5M2, uint8_t>(values, to);
-    case ATTN_I8:
-        return encode<ATTN_I8, uint8_t>(values, to);
-    case ATTN_F16:
-        return encode<ATTN_F16, uint16_t>(values, to);
-    case ATTN_BF16:
-        return encode<ATTN_BF16, uint16_t>(values, to);
-    default:
-        return encode<ATTN_F32, float>(values, to);
+    DEVICE Chunk load(int32_t channel) const {
+        const char *from = write_source(&side, token, head, &channel);
+        Chunk chunk;
+        chunk.load(from, side.from.dtype, channel);
+        return chunk;
     }
+
+    /* A chunk's channels, turned and divided by the pool's scale. */
+    DEVICE void values_of(const Chunk &chunk, int32_t channel, float (&values)[kChannels]) const {
+#pragma unroll
+        for (int i = 0; i < kChannels; i++)
+            values[i] = chunk[i];
+        if (angles && channel < 2 * rope.pairs) {
+            const bool within = kChannels > 1 && rope.interleaved;
+            const Chunk other = within ? chunk : load(rope_partner(&rope, channel));
+            turn_chunk(rope, *angles, channel, chunk, other, values);
+        }
+        if (scale != 1.0F)
+#pragma unroll
+            for (int i = 0; i < kChannels; i++)
+                values[i] = write_unscale(values[i], scale);
+    }
+
+    DEVICE void codes_of(const Chunk &chunk, int32_t channel, row_scaling scaling,
+                         float (&values)[kChannels]) const {
+        values_of(chunk, channel, values);
+        if (side.slots.dtype)
+#pragma unroll
+            for (int i = 0; i < kChannels; i++)
+                values[i] = scaling_apply(scaling, values[i]);
+    }
+
+    template <attn_dtype kDtype>
+    static DEVICE void encode(const float (&values)[kChannels], char *to, int32_t channel) {
+        packed_chunk<kDtype, kChannels>::of(kDtype, [&](int i) {
+            return values[i];
+        }).store(to, kDtype, channel);
+    }
+
+    DEVICE void store_vector(const float (&values)[kChannels], kv_place place,
+                             int32_t channel) const {
+        char *to = write_target(&side, place, head, &channel);
+        switch (side.to.dtype) {
+        case ATTN_BF16:
+            return encode<ATTN_BF16>(values, to, channel);
+        case ATTN_F16:
+            return encode<ATTN_F16>(values, to, channel);
+        case ATTN_E4M3:
+            return encode<ATTN_E4M3>(values, to, channel);
+        case ATTN_E5M2:
+            return encode<ATTN_E5M2>(values, to, channel);
+        case ATTN_I8:
+            return encode<ATTN_I8>(values, to, channel);
+        case ATTN_U4X2:
+            return encode<ATTN_U4X2>(values, to, channel);
+        default:
+            return encode<ATTN_F32>(values, to, channel);
+        }
+    }
+
+    DEVICE void write(const Chunk &chunk, int32_t channel, row_scaling scaling,
+                      kv_place place) const {
+        float values[kChannels];
+        codes_of(chunk, channel, scaling, values);
+        if constexpr (kChannels > 1) {
+            store_vector(values, place, channel);
+        } else if (side.to.dtype != ATTN_U4X2) {
+            write_element(&side, place, head, channel, values);
+        } else if (channel % 2 == 0) {
+            float next[1];
+            codes_of(load(channel + 1), channel + 1, scaling, next);
+            const float both[] = {values[0], next[0]};
+            write_element(&side, place, head, channel, both);
+        }
+    }
+};
+
+/* A lane's chunks of a row. The first two are loaded at once and kept. */
+template <class Chunk>
+struct lane_chunks {
+    int32_t first, step, end;
+    Chunk held[2];
+
+    DEVICE void load(const write_row<Chunk> &row) {
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            if (first + i * step < end)
+                held[i] = row.load(first + i * step);
+    }
+
+    template <class Visit>
+    DEVICE void each(const write_row<Chunk> &row, Visit visit) const {
+        Chunk chunk = held[0];
+        Chunk next = held[1];
+#pragma unroll 1
+        for (int32_t channel = first; channel < end; channel += step) {
+            const Chunk current = chunk;
+            chunk = next;
+            if (channel + 2 * step < end)
+                next = row.load(channel + 2 * step);
+            visit(current, channel);
+        }
+    }
+};
+
+/* The whole warp calls it. */
+template <class Chunk>
+DEVICE row_scaling span_row(const write_row<Chunk> &row, const lane_chunks<Chunk> &chunks,
+                            int32_t lanes) {
+    float low = INFINITY;
+    float high = -INFINITY;
+    chunks.each(row, [&](const Chunk &chunk, int32_t channel) {
+        float values[Chunk::kChannels];
+        row.values_of(chunk, channel, values);
+#pragma unroll
+        for (int i = 0; i < Chunk::kChannels; i++) {
+            low = fminf(low, values[i]);
+            high = fmaxf(high, values[i]);
+        }
+    });
+    return scaling_to_span(&row.side, -group_max(-low, lanes), group_max(high, lanes));
 }
 
-DEVICE void write_piece(const write_params &params, const piece<write_side> &at, int32_t token) {
-    const write_side &side = *at.side;
-    const bool aligned = side.pieces.vectors > 0;
-    const char *from = token_at(&side.from, token, at.head) + at.from_offset;
-
-    /* The data, its scale and its slot are fetched together: a decode step's write is so small
-     * that its time is its trips to memory. */
-    payload data;
-    data.load(side.pieces, from);
-    const float scale = pool_scale(&side.to, at.head);
-    kv_place place;
-    if (!write_place(&params, token, &place))
-        return;
-
-    char *to = pool_at(&side.to, place.page, place.slot, at.head) + at.to_offset;
-    if (aligned && side.as_is)
-        data.store(side.pieces, to);
-    else if (aligned)
-        convert(side, data, scale, to);
-    else if (side.as_is)
-        move_element(side.pieces, from, to);
-    else
-        write_channel(&side, from, to, 0, scale);
-}
-
-OPERATOR_KERNEL attn_kv_write_kernel(const __grid_constant__ write_params params) {
-    const piece<write_side> at(params.k, params.v);
+template <class Chunk>
+DEVICE void write_rows(const write_params &params, int32_t token, int32_t block) {
+    const coordinates at = coordinates_of(block * blockDim.x + threadIdx.x, params.lanes);
+    const bool is_key = at.outer < params.k.heads;
+    const write_side &side = is_key ? params.k : params.v;
+    write_row<Chunk> row = {side, params.rope.view, token,
+                            at.outer - (is_key ? 0 : params.k.heads)};
+    const bool present = row.head < side.heads;
+    lane_chunks<Chunk> chunks = {at.inner * Chunk::kChannels,
+                                 params.lanes.length * Chunk::kChannels, present ? side.dim : 0};
     wait_for_prior_kernel();
     release_next_kernel();
-    for (int64_t token = at.first_token; token < params.slots.ids.count; token += at.token_step)
-        write_piece(params, at, (int32_t)token);
+
+    const int64_t slot = index_load(&params.slots.ids, token);
+    chunks.load(row);
+    row.scale = present ? pool_scale(&side.to, row.head) : 1.0F;
+    if (params.rope.view.pairs) {
+        const channel_angles *angles = block_angles(params.rope, token);
+        row.angles = is_key ? angles : nullptr;
+    }
+    kv_place place;
+    if (!place_of(&params.slots, token, slot, params.fault, &place))
+        return;
+    row_scaling scaling = {};
+    if (params.k.slots.dtype || params.v.slots.dtype)
+        scaling = span_row(row, chunks, params.lanes.length);
+    if (present && side.slots.dtype && at.inner == 0)
+        scaling_store(&side.slots, place, row.head, scaling);
+    chunks.each(row, [&](const Chunk &chunk, int32_t channel) {
+        row.write(chunk, channel, scaling, place);
+    });
 }
+
+template <class Chunk>
+DEVICE void write_token(const write_params &params) {
+    const coordinates block = coordinates_of(blockIdx.x, params.token_blocks);
+    const int32_t q_blocks = params.rope.token_blocks.length;
+    if (block.inner < q_blocks)
+        rotate_heads<Chunk>(params.rope, block.outer, block.inner);
+    else
+        write_rows<Chunk>(params, block.outer, block.inner - q_blocks);
+}
+
+TYPED_KERNELS(OPERATOR_KERNEL, attn_kv_write, write_params, write_token)

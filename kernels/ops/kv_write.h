@@ -1,27 +1,47 @@
-/* What a cache write does with one token and one channel, on either back end. */
+/* A cache write that rotates, scales or converts, on either back end. */
 #pragma once
 
-#include "formats/element.h"
-#include "ops/places.h"
+#include <float.h>
 
+#include "contract/decode.h"
+#include "ops/places.h"
+#include "ops/rope.h"
+
+/* K or V. A row's first channels may lie apart from its tail, on either side. */
 struct write_side {
-    struct token_view from;
-    struct pool_view to;
-    struct pieces pieces;
-    uint32_t as_is; /* the bits are copied: same type, and no scale applies */
+    struct token_view from, from_tail;
+    struct pool_view to, to_tail;
+    struct slot_scales slots;
+    int32_t from_dim; /* the channels in `from` */
+    int32_t dim;
+    int32_t heads; /* 0 if this side is left alone */
 };
 
 struct write_params {
-    struct write_side k, v;
     struct place_list slots; /* one for each token */
     uint64_t *fault;
-    int32_t kv_heads;
+    /* On a GPU, a token's first blocks rotate q. The others give each row `lanes` threads. */
+    int32_t kernel;
+    int32_t threads;
+    struct radix lanes;
+    struct radix token_blocks;
+    struct write_side k, v;
+    struct rope_params rope;
 };
 
-/* Where a token goes. False if it is skipped, or if its slot is bad. */
-SHARED bool write_place(const struct write_params *params, int32_t token, struct kv_place *place) {
-    const int64_t slot = index_load(&params->slots.ids, token);
-    return slot != SKIPPED_ID && place_of_slot(&params->slots, token, slot, params->fault, place);
+SHARED const char *write_source(const struct write_side *side, int32_t token, int32_t head,
+                                int32_t *channel) {
+    const bool in_tail = *channel >= side->from_dim;
+    *channel -= in_tail ? side->from_dim : 0;
+    return token_at(in_tail ? &side->from_tail : &side->from, token, head);
+}
+
+/* As write_source, it returns a row and makes `channel` a channel of that row. */
+SHARED char *write_target(const struct write_side *side, struct kv_place place, int32_t head,
+                          int32_t *channel) {
+    const bool in_tail = *channel >= side->to.dim;
+    *channel -= in_tail ? side->to.dim : 0;
+    return pool_at(in_tail ? &side->to_tail : &side->to, place.page, place.slot, head);
 }
 
 /* A true division: multiplying by the reciprocal would round some values to the other code. */
@@ -29,8 +49,53 @@ SHARED float write_unscale(float value, float scale) {
     return value / scale;
 }
 
-SHARED void write_channel(const struct write_side *side, const void *from, void *to,
-                          int32_t channel, float scale) {
-    const float value = element_load(from, side->from.dtype, channel);
-    element_store(to, side->to.dtype, channel, write_unscale(value, scale));
+/* The largest code of a format that needs a scale, or 0. */
+SHARED float largest_code(attn_dtype dtype) {
+    if (dtype == ATTN_E4M3 || dtype == ATTN_E5M2)
+        return dtype == ATTN_E4M3 ? 448.0F : 57344.0F;
+    return dtype == ATTN_I8 ? 127.0F : dtype == ATTN_U4X2 ? 15.0F : 0.0F;
+}
+
+/* Rounds up to a finite number of the type. */
+SHARED float scaling_round(attn_dtype dtype, float value) {
+    const float largest = dtype == ATTN_F16 ? 65504.0F : 0x1.FEp127F;
+    return float_round_up(dtype, fmaxf(-largest, fminf(value, largest)));
+}
+
+/* The scale and zero whose codes span [low, high]. The zero is rounded to its type first, and the
+ * scale rounded up to make up for it. */
+SHARED struct row_scaling scaling_to_span(const struct write_side *side, float low, float high) {
+    struct row_scaling row = {1.0F, 0.0F};
+    const float largest = largest_code(side->to.dtype);
+    if (largest == 0)
+        return row;
+    const bool is_signed = side->to.dtype != ATTN_U4X2;
+    if (side->slots.has_zeros)
+        row.zero = scaling_round(side->slots.dtype, is_signed ? -(low / 2 + high / 2) : -low);
+    const float reach = fmaxf(high + row.zero, is_signed ? -(low + row.zero) : 0.0F);
+    if (reach > 0)
+        row.scale = scaling_round(side->slots.dtype, fmaxf(reach / largest, FLT_MIN));
+    return row;
+}
+
+SHARED void scaling_store(const struct slot_scales *slots, struct kv_place place, int32_t head,
+                          struct row_scaling row) {
+    float_store(slot_at(&slots->scales, place.page, place.slot, head), slots->dtype, 0, row.scale);
+    if (slots->has_zeros)
+        float_store(slot_at(&slots->zeros, place.page, place.slot, head), slots->dtype, 0,
+                    row.zero);
+}
+
+SHARED float scaling_apply(struct row_scaling row, float value) {
+    return write_unscale(value + row.zero, row.scale);
+}
+
+/* Stores the channels that share an element: two in u4x2, and otherwise one. */
+SHARED void write_element(const struct write_side *side, struct kv_place place, int32_t head,
+                          int32_t channel, const float *values) {
+    char *row = write_target(side, place, head, &channel);
+    if (side->to.dtype == ATTN_U4X2)
+        row[channel / 2] = (char)(u4_encode(values[0]) | u4_encode(values[1]) << 4);
+    else
+        element_store(row, side->to.dtype, channel, values[0]);
 }

@@ -7,75 +7,93 @@
 #include "operators/operator.h"
 #include "operators/pools.h"
 
-static void copy_rows(const struct copy_params *params, const struct copy_side *side,
-                      struct kv_place from, struct kv_place to) {
-    if (!side->pieces.per_token)
-        return;
-    for (int32_t slot = 0; slot < params->pair_slots; slot++)
-        for (int32_t head = 0; head < params->kv_heads; head++)
-            memmove(pool_at(&side->to, to.page, to.slot + slot, head),
-                    pool_at(&side->from, from.page, from.slot + slot, head),
-                    (size_t)side->to.row_bytes);
-}
-
-static void copy_pair(const void *params, int64_t pair) {
-    const struct copy_params *copy = params;
+static void copy_pair(const void *data, int64_t number) {
+    const struct copy_params *params = data;
+    const int32_t pair = (int32_t)number;
+    const int64_t id = index_load(&params->targets.ids, pair);
     struct kv_place from;
     struct kv_place to;
-    if (!copy_places(copy, (int32_t)pair, &from, &to))
+    if (!copy_source(params, pair, id, &from) ||
+        !place_of(&params->targets, pair, id, params->fault, &to))
         return;
-    copy_rows(copy, &copy->k, from, to);
-    copy_rows(copy, &copy->v, from, to);
+    const struct copy_plane *end = params->planes + params->plane_count;
+    for (const struct copy_plane *plane = params->planes; plane < end; plane++)
+        for (int32_t slot = 0; slot < plane->slots; slot++)
+            for (int32_t head = 0; head < params->kv_heads; head++)
+                memmove(slot_at(&plane->to, to.page, to.slot + slot, head),
+                        slot_at(&plane->from, from.page, from.slot + slot, head),
+                        (size_t)plane->row_bytes);
 }
 
 static void run_on_cpu(const attn_ctx *ctx, const void *data) {
     const struct copy_params *params = data;
-    const double head_ns = (params->k.to.row_bytes + params->v.to.row_bytes) * COPY_BYTE_NS;
-    for_each_item(ctx, copy_pair, params, params->sources.ids.count,
-                  head_ns * params->kv_heads * params->pair_slots);
+    double head_bytes = 0;
+    for (int32_t i = 0; i < params->plane_count; i++)
+        head_bytes += (double)params->planes[i].row_bytes * params->planes[i].slots;
+    for_each_item(ctx, copy_pair, params, params->targets.ids.count,
+                  COPY_BYTE_NS * head_bytes * params->kv_heads);
 }
 
 static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
     (void)target;
     const struct copy_params *params = data;
-    launches[0] =
-        launch_over(0, min64((int64_t)params->sources.ids.count * params->pair_slots, INT32_MAX) *
-                           (params->k.pieces.per_token + params->v.pieces.per_token));
+    const int64_t slots = (int64_t)params->targets.ids.count * params->pair_slots.length;
+    launches[0] = launch_over(0, min64(slots, INT32_MAX) * params->slot_pieces);
 }
 
 const struct op kv_copy_op = {run_on_cpu, plan_launches, {{"attn_kv_copy_kernel", 0}}};
 
 /* ---- Arguments ---- */
 
-static attn_status check_same_rows(const char *field, const struct pool_view *from,
-                                   const struct pool_view *to, attn_error *error) {
-    if (!from->dtype != !to->dtype)
+struct copied_cache {
+    struct cache_view view;
+    struct key_bounds bounds;
+};
+
+/* A type of 0 stands for a field that is not given. */
+static attn_status check_same_type(const char *field, attn_dtype from, attn_dtype to,
+                                   attn_error *error) {
+    if (!from != !to)
         return fail(error, ATTN_INVALID_ARGUMENT,
-                    "to.%s: must be given if, and only if, from.%s is", field, field);
-    if (from->dtype != to->dtype || from->dim != to->dim)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "to.%s: has %d channels of %s, and from.%s has %d of %s", field, to->dim,
-                    attn_dtype_name(to->dtype), field, from->dim, attn_dtype_name(from->dtype));
+                    "to.%s: must be given if, and only if, from.%s is, and in the same form", field,
+                    field);
+    if (from != to)
+        return fail(error, ATTN_INVALID_ARGUMENT, "to.%s: is %s, and from.%s is %s", field,
+                    attn_dtype_name(to), field, attn_dtype_name(from));
     return ATTN_OK;
 }
 
-static attn_status check_same_caches(const struct cache_view *from, const struct cache_view *to,
-                                     bool whole_pages, attn_error *error) {
-    if (from->kv_heads != to->kv_heads)
-        return fail(error, ATTN_INVALID_ARGUMENT, "to.k: has %d heads, and from.k has %d",
-                    to->kv_heads, from->kv_heads);
-    if (whole_pages && from->page_size != to->page_size)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "to.k: has pages of %d tokens, and ATTN_COPY_PAGES needs the %d of from.k",
-                    to->page_size, from->page_size);
-    TRY(check_same_rows("k", &from->k, &to->k, error));
-    return check_same_rows("v", &from->v, &to->v, error);
+static attn_status add_pool(const char *field, const struct pool_view *from,
+                            const struct pool_view *to, bool wanted, struct copy_params *params,
+                            attn_error *error) {
+    TRY(check_same_type(field, from->dtype, to->dtype, error));
+    if (from->dim != to->dim)
+        return fail(error, ATTN_INVALID_ARGUMENT, "to.%s: has %d channels, and from.%s has %d",
+                    field, to->dim, field, from->dim);
+    if (wanted)
+        copy_add_plane(params, pool_rows(from, 0), pool_rows(to, 0), to->row_bytes,
+                       params->pair_slots.length);
+    return ATTN_OK;
 }
 
-static struct copy_side copy_side_of(const struct pool_view *from, const struct pool_view *to,
-                                     int32_t heads) {
-    return (struct copy_side){*from, *to,
-                              cut_rows(from->dtype, pool_is_aligned(from), to, true, heads)};
+static attn_status add_scales(const char *scales_field, const char *zeros_field,
+                              const struct slot_scales *from, const struct slot_scales *to,
+                              struct copy_params *params, attn_error *error) {
+    const int32_t bytes = (int32_t)attn_dtype_size(from->dtype);
+    TRY(check_same_type(scales_field, from->dtype, to->dtype, error));
+    TRY(check_same_type(zeros_field, from->has_zeros ? from->dtype : 0,
+                        to->has_zeros ? to->dtype : 0, error));
+    copy_add_plane(params, from->scales, to->scales, bytes, params->pair_slots.length);
+    if (from->has_zeros)
+        copy_add_plane(params, from->zeros, to->zeros, bytes, params->pair_slots.length);
+    return ATTN_OK;
+}
+
+static void add_bound(const struct token_view *from, const struct token_view *to, int32_t dim,
+                      struct copy_params *params) {
+    copy_add_plane(params, (struct slot_view){from->base, from->token_stride, 0, from->head_stride},
+                   (struct slot_view){to->base, to->token_stride, 0, to->head_stride},
+                   dim * (int32_t)attn_dtype_size(to->dtype), 1);
 }
 
 static bool keys_carry_values(const struct cache_view *from, const struct cache_view *to) {
@@ -83,29 +101,58 @@ static bool keys_carry_values(const struct cache_view *from, const struct cache_
            from->v.base - from->k.base == to->v.base - to->k.base;
 }
 
+static attn_status add_planes(const struct copied_cache *source, const struct copied_cache *target,
+                              struct copy_params *params, attn_error *error) {
+    const struct cache_view *from = &source->view;
+    const struct cache_view *to = &target->view;
+    TRY(add_pool("k", &from->k, &to->k, true, params, error));
+    TRY(add_pool("k_tail", &from->k_tail, &to->k_tail, true, params, error));
+    TRY(add_pool("v", &from->v, &to->v, !keys_carry_values(from, to), params, error));
+    TRY(add_scales("k_scales", "k_zeros", &from->k_slots, &to->k_slots, params, error));
+    TRY(add_scales("v_scales", "v_zeros", &from->v_slots, &to->v_slots, params, error));
+    TRY(check_same_type("k_min", source->bounds.min.dtype, target->bounds.min.dtype, error));
+    add_bound(&source->bounds.min, &target->bounds.min, key_dim(to), params);
+    add_bound(&source->bounds.max, &target->bounds.max, key_dim(to), params);
+    return ATTN_OK;
+}
+
+static attn_status check_shapes(const struct cache_view *from, const struct copied_cache *to,
+                                bool whole_pages, attn_error *error) {
+    if (from->kv_heads != to->view.kv_heads)
+        return fail(error, ATTN_INVALID_ARGUMENT, "to.k: has %d heads, and from.k has %d",
+                    to->view.kv_heads, from->kv_heads);
+    if (whole_pages && from->page_size != to->view.page_size)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "to.k: has pages of %d tokens, and ATTN_COPY_PAGES needs the %d of from.k",
+                    to->view.page_size, from->page_size);
+    if (!whole_pages && to->bounds.min.dtype)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "copy.flags: must have ATTN_COPY_PAGES, since to.k_min bounds whole pages");
+    return ATTN_OK;
+}
+
 attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache *to,
                          const attn_copy *copy, attn_stream stream, attn_error *error) {
     TRY(check_stream(ctx, stream, error));
-    struct cache_view source;
-    struct cache_view target;
-    TRY(view_cache(ctx, "from", from, 0, &source, error));
-    TRY(view_cache(ctx, "to", to, CACHE_OUTPUT, &target, error));
+    struct copied_cache source;
+    struct copied_cache target;
+    TRY(view_bounded_cache(ctx, "from", from, 0, &source.view, &source.bounds, error));
+    TRY(view_bounded_cache(ctx, "to", to, CACHE_OUTPUT, &target.view, &target.bounds, error));
     attn_copy given;
     TRY(STRUCT_READ("copy", copy, &given, error));
     TRY(check_flags("copy.flags", given.flags, ATTN_COPY_PAGES, error));
     const bool whole_pages = given.flags & ATTN_COPY_PAGES;
-    TRY(check_same_caches(&source, &target, whole_pages, error));
+    TRY(check_shapes(&source.view, &target, whole_pages, error));
 
-    struct copy_params params = {.k = copy_side_of(&source.k, &target.k, source.kv_heads),
-                                 .fault = ctx->device_fault,
-                                 .kv_heads = source.kv_heads,
-                                 .whole_pages = whole_pages,
-                                 .pair_slots = whole_pages ? source.page_size : 1};
-    if (source.v.dtype && !keys_carry_values(&source, &target))
-        params.v = copy_side_of(&source.v, &target.v, source.kv_heads);
-    TRY(view_places(ctx, "copy.sources", given.sources, ANY_EXTENT, &source, &params.sources,
+    struct copy_params params = {.fault = ctx->device_fault,
+                                 .kv_heads = source.view.kv_heads,
+                                 .pair_slots = radix_of(whole_pages ? source.view.page_size : 1)};
+    TRY(add_planes(&source, &target, &params, error));
+    TRY(view_places(ctx, "copy.sources", given.sources, ANY_EXTENT, &source.view, &params.sources,
                     error));
-    TRY(view_places(ctx, "copy.targets", given.targets, params.sources.ids.count, &target,
+    TRY(view_places(ctx, "copy.targets", given.targets, params.sources.ids.count, &target.view,
                     &params.targets, error));
+    if (whole_pages)
+        params.sources.id_places = params.targets.id_places = radix_of(1);
     return operate(ctx, &kv_copy_op, &params, stream, error);
 }

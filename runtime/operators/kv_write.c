@@ -1,84 +1,209 @@
-/* attn_kv_write. */
+/* attn_kv_write and attn_rope_write. Rows whose bits stay as they are go through kv_copy_op, and
+ * the others through kv_write_op. */
 #include "ops/kv_write.h"
 
-#include <string.h>
-
 #include "core/cache.h"
+#include "operators/chunks.h"
 #include "operators/operator.h"
 #include "operators/pools.h"
+#include "operators/rotation.h"
 
-static void write_rows(const struct write_side *side, int32_t heads, int32_t token,
-                       struct kv_place place) {
-    if (!side->pieces.per_token)
-        return;
-    for (int32_t head = 0; head < heads; head++) {
-        const char *from = token_at(&side->from, token, head);
-        char *to = pool_at(&side->to, place.page, place.slot, head);
-        if (side->as_is) {
-            memmove(to, from, (size_t)side->to.row_bytes);
-            continue;
+/* ---- On the CPU ---- */
+
+static void scale_to_span(const struct write_side *side, struct kv_place place, int32_t head,
+                          float *values) {
+    float low = INFINITY;
+    float high = -INFINITY;
+    for (int32_t i = 0; i < side->dim; i++) {
+        low = fminf(low, values[i]);
+        high = fmaxf(high, values[i]);
+    }
+    const struct row_scaling scaling = scaling_to_span(side, low, high);
+    scaling_store(&side->slots, place, head, scaling);
+    for (int32_t i = 0; i < side->dim; i++)
+        values[i] = scaling_apply(scaling, values[i]);
+}
+
+static void write_rows(const struct write_side *side, const struct rope_view *rope,
+                       const struct channel_angles *angles, int32_t token, struct kv_place place) {
+    float values[ATTN_MAX_HEAD_DIM + 1] = {0};
+    for (int32_t head = 0; head < side->heads; head++) {
+        for (int32_t i = 0; i < side->dim; i++) {
+            int32_t channel = i;
+            const char *from = write_source(side, token, head, &channel);
+            values[i] = float_load(from, side->from.dtype, channel);
         }
+        if (angles)
+            rotate_values(rope, angles, values);
         const float scale = pool_scale(&side->to, head);
-        for (int32_t channel = 0; channel < side->to.dim; channel++)
-            write_channel(side, from, to, channel, scale);
+        for (int32_t i = 0; i < side->dim; i++)
+            values[i] = write_unscale(values[i], scale);
+        if (side->slots.dtype)
+            scale_to_span(side, place, head, values);
+        for (int32_t i = 0; i < side->dim; i += side->to.dtype == ATTN_U4X2 ? 2 : 1)
+            write_element(side, place, head, i, values + i);
     }
 }
 
-static void write_token(const void *params, int64_t token) {
-    const struct write_params *write = params;
+static void write_token(const void *data, int64_t number) {
+    const struct write_params *params = data;
+    const int32_t token = (int32_t)number;
+    const struct rope_params *rope = &params->rope;
+    struct channel_angles room;
+    const struct channel_angles *angles =
+        rope->view.pairs ? rotate_token(rope, token, &room) : NULL;
     struct kv_place place;
-    if (!write_place(write, (int32_t)token, &place))
+    if (!place_of(&params->slots, token, index_load(&params->slots.ids, token), params->fault,
+                  &place))
         return;
-    write_rows(&write->k, write->kv_heads, (int32_t)token, place);
-    write_rows(&write->v, write->kv_heads, (int32_t)token, place);
-}
-
-static double write_row_ns(const struct write_side *side) {
-    return side->as_is ? side->to.row_bytes * COPY_BYTE_NS : side->to.dim * CONVERT_CHANNEL_NS;
+    write_rows(&params->k, &rope->view, angles, token, place);
+    write_rows(&params->v, &rope->view, NULL, token, place);
 }
 
 static void run_on_cpu(const attn_ctx *ctx, const void *data) {
     const struct write_params *params = data;
-    for_each_item(ctx, write_token, params, params->slots.ids.count,
-                  params->kv_heads * (write_row_ns(&params->k) + write_row_ns(&params->v)));
+    const int32_t channels =
+        (params->rope.q.heads + params->k.heads) * params->k.dim + params->v.heads * params->v.dim;
+    for_each_item(ctx, write_token, params, params->slots.ids.count, CONVERT_CHANNEL_NS * channels);
 }
+
+/* ---- On a GPU ---- */
 
 static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
     (void)target;
     const struct write_params *params = data;
-    launches[0] = launch_over(0, (int64_t)params->slots.ids.count *
-                                     (params->k.pieces.per_token + params->v.pieces.per_token));
+    launches[0] = launch_blocks(params->kernel,
+                                (int64_t)params->slots.ids.count * params->token_blocks.length,
+                                params->threads);
 }
 
-const struct op kv_write_op = {run_on_cpu, plan_launches, {{"attn_kv_write_kernel", 0}}};
+const struct op kv_write_op = {run_on_cpu, plan_launches, {TYPED_KERNEL_NAMES("attn_kv_write")}};
+
+/* For a count that fills whole elements. */
+static int32_t bytes_of(attn_dtype dtype, int32_t channels) {
+    return dtype == ATTN_U4X2 ? channels / 2 : channels * (int32_t)attn_dtype_size(dtype);
+}
+
+static bool side_fits_kernel(const struct write_side *side, int32_t kernel) {
+    if (!side->heads)
+        return true;
+    const uint64_t from_bits = row_address_bits(&side->from) | row_address_bits(&side->from_tail);
+    const uint64_t to_bits = slot_address_bits(pool_rows(&side->to, 0)) |
+                             slot_address_bits(pool_rows(&side->to_tail, 0));
+    const int32_t cuts = side->from_dim | side->to.dim | side->dim;
+    const int32_t stored = bytes_of(side->to.dtype, chunk_channels(kernel));
+    return typed_kernel(side->from.dtype, from_bits, cuts) == kernel &&
+           common_unit(to_bits) >= min32(stored, VECTOR_BYTES);
+}
+
+static void choose_kernel(struct write_params *params) {
+    const struct write_side *k = &params->k;
+    const struct write_side *v = &params->v;
+    int32_t kernel = rotation_kernel(&params->rope, k->heads ? k->from.dtype : v->from.dtype);
+    if (!side_fits_kernel(k, kernel) || !side_fits_kernel(v, kernel))
+        kernel = KERNEL_ANY;
+    const int32_t lanes = lanes_for(ceil_div(max32(k->dim, v->dim), 2 * chunk_channels(kernel)));
+    const int32_t row_threads = (k->heads + v->heads) * lanes;
+    params->kernel = kernel;
+    params->lanes = radix_of(lanes);
+    params->threads = threads_for(row_threads);
+    rotation_set_blocks(&params->rope, kernel, params->threads);
+    params->token_blocks =
+        radix_of(params->rope.token_blocks.length + ceil_div(row_threads, params->threads));
+}
+
+/* ---- Rows that are only copied ---- */
+
+static bool side_is_copied(const struct write_side *side, bool rotating) {
+    if (!side->heads || side->from.dtype != side->to.dtype)
+        return false;
+    if (!(DTYPE_BIT(side->from.dtype) & FLOAT_DTYPES))
+        return true;
+    /* Beside rotated keys, values pass through the same launch. */
+    return !rotating && side->to.scale == 1.0F && !side->to.scales.base && !side->slots.dtype;
+}
+
+/* Channels [first, end) lie within one part of the row on each side. */
+static void copy_channels(const struct write_side *side, int32_t first, int32_t end,
+                          struct copy_params *copy) {
+    const attn_dtype dtype = side->to.dtype;
+    const bool from_tail = first >= side->from_dim;
+    const bool to_tail = first >= side->to.dim;
+    const struct token_view *from = from_tail ? &side->from_tail : &side->from;
+    const int32_t skipped = bytes_of(dtype, first - (from_tail ? side->from_dim : 0));
+    copy_add_plane(copy,
+                   (struct slot_view){from->base ? from->base + skipped : NULL, 0,
+                                      from->token_stride, from->head_stride},
+                   pool_rows(to_tail ? &side->to_tail : &side->to,
+                             bytes_of(dtype, first - (to_tail ? side->to.dim : 0))),
+                   bytes_of(dtype, end - first), 1);
+}
+
+static void hand_to_copy(struct write_side *side, struct copy_params *copy) {
+    const int32_t first_cut = min32(side->from_dim, side->to.dim);
+    const int32_t second_cut = max32(side->from_dim, side->to.dim);
+    copy_channels(side, 0, first_cut, copy);
+    copy_channels(side, first_cut, second_cut, copy);
+    copy_channels(side, second_cut, side->dim, copy);
+    *side = (struct write_side){0};
+}
 
 /* ---- Arguments ---- */
 
-static attn_status view_write_side(const attn_ctx *ctx, const char *name, const attn_tensor *rows,
-                                   int32_t tokens, int32_t heads, const struct pool_view *pool,
-                                   struct write_side *side, attn_error *error) {
-    const struct tensor_rule rule = {
-        TENSOR_CHANNELS, FLOAT_DTYPES | DTYPE_BIT(pool->dtype), 3, {tokens, heads, pool->dim}};
+static int32_t channels_of(const attn_tensor *rows) {
+    const int64_t per_element = rows->desc.dtype == ATTN_U4X2 ? 2 : 1;
+    return (int32_t)min64(per_element * rows->desc.shape[2], INT32_MAX);
+}
+
+/* `side` has its pool. With `has_tail`, the rows may have fewer channels than it does. */
+static attn_status view_new_rows(const attn_ctx *ctx, const char *name, const attn_tensor *rows,
+                                 int32_t tokens, bool has_tail, struct write_side *side,
+                                 attn_error *error) {
+    const struct tensor_rule rule = {TENSOR_CHANNELS,
+                                     FLOAT_DTYPES | DTYPE_BIT(side->to.dtype),
+                                     3,
+                                     {tokens, side->heads, ANY_EXTENT}};
     TRY(view_tokens(ctx, name, rows, &rule, &side->from, error));
-    const struct token_view *from = &side->from;
-    const bool unscaled = pool->scale == 1.0F && !pool->scales.base;
-    side->to = *pool;
-    side->as_is = from->dtype == pool->dtype && (unscaled || attn_dtype_size(pool->dtype) == 1);
-    side->pieces =
-        cut_rows(from->dtype, is_aligned(from->base, from->token_stride | from->head_stride), pool,
-                 side->as_is, heads);
+    side->from_dim = channels_of(rows);
+    if (has_tail ? side->from_dim > side->dim : side->from_dim != side->dim)
+        return fail(error, ATTN_INVALID_ARGUMENT, "%s: has %d channels, and the cache has %d", name,
+                    side->from_dim, side->dim);
     return ATTN_OK;
 }
 
-static attn_status view_write_values(const attn_ctx *ctx, const struct cache_view *cache,
-                                     const attn_tensor *v, struct write_params *params,
-                                     attn_error *error) {
+static attn_status view_keys(const attn_ctx *ctx, const struct cache_view *cache,
+                             const attn_write *given, struct write_side *side, attn_error *error) {
+    *side = (struct write_side){.to = cache->k,
+                                .to_tail = cache->k_tail,
+                                .slots = cache->k_slots,
+                                .dim = key_dim(cache),
+                                .heads = cache->kv_heads};
+    TRY(view_new_rows(ctx, "write.k", given->k, ANY_EXTENT, given->k_tail, side, error));
+    struct tensor_rule rule = rule_like(given->k, TENSOR_OPTIONAL);
+    rule.shape[2] = (side->dim - side->from_dim) / (side->from.dtype == ATTN_U4X2 ? 2 : 1);
+    return view_tokens(ctx, "write.k_tail", given->k_tail, &rule, &side->from_tail, error);
+}
+
+/* Values within the keys get no scales of their own, so by token they must have the keys'. */
+static attn_status check_shared_scales(const struct cache_view *cache, attn_error *error) {
+    const struct slot_scales *k = &cache->k_slots;
+    const struct slot_scales *v = &cache->v_slots;
+    if (k->scales.base == v->scales.base && k->zeros.base == v->zeros.base)
+        return ATTN_OK;
+    return fail(error, ATTN_INVALID_ARGUMENT,
+                "cache.v_scales: by token, it and cache.v_zeros must be those of the keys, since "
+                "cache.v is part of cache.k");
+}
+
+static attn_status view_values(const attn_ctx *ctx, const struct cache_view *cache,
+                               const attn_tensor *v, int32_t tokens, struct write_side *side,
+                               attn_error *error) {
     if (!cache->v.dtype)
         return v ? fail(error, ATTN_INVALID_ARGUMENT, "write.v: is given, and cache.v is NULL")
                  : ATTN_OK;
     const bool in_keys = values_are_in_keys(cache);
     if (!v && in_keys)
-        return ATTN_OK;
+        return check_shared_scales(cache, error);
     if (!v)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "write.v: must not be NULL, since cache.v is not part of cache.k");
@@ -86,25 +211,75 @@ static attn_status view_write_values(const attn_ctx *ctx, const struct cache_vie
     if (in_keys && cache->page_count && cache->page_size)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "write.v: must be NULL, since cache.v is part of cache.k");
-    return view_write_side(ctx, "write.v", v, params->k.from.tokens, cache->kv_heads, &cache->v,
-                           &params->v, error);
+    *side = (struct write_side){
+        .to = cache->v, .slots = cache->v_slots, .dim = cache->v.dim, .heads = cache->kv_heads};
+    return view_new_rows(ctx, "write.v", v, tokens, false, side, error);
+}
+
+static attn_status view_fused_rotation(const attn_ctx *ctx, const attn_rotation *given,
+                                       struct write_params *params, attn_error *error) {
+    const struct write_side *k = &params->k;
+    if (given->k)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "rotation.k: must be NULL, since the keys are write.k");
+    TRY(check_dtype("write.k", k->from.dtype, FLOAT_DTYPES, error));
+    const struct rotated_shape shape = {DTYPE_BIT(k->from.dtype), k->from.tokens, k->dim};
+    return view_rotation(ctx, given, shape, &params->rope, error);
+}
+
+static attn_status write_sides(attn_ctx *ctx, struct write_params *params, int32_t kv_heads,
+                               attn_stream stream, attn_error *error) {
+    struct copy_params copy = {.targets = params->slots,
+                               .fault = params->fault,
+                               .kv_heads = kv_heads,
+                               .pair_slots = radix_of(1)};
+    const bool rotating = params->rope.view.pairs > 0;
+    if (side_is_copied(&params->k, rotating))
+        hand_to_copy(&params->k, &copy);
+    if (side_is_copied(&params->v, rotating))
+        hand_to_copy(&params->v, &copy);
+    if (copy.plane_count)
+        TRY(operate(ctx, &kv_copy_op, &copy, stream, error));
+    if (!params->k.heads && !params->v.heads)
+        return ATTN_OK;
+    choose_kernel(params);
+    return operate(ctx, &kv_write_op, params, stream, error);
+}
+
+/* `rotation` may be NULL. */
+static attn_status write_cache(attn_ctx *ctx, const attn_cache *cache,
+                               const attn_rotation *rotation, const attn_write *write,
+                               attn_stream stream, attn_error *error) {
+    struct cache_view view;
+    struct key_bounds bounds;
+    TRY(view_bounded_cache(ctx, "cache", cache, CACHE_OUTPUT, &view, &bounds, error));
+    attn_write given;
+    TRY(STRUCT_READ("write", write, &given, error));
+    TRY(check_flags("write.reserved", given.reserved, 0, error));
+
+    struct write_params params = {.fault = ctx->device_fault};
+    TRY(view_keys(ctx, &view, &given, &params.k, error));
+    const int32_t tokens = params.k.from.tokens;
+    TRY(view_values(ctx, &view, given.v, tokens, &params.v, error));
+    TRY(view_places(ctx, "write.slots", given.slots, tokens, &view, &params.slots, error));
+    if (rotation)
+        TRY(view_fused_rotation(ctx, rotation, &params, error));
+
+    TRY(write_sides(ctx, &params, view.kv_heads, stream, error));
+    return bounds.min.dtype ? update_bounds(ctx, &view, &bounds, &params.slots, stream, error)
+                            : ATTN_OK;
 }
 
 attn_status attn_kv_write(attn_ctx *ctx, const attn_cache *cache, const attn_write *write,
                           attn_stream stream, attn_error *error) {
     TRY(check_stream(ctx, stream, error));
-    struct cache_view view;
-    TRY(view_cache(ctx, "cache", cache, CACHE_OUTPUT, &view, error));
-    attn_write given;
-    TRY(STRUCT_READ("write", write, &given, error));
-    TRY(check_flags("write.reserved", given.reserved, 0, error));
-    TRY(refuse_unbuilt("write.k_tail", given.k_tail, error));
+    return write_cache(ctx, cache, NULL, write, stream, error);
+}
 
-    struct write_params params = {.fault = ctx->device_fault, .kv_heads = view.kv_heads};
-    TRY(view_write_side(ctx, "write.k", given.k, ANY_EXTENT, view.kv_heads, &view.k, &params.k,
-                        error));
-    TRY(view_write_values(ctx, &view, given.v, &params, error));
-    TRY(view_places(ctx, "write.slots", given.slots, params.k.from.tokens, &view, &params.slots,
-                    error));
-    return operate(ctx, &kv_write_op, &params, stream, error);
+attn_status attn_rope_write(attn_ctx *ctx, const attn_cache *cache, const attn_rotation *rotation,
+                            const attn_write *write, attn_stream stream, attn_error *error) {
+    TRY(check_stream(ctx, stream, error));
+    attn_rotation given;
+    TRY(STRUCT_READ("rotation", rotation, &given, error));
+    return write_cache(ctx, cache, &given, write, stream, error);
 }

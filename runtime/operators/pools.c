@@ -1,60 +1,45 @@
 #include "operators/pools.h"
 
-#include "core/views.h"
-
-/* ---- Pieces of rows ---- */
+#include "core/cache.h"
+#include "operators/chunks.h"
+#include "operators/operator.h"
 
 enum {
     SECTOR_BYTES = 32 /* what a GPU's memory moves at once */
 };
 
-bool is_aligned(const char *base, int64_t strides) {
-    return ((uintptr_t)base | (uint64_t)strides) % VECTOR_BYTES == 0;
+static attn_status view_bounds(const attn_ctx *ctx, const attn_cache *cache, uint32_t flags,
+                               const struct cache_view *view, struct key_bounds *bounds,
+                               attn_error *error) {
+    *bounds = (struct key_bounds){0};
+    if (!cache->k_min && !cache->k_max)
+        return ATTN_OK;
+    struct tensor_rule rule = {TENSOR_CHANNELS | (flags & CACHE_OUTPUT ? TENSOR_OUTPUT : 0),
+                               FLOAT_DTYPES,
+                               3,
+                               {view->page_count, view->kv_heads, key_dim(view)}};
+    TRY(view_tokens(ctx, "k_min", cache->k_min, &rule, &bounds->min, error));
+    rule.dtypes = DTYPE_BIT(bounds->min.dtype);
+    return view_tokens(ctx, "k_max", cache->k_max, &rule, &bounds->max, error);
 }
 
-bool pool_is_aligned(const struct pool_view *pool) {
-    return is_aligned(pool->base,
-                      pool->page_stride | pool->slot_stride | pool->head_stride | pool->row_bytes);
+attn_status view_bounded_cache(const attn_ctx *ctx, const char *name, const attn_cache *given,
+                               uint32_t flags, struct cache_view *view, struct key_bounds *bounds,
+                               attn_error *error) {
+    TRY(view_cache(ctx, name, given, flags, view, error));
+    attn_cache cache;
+    TRY(STRUCT_READ(name, given, &cache, error));
+    return fail_within(error, view_bounds(ctx, &cache, flags, view, bounds, error), name);
 }
 
-/* Pieces of `channels` neighbouring channels. */
-static struct pieces cut_channels(attn_dtype from, const struct pool_view *to, int32_t channels) {
-    const int32_t from_step = channels * (int32_t)attn_dtype_size(from);
-    return (struct pieces){.vectors = from_step / VECTOR_BYTES,
-                           .vector_gap = VECTOR_BYTES,
-                           .from_step = from_step,
-                           .to_step = channels * (int32_t)attn_dtype_size(to->dtype),
-                           .per_row = to->dim / channels};
+attn_status view_places(const attn_ctx *ctx, const char *name, const attn_tensor *ids,
+                        int32_t count, const struct cache_view *cache, struct place_list *list,
+                        attn_error *error) {
+    list->page_count = cache->page_count;
+    list->id_places = (struct radix){cache->page_size, cache->by_page_size};
+    return view_indices(ctx, name, ids, count, 0, &list->ids, error);
 }
 
-/* A thread keeps several loads in flight. They are spread over the row, so that with its
- * neighbours' each still covers whole sectors. */
-static struct pieces cut_vectors(int32_t row_bytes) {
-    int32_t vectors = PIECE_VECTORS;
-    while (vectors > 1 && row_bytes % (vectors * SECTOR_BYTES))
-        vectors /= 2;
-    return (struct pieces){.vectors = vectors,
-                           .vector_gap = row_bytes / vectors,
-                           .from_step = VECTOR_BYTES,
-                           .to_step = VECTOR_BYTES,
-                           .per_row = row_bytes / vectors / VECTOR_BYTES};
-}
-
-struct pieces cut_rows(attn_dtype from, bool from_is_aligned, const struct pool_view *to,
-                       bool as_is, int32_t heads) {
-    const bool aligned = from_is_aligned && pool_is_aligned(to);
-    const bool convertible = aligned && to->dim % CONVERT_CHANNELS == 0;
-    struct pieces pieces = aligned && as_is
-                               ? cut_vectors(to->row_bytes)
-                               : cut_channels(from, to, convertible ? CONVERT_CHANNELS : 1);
-    pieces.by_row = divisor_of(pieces.per_row);
-    pieces.per_token = heads * pieces.per_row;
-    return pieces;
-}
-
-/* ---- Caches and their lists ---- */
-
-/* Whether each row of V lies within that of K, as in a latent cache. */
 bool values_are_in_keys(const struct cache_view *cache) {
     const struct pool_view *k = &cache->k;
     const struct pool_view *v = &cache->v;
@@ -64,11 +49,29 @@ bool values_are_in_keys(const struct cache_view *cache) {
                (uintptr_t)k->base + (uintptr_t)k->row_bytes;
 }
 
-attn_status view_places(const attn_ctx *ctx, const char *name, const attn_tensor *ids,
-                        int32_t count, const struct cache_view *cache, struct place_list *list,
-                        attn_error *error) {
-    list->page_count = cache->page_count;
-    list->page_size = cache->page_size;
-    list->by_page_size = cache->by_page_size;
-    return view_indices(ctx, name, ids, count, 0, &list->ids, error);
+struct slot_view pool_rows(const struct pool_view *pool, int32_t offset) {
+    return (struct slot_view){pool->base ? pool->base + offset : NULL, pool->page_stride,
+                              pool->slot_stride, pool->head_stride};
+}
+
+uint64_t slot_address_bits(struct slot_view view) {
+    return (uintptr_t)view.base |
+           (uint64_t)(view.page_stride | view.slot_stride | view.head_stride);
+}
+
+void copy_add_plane(struct copy_params *params, struct slot_view from, struct slot_view to,
+                    int32_t row_bytes, int32_t slots) {
+    if (row_bytes <= 0)
+        return;
+    const int32_t unit =
+        common_unit(slot_address_bits(from) | slot_address_bits(to) | (uint64_t)row_bytes);
+    /* A thread keeps several loads in flight. They are spread over the row, so that with its
+     * neighbours' each still covers whole sectors. */
+    int32_t vectors = unit == VECTOR_BYTES ? PIECE_VECTORS : 0;
+    while (vectors > 1 && row_bytes % (vectors * SECTOR_BYTES))
+        vectors /= 2;
+    const int32_t row_pieces = row_bytes / unit / max32(1, vectors);
+    params->slot_pieces += params->kv_heads * row_pieces;
+    params->planes[params->plane_count++] = (struct copy_plane){
+        from, to, row_bytes, slots, unit, vectors, radix_of(row_pieces), params->slot_pieces};
 }

@@ -1,13 +1,35 @@
-/* What the operators that change a cache share. */
+/* What the operators on a cache share. */
 #pragma once
 
-#include "ops/places.h"
+#include "core/operator.h"
+#include "ops/kv_copy.h"
 
-bool is_aligned(const char *base, int64_t strides);
-bool pool_is_aligned(const struct pool_view *pool);
-struct pieces cut_rows(attn_dtype from, bool from_is_aligned, const struct pool_view *to,
-                       bool as_is, int32_t heads);
-bool values_are_in_keys(const struct cache_view *cache);
+/* view_cache, with the cache's k_min and k_max too. */
+attn_status view_bounded_cache(const attn_ctx *ctx, const char *name, const attn_cache *given,
+                               uint32_t flags, struct cache_view *view, struct key_bounds *bounds,
+                               attn_error *error);
+
+/* A list of `count` slots of the cache, or of ANY_EXTENT. */
 attn_status view_places(const attn_ctx *ctx, const char *name, const attn_tensor *ids,
                         int32_t count, const struct cache_view *cache, struct place_list *list,
                         attn_error *error);
+
+/* Whether each row of V lies within that of K, as in a latent cache. */
+bool values_are_in_keys(const struct cache_view *cache);
+
+/* A pool's rows, from `offset` bytes on. */
+struct slot_view pool_rows(const struct pool_view *pool, int32_t offset);
+
+/* As row_address_bits. */
+uint64_t slot_address_bits(struct slot_view view);
+
+extern const struct op kv_copy_op;
+
+/* Adds rows to those that kv_copy_op moves, unless they are empty. */
+void copy_add_plane(struct copy_params *params, struct slot_view from, struct slot_view to,
+                    int32_t row_bytes, int32_t slots);
+
+/* Computes k_min and k_max anew for the pages that `slots` have just been written to. */
+attn_status update_bounds(attn_ctx *ctx, const struct cache_view *cache,
+                          const struct key_bounds *bounds, const struct place_list *slots,
+                          attn_stream stream, attn_error *error);

@@ -1,7 +1,11 @@
 # Each is NAME.c, which defines NAME_suite.
 suites = [
     'copy',
+    'gate',
+    'gather',
     'merge',
+    'norm',
+    'rope',
     'sample',
     'segment_matmul',
     'step',
@@ -9,7 +13,7 @@ suites = [
     'write',
 ]
 
-operator_suites = files('suites.c')
+operator_suites = files('call.c', 'suites.c', 'turning.c')
 applied = []
 foreach name : suites
     operator_suites += files(name + '.c')

@@ -1,0 +1,107 @@
+/* Normalises rows: a block for each wide row, and part of a warp for each narrow one. */
+#include "ops/chunk.cuh"
+#include "ops/rms_norm.h"
+
+template <class Chunk>
+struct norm_row {
+    const norm_params &params;
+    const char *x;
+    char *residual; /* or NULL */
+    char *out;
+
+    /* Adds x to the residual, if there is one, and returns what is to be normed. */
+    DEVICE Chunk add(const Chunk &from_x, const Chunk &from_residual, int32_t channel) const {
+        if (!residual)
+            return from_x;
+        const Chunk sum =
+            Chunk::of(params.x.dtype, [&](int i) { return from_x[i] + from_residual[i]; });
+        sum.store(residual, params.x.dtype, channel);
+        return sum;
+    }
+
+    DEVICE Chunk load(const char *row, int32_t channel) const {
+        Chunk chunk = {};
+        if (row)
+            chunk.load(row, params.x.dtype, channel);
+        return chunk;
+    }
+
+    DEVICE void finish(const Chunk &input, const Chunk &weight, float factor,
+                       int32_t channel) const {
+        Chunk::of(params.x.dtype, [&](int i) {
+            return norm_result(&params, input[i], factor, weight[i]);
+        }).store(out, params.x.dtype, channel);
+    }
+};
+
+template <class Chunk>
+DEVICE float add_squares(float sum, const Chunk &chunk) {
+#pragma unroll
+    for (int i = 0; i < Chunk::kChannels; i++)
+        sum += chunk[i] * chunk[i];
+    return sum;
+}
+
+DEVICE float row_sum(float value, int32_t lanes) {
+    __shared__ float warp_sums[NORM_MAX_THREADS / kWarp];
+    if (lanes <= kWarp)
+        return group_sum(value, lanes);
+    value = lanes_sum(value);
+    if (lane_index() == 0)
+        warp_sums[threadIdx.x / kWarp] = value;
+    __syncthreads();
+    const int warp = lane_index() % (NORM_MAX_THREADS / kWarp);
+    return lanes_sum<NORM_MAX_THREADS / kWarp>(warp * kWarp < lanes ? warp_sums[warp] : 0.0F);
+}
+
+template <class Chunk>
+DEVICE void norm_rows(const norm_params &params) {
+    const coordinates thread = coordinates_of(threadIdx.x, params.lanes);
+    const uint32_t number = blockIdx.x * divide(blockDim.x, params.lanes.by) + thread.outer;
+    const bool present = number < (uint32_t)params.x.tokens * params.heads.length;
+    const coordinates at = coordinates_of(present ? number : 0, params.heads);
+    const norm_row<Chunk> row = {params, token_at(&params.x, at.outer, at.inner),
+                                 token_at(&params.residual, at.outer, at.inner),
+                                 token_at(&params.out, at.outer, at.inner)};
+    const uint32_t width = present ? params.width : 0;
+    const uint32_t step = params.lanes.length * Chunk::kChannels;
+    const uint32_t first = thread.inner * Chunk::kChannels;
+    const uint32_t first_unheld = first + NORM_HELD_CHUNKS * step;
+    wait_for_prior_kernel();
+    release_next_kernel();
+
+    Chunk held[NORM_HELD_CHUNKS], residuals[NORM_HELD_CHUNKS], weights[NORM_HELD_CHUNKS];
+#pragma unroll
+    for (uint32_t i = 0, channel = first; i < NORM_HELD_CHUNKS; i++, channel += step) {
+        if (channel < width) {
+            held[i].load(row.x, params.x.dtype, channel);
+            residuals[i] = row.load(row.residual, channel);
+            weights[i].load(params.weight.base, params.x.dtype, channel);
+        }
+    }
+    float squares = 0;
+#pragma unroll 1
+    for (uint32_t channel = first_unheld; channel < width; channel += step)
+        squares = add_squares(
+            squares, row.add(row.load(row.x, channel), row.load(row.residual, channel), channel));
+#pragma unroll
+    for (uint32_t i = 0, channel = first; i < NORM_HELD_CHUNKS; i++, channel += step) {
+        if (channel < width) {
+            held[i] = row.add(held[i], residuals[i], channel);
+            squares = add_squares(squares, held[i]);
+        }
+    }
+
+    const float factor = norm_factor(&params, row_sum(squares, params.lanes.length));
+#pragma unroll
+    for (uint32_t i = 0, channel = first; i < NORM_HELD_CHUNKS; i++, channel += step)
+        if (channel < width)
+            row.finish(held[i], weights[i], factor, channel);
+#pragma unroll 1
+    for (uint32_t channel = first_unheld; channel < width; channel += step)
+        row.finish(row.load(row.residual ? row.residual : row.x, channel),
+                   row.load(params.weight.base, channel), factor, channel);
+}
+
+TYPED_KERNELS(extern "C" __global__ __launch_bounds__(NORM_MAX_THREADS, 2) void, attn_rms_norm,
+              norm_params, norm_rows)

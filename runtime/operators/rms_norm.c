@@ -1,0 +1,104 @@
+/* attn_rms_norm. */
+#include "ops/rms_norm.h"
+
+#include "formats/element.h"
+#include "operators/chunks.h"
+#include "operators/operator.h"
+
+static int64_t row_count(const struct norm_params *params) {
+    return params->width ? (int64_t)params->x.tokens * params->heads.length : 0;
+}
+
+static void norm_row(const void *data, int64_t row) {
+    const struct norm_params *params = data;
+    const attn_dtype dtype = params->x.dtype;
+    const struct coordinates at = coordinates_of((int32_t)row, params->heads);
+    const char *x = token_at(&params->x, at.outer, at.inner);
+    if (params->residual.dtype) {
+        char *sum = token_at(&params->residual, at.outer, at.inner);
+        for (int32_t i = 0; i < params->width; i++)
+            float_store(sum, dtype, i, float_load(x, dtype, i) + float_load(sum, dtype, i));
+        x = sum;
+    }
+    double squares = 0; /* one long chain of fp32 sums would lose what the GPU's tree keeps */
+    for (int32_t i = 0; i < params->width; i++)
+        squares += float_load(x, dtype, i) * float_load(x, dtype, i);
+    const float factor = norm_factor(params, (float)squares);
+    char *out = token_at(&params->out, at.outer, at.inner);
+    for (int32_t i = 0; i < params->width; i++)
+        float_store(out, dtype, i,
+                    norm_result(params, float_load(x, dtype, i), factor,
+                                float_load(params->weight.base, dtype, i)));
+}
+
+static void run_on_cpu(const attn_ctx *ctx, const void *data) {
+    const struct norm_params *params = data;
+    for_each_item(ctx, norm_row, params, row_count(params), CONVERT_CHANNEL_NS * params->width);
+}
+
+static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
+    (void)target;
+    const struct norm_params *params = data;
+    const int32_t lanes = params->lanes.length;
+    const int32_t rows = lanes > WARP_THREADS ? 1 : OPERATOR_THREADS / lanes;
+    launches[0] =
+        launch_blocks(params->kernel, (row_count(params) + rows - 1) / rows, rows * lanes);
+}
+
+const struct op rms_norm_op = {run_on_cpu, plan_launches, {TYPED_KERNEL_NAMES("attn_rms_norm")}};
+
+static void choose_kernel(struct norm_params *params) {
+    params->kernel =
+        typed_kernel(params->x.dtype,
+                     row_address_bits(&params->x) | row_address_bits(&params->residual) |
+                         row_address_bits(&params->out) | row_address_bits(&params->weight),
+                     params->width);
+    const int32_t wanted =
+        ceil_div(params->width, NORM_HELD_CHUNKS * chunk_channels(params->kernel));
+    params->lanes =
+        radix_of(wanted <= WARP_THREADS
+                     ? lanes_for(wanted)
+                     : WARP_THREADS * ceil_div(min32(wanted, NORM_MAX_THREADS), WARP_THREADS));
+}
+
+/* ---- Arguments ---- */
+
+static attn_status view_tensors(const attn_ctx *ctx, const attn_norm *given,
+                                struct norm_params *params, attn_error *error) {
+    TRY(check_given("norm.x", given->x, error));
+    const int32_t rank = given->x->desc.rank;
+    if (rank != 2 && rank != 3)
+        return fail(error, ATTN_INVALID_ARGUMENT, "norm.x: must have rank 2 or 3, not %d", rank);
+    struct tensor_rule rule = {
+        TENSOR_CHANNELS, FLOAT_DTYPES, rank, {ANY_EXTENT, ANY_EXTENT, ANY_EXTENT}};
+    TRY(view_rows(ctx, "norm.x", given->x, &rule, &params->x, error));
+    rule = rule_like(given->x, TENSOR_OUTPUT);
+    params->heads = radix_of(rank == 3 ? rule.shape[1] : 1);
+    params->width = rule.shape[rank - 1];
+    if (row_count(params) > INT32_MAX)
+        return fail(error, ATTN_UNSUPPORTED, "norm.x: must have fewer than 2^31 rows, not %" PRId64,
+                    row_count(params));
+    TRY(view_rows(ctx, "norm.out", given->out, &rule, &params->out, error));
+    rule.flags |= TENSOR_OPTIONAL;
+    TRY(view_rows(ctx, "norm.residual", given->residual, &rule, &params->residual, error));
+    if (params->residual.base && params->residual.base == params->out.base)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "norm.out: must not be norm.residual, which is written too");
+    rule = (struct tensor_rule){TENSOR_CHANNELS, rule.dtypes, 1, {params->width}};
+    return view_rows(ctx, "norm.weight", given->weight, &rule, &params->weight, error);
+}
+
+attn_status attn_rms_norm(attn_ctx *ctx, const attn_norm *norm, attn_stream stream,
+                          attn_error *error) {
+    TRY(check_stream(ctx, stream, error));
+    attn_norm given;
+    TRY(STRUCT_READ("norm", norm, &given, error));
+    TRY(check_flags("norm.flags", given.flags, ATTN_NORM_ONE_PLUS_WEIGHT, error));
+    TRY(check_flags("norm.reserved", given.reserved, 0, error));
+
+    struct norm_params params = {.weight_offset = given.flags ? 1.0F : 0.0F};
+    TRY(resolve_positive("norm.epsilon", given.epsilon, 1e-6F, &params.epsilon, error));
+    TRY(view_tensors(ctx, &given, &params, error));
+    choose_kernel(&params);
+    return operate(ctx, &rms_norm_op, &params, stream, error);
+}

@@ -1,0 +1,137 @@
+/* attn_rms_norm. */
+#include <math.h>
+#include <string.h>
+
+#include "operators/call.h"
+#include "operators/suites.h"
+
+struct setup {
+    attn_dtype dtype;
+    struct axes shape;
+    bool residual;
+    bool in_place;
+    uint32_t flags;
+    float epsilon;
+};
+
+/* `input` is what is normed: x as it was, or the residual as it has become. */
+static void expect_row(const struct setup *setup, const char *input, const struct array *weight,
+                       const struct array *out, const char *out_row) {
+    const int width = (int)weight->shape.at[0];
+    const size_t size = number_size(setup->dtype);
+    double squares = 0;
+    for (int c = 0; c < width; c++)
+        squares += pow(number_load(setup->dtype, input + c * size), 2);
+    const double root = sqrt(squares / width + (setup->epsilon != 0 ? setup->epsilon : 1e-6));
+    for (int c = 0; c < width; c++) {
+        const double want = number_load(setup->dtype, input + c * size) / root *
+                            (GET(weight, c) + (setup->flags & ATTN_NORM_ONE_PLUS_WEIGHT ? 1 : 0));
+        expect_rounded(out, out_row + c * size, want, 1e-6 * fabs(want));
+    }
+}
+
+static void check_norm(enum form form, const struct setup *setup) {
+    const struct axes shape = setup->shape;
+    const attn_dtype dtype = setup->dtype;
+    const int64_t heads = shape.rank == 3 ? shape.at[1] : 1;
+    const int width = (int)shape.at[shape.rank - 1];
+    const size_t size = number_size(dtype);
+    set_subject("%s rank=%d width=%d residual=%d in_place=%d flags=%u", attn_dtype_name(dtype),
+                shape.rank, width, setup->residual, setup->in_place, setup->flags);
+    struct call *call = call_new(form);
+    const struct array *x = operand(call, "x", setup->in_place, dtype, shape);
+    const struct array *weight = operand(call, "weight", INPUT, dtype, AXES(width));
+    const struct array *sum =
+        setup->residual ? operand(call, "residual", OUTPUT, dtype, shape) : NULL;
+    const struct array *out = setup->in_place ? x : operand(call, "out", OUTPUT, dtype, shape);
+    for (int c = 0; shape.at[0] > 2 && c < width; c++) {
+        /* Squares that f16 cannot hold, and squares that epsilon outweighs. */
+        number_store(dtype, AT(x, 1) + c * size, c % 2 ? 3e4 : -300);
+        number_store(dtype, AT(x, 2) + c * size, c % 2 ? 1e-4 : 0);
+    }
+    const attn_norm norm = {sizeof norm,    setup->flags, x->tensor,     weight->tensor,
+                            tensor_of(sum), out->tensor,  setup->epsilon};
+    RUN(call, attn_rms_norm, &norm);
+    for (int64_t row = 0; row < shape.at[0] * heads; row++) {
+        const int64_t at[4] = {row / heads, row % heads};
+        const char *input = array_at(before(call, x), at);
+        for (int c = 0; sum && c < width; c++) {
+            const double want = number_load(dtype, input + c * size) +
+                                number_load(dtype, array_at(before(call, sum), at) + c * size);
+            expect_rounded(sum, array_at(sum, at) + c * size, want, 1e-7 * fabs(want));
+        }
+        expect_row(setup, sum ? array_at(sum, at) : input, weight, out, array_at(out, at));
+    }
+}
+
+START_TEST(norms) {
+    /* A lane, part of a warp, a block, and more than a block holds in registers. */
+    static const int widths[] = {1, 8, 63, 128, 576, 4096, 9000};
+    if (!form_is_possible(_i))
+        return;
+    for (int type = 0; type < FLOAT_TYPES; type++) {
+        for (int i = 0; i < 2 * COUNT(widths); i++) {
+            const int width = widths[i / 2];
+            const int mix = type + i / 2;
+            check_norm(_i,
+                       &(struct setup){float_types[type],
+                                       width < 1000 && mix % 2 ? AXES(5, 7, width) : AXES(3, width),
+                                       .residual = i % 2, .in_place = mix % 3 == 0,
+                                       .flags = mix % 4 == 1 ? ATTN_NORM_ONE_PLUS_WEIGHT : 0,
+                                       .epsilon = mix % 3 == 1 ? 1e-3F : 0});
+        }
+    }
+}
+
+START_TEST(a_row_does_not_depend_on_the_others) {
+    const int width = _i ? 4096 : 128;
+    struct call *call = call_new(FORM_PACKED);
+    const struct array *x = operand(call, "x", INPUT, ATTN_F32, AXES(70, width));
+    const struct array *all = operand(call, "all", OUTPUT, ATTN_F32, x->shape);
+    const struct array *one = operand(call, "one", OUTPUT, ATTN_F32, AXES(1, width));
+    attn_norm norm = {sizeof norm, .x = x->tensor, .out = all->tensor,
+                      .weight = operand(call, "weight", INPUT, ATTN_F32, AXES(width))->tensor};
+    RUN(call, attn_rms_norm, &norm);
+    norm.x =
+        array_view(x->buffer, 69 * array_row_bytes(x), ATTN_F32, one->shape, x->strides).tensor;
+    norm.out = one->tensor;
+    RUN(call, attn_rms_norm, &norm);
+    EXPECT(memcmp(AT(all, 69), AT(one, 0), array_row_bytes(x)) == 0, "the bits differ");
+}
+
+START_TEST(nothing_to_norm) {
+    check_norm(FORM_PACKED, &(struct setup){ATTN_F16, AXES(0, 64), .residual = true});
+    check_norm(FORM_PACKED, &(struct setup){ATTN_F16, AXES(2, 0, 64)});
+    check_norm(FORM_PACKED, &(struct setup){ATTN_F16, AXES(2, 0)});
+}
+
+START_TEST(bad_norms) {
+    attn_norm norm = {sizeof norm,
+                      0,
+                      TENSOR(ATTN_F16, 2, 8),
+                      TENSOR(ATTN_F16, 8),
+                      TENSOR(ATTN_F16, 2, 8),
+                      TENSOR(ATTN_F16, 2, 8)};
+    EXPECT_REFUSED("norm", attn_rms_norm, NULL);
+    EXPECT_FIELD_REFUSED(norm, flags, 2, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, reserved, 1, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, epsilon, -1e-6F, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, epsilon, NAN, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, x, NULL, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, x, TENSOR(ATTN_F16, 16), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, x, TENSOR(ATTN_E4M3, 2, 8), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, weight, TENSOR(ATTN_F32, 8), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, weight, TENSOR(ATTN_F16, 9), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, residual, TENSOR(ATTN_F16, 1, 8), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, out, norm.residual, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, out, STRIDED(ATTN_F16, AXES(2, 8), AXES(0, 1)), attn_rms_norm);
+}
+
+Suite *norm_suite(void) {
+    Suite *suite = suite_create("norm");
+    suite_add_forms(suite, norms);
+    suite_add(suite, a_row_does_not_depend_on_the_others, 2);
+    suite_add(suite, nothing_to_norm, 1);
+    suite_add(suite, bad_norms, 1);
+    return suite;
+}
