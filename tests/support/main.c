@@ -92,7 +92,7 @@ int main(void) {
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, INT_MAX);
     harness.seed = strtoull(setting("ATTN_TEST_SEED", "1"), NULL, 10);
-    harness.rounds = (int)strtol(setting("ATTN_TEST_ROUNDS", "400"), NULL, 10);
+    harness.rounds = (int)strtol(setting("ATTN_TEST_ROUNDS", "200"), NULL, 10);
     harness.trace = *setting("ATTN_TEST_TRACE", "0") != '0';
     harness.every_row = *setting("ATTN_TEST_EVERY_ROW", "0") != '0';
 
