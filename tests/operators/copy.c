@@ -1,6 +1,7 @@
 /* attn_kv_copy. The host's copy of the target is made what it should become, and then compared. */
 #include <string.h>
 
+#include "operators/caches.h"
 #include "operators/suites.h"
 #include "support/pool.h"
 
@@ -101,10 +102,71 @@ START_TEST(wild_ids) {
     }
 }
 
+static const struct cache_shape whole_shapes[] = {
+    {ATTN_U4X2, 128, 32, ATTN_F16, true, ATTN_BF16, 0, 5, 4, 2},
+    {ATTN_U4X2, 6, 0, ATTN_F32, true, 0, 0, 5, 4, 3},
+    {ATTN_E4M3, 576, 64, ATTN_BF16, false, 0, 0, 5, 4, 1},
+    {ATTN_F16, 9, 2, 0, false, ATTN_F32, 0, 5, 4, 2},
+};
+
+static void check_whole_copy(enum form form, struct cache_shape shape, int slots_per_id) {
+    static const int64_t sources[] = {4, -1, 0};
+    static const int64_t targets[] = {1, 2, 4};
+    set_subject("%s dim=%d slots=%d form=%d", attn_dtype_name(shape.dtype), shape.dim, slots_per_id,
+                form);
+    struct call *call = call_new(form);
+    const struct whole_cache from = whole_cache_new(call, INPUT, shape);
+    const struct whole_cache to = whole_cache_new(call, OUTPUT, shape);
+    const attn_copy copy = {sizeof copy, slots_per_id > 1 ? ATTN_COPY_PAGES : 0,
+                            operand_list(call, "sources", COUNT(sources), sources)->tensor,
+                            operand_list(call, "targets", COUNT(targets), targets)->tensor};
+    RUN(call, attn_kv_copy, &from.cache, &to.cache, &copy);
+    for (int slot = 0; slot < shape.pages * shape.page_size; slot++) {
+        int64_t source = -1;
+        for (int pair = 0; pair < COUNT(targets); pair++)
+            if (targets[pair] == slot / slots_per_id && sources[pair] >= 0)
+                source = sources[pair] * slots_per_id + slot % slots_per_id;
+        for (int part = 0; part < PART_COUNT; part++)
+            EXPECT(!to.parts[part] ||
+                       same_slot(part, to.parts[part], slot,
+                                 source < 0 ? before(call, to.parts[part]) : from.parts[part],
+                                 source < 0 ? slot : source, shape.page_size),
+                   "part %d of slot %d is wrong", part, slot);
+    }
+}
+
+START_TEST(with_tails_scales_and_bounds) {
+    if (!form_is_possible(_i))
+        return;
+    for (int i = 0; i < COUNT(whole_shapes); i++) {
+        check_whole_copy(_i, whole_shapes[i], whole_shapes[i].page_size);
+        if (!whole_shapes[i].bounds)
+            check_whole_copy(_i, whole_shapes[i], 1);
+    }
+}
+
+START_TEST(caches_that_differ) {
+    const attn_cache from = whole_cache_new(call_new(FORM_PACKED), OUTPUT, whole_shapes[0]).cache;
+    attn_copy copy = {sizeof copy, ATTN_COPY_PAGES, LIST(ATTN_I32, 0).tensor,
+                      LIST(ATTN_I32, 1).tensor};
+    EXPECT_FIELD_REFUSED(copy, flags, 0, attn_kv_copy, &from, &from);
+    attn_cache to = from;
+    to.k_min = to.k_max = NULL;
+    EXPECT_REFUSED("to.k_min", attn_kv_copy, &from, &to, &copy);
+    to.v_zeros = NULL;
+    EXPECT_REFUSED("to.v_zeros", attn_kv_copy, &from, &to, &copy);
+    to.k_scales = to.k_zeros = TENSOR(ATTN_F32, 5, 4, 2);
+    EXPECT_REFUSED("to.k_scales", attn_kv_copy, &from, &to, &copy);
+    to.k_tail = NULL;
+    EXPECT_REFUSED("to.k_tail", attn_kv_copy, &from, &to, &copy);
+}
+
 Suite *copy_suite(void) {
     Suite *suite = suite_create("copy");
     suite_add_sanitized(suite, within_a_pool, COUNT(shapes));
     suite_add(suite, between_pools, COUNT(shapes));
     suite_add_sanitized(suite, wild_ids, 2);
+    suite_add_forms(suite, with_tails_scales_and_bounds);
+    suite_add(suite, caches_that_differ, 1);
     return suite;
 }

@@ -5,15 +5,18 @@ suites = [
     'gather',
     'merge',
     'norm',
+    'pack',
     'rope',
     'sample',
     'segment_matmul',
+    'select',
     'step',
+    'store',
     'verify_chain',
     'write',
 ]
 
-operator_suites = files('call.c', 'suites.c', 'turning.c')
+operator_suites = files('caches.c', 'call.c', 'suites.c', 'turning.c')
 applied = []
 foreach name : suites
     operator_suites += files(name + '.c')
