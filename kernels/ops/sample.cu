@@ -99,12 +99,16 @@ DEVICE void visit_runs(const sample_params &params, const sample_row &row, Visit
     }
 }
 
+DEVICE float highest(const float (&values)[DRAW_RUN]) {
+    return fmaxf(fmaxf(values[0], values[1]), fmaxf(values[2], values[3]));
+}
+
 /* Calls visit(token, value) in ascending order, for at least the values that reach `floor`. */
 template <class Visit>
 DEVICE void visit_column(const sample_params &params, const sample_row &row, float floor,
                          Visit visit) {
     visit_runs(params, row, [&](uint32_t token, const float (&values)[DRAW_RUN]) {
-        if (fmaxf(fmaxf(values[0], values[1]), fmaxf(values[2], values[3])) >= floor) {
+        if (highest(values) >= floor) {
 #pragma unroll
             for (int i = 0; i < DRAW_RUN; i++)
                 visit(token + i, values[i]);
@@ -142,15 +146,15 @@ struct Sampler {
     sample_row row;
     uint32_t listed = kListed + 1; /* more than kListed: there is no list */
 
-    /* Returns the first token at the peak, or -1, and sets `peak`. `bound` becomes a value that at
-     * least top_k tokens reach, or -inf. */
+    /* Returns the start of the first run with the peak, or -1, and sets `peak`. `bound` becomes a
+     * value that at least top_k tokens reach, or -inf. */
     DEVICE int32_t find_peak(float &peak, float &bound) const {
         float best = -INFINITY;
         int32_t best_token = 0;
         prefetch_row(params, row);
-        visit_column(params, row, -INFINITY, [&](uint32_t token, float value) {
-            best_token = value > best ? token : best_token;
-            best = fmaxf(best, value);
+        visit_runs(params, row, [&](uint32_t token, const float (&values)[DRAW_RUN]) {
+            best_token = highest(values) > best ? token : best_token;
+            best = fmaxf(best, highest(values));
         });
         const int64_t ranked = lanes_max(key_of(best) * (int64_t{1} << 32) + ~uint32_t(best_token));
         const float of_warp = share_bound(best);
@@ -158,7 +162,6 @@ struct Sampler {
         if (lane_index() == 0) {
             shared.peaks[threadIdx.x / kWarp] = ranked;
             shared.floors[threadIdx.x / kWarp] = of_warp;
-            shared.listed = 0;
         }
         __syncthreads();
         const int64_t first = lanes_max(shared.peaks[lane_index()]);
@@ -179,7 +182,11 @@ struct Sampler {
         return bound;
     }
 
+    /* Lists the tokens that reach the floor, if they fit. */
     DEVICE void make_list() {
+        if (threadIdx.x == 0)
+            shared.listed = 0;
+        __syncthreads();
         visit_column(params, row, row.floor, [&](uint32_t token, float value) {
             if (value >= row.floor) {
                 const uint32_t place = atomicAdd(&shared.listed, 1);
@@ -205,8 +212,15 @@ struct Sampler {
         __syncthreads();
     }
 
+    /* Ties or a loose floor may overfill the list, so each step tries again with its own floor. */
     DEVICE void apply(filter which, uint64_t whole) {
+        const bool few =
+            filter_applies(&params, &row, FILTER_TOP_K) && row.settings.top_k < kListed;
         for (search step = search_begin(&params, &row, which, whole); step.open;) {
+            if (few && listed > kListed) {
+                row.floor = step.low;
+                make_list();
+            }
             tally(step);
             const uint64_t first = take_bin(2 * threadIdx.x);
             const MassLine bins(first + take_bin(2 * threadIdx.x + 1));
@@ -232,11 +246,8 @@ struct Sampler {
 
     DEVICE void apply_filters(float bound) {
         const uint64_t whole = row_is_joint(&params, &row) ? MassLine(column_mass()).total : 0;
-        if (filter_applies(&params, &row, FILTER_TOP_K)) {
+        if (filter_applies(&params, &row, FILTER_TOP_K))
             row.floor = fmaxf(row.floor, bound);
-            if (row.settings.top_k <= SAMPLE_THREADS)
-                make_list();
-        }
 #pragma unroll 1
         for (int which = 0; which < FILTER_COUNT; which++)
             apply(static_cast<filter>(which), whole);
@@ -279,12 +290,18 @@ struct Sampler {
     DEVICE int32_t sample(int32_t request) {
         float peak = 0;
         float bound = 0;
-        const int32_t first = row_open(&params, request, &row) ? find_peak(peak, bound) : -1;
+        int32_t first = row_open(&params, request, &row) ? find_peak(peak, bound) : -1;
         if (first >= 0 && row.settings.temperature > 0) {
             row_set_peak(&row, peak, params.vocabulary);
             return draw(request, bound);
         }
+        if (first >= 0) {
+            const int32_t last = min(first + (DRAW_RUN - 1), params.vocabulary - 1);
+            while (first < last && row_value(&params, &row, first) != peak)
+                first++;
+        }
         if (params.probabilities.base) {
+            __syncthreads(); /* they may replace the values just read */
 #pragma unroll 1
             for (uint32_t token = threadIdx.x; token < params.vocabulary; token += SAMPLE_THREADS)
                 *probability_at(&params, request, token) = token == first;

@@ -99,7 +99,7 @@ SHARED float *probability_at(const struct sample_params *params, int32_t request
 
 SHARED float row_value(const struct sample_params *params, const struct sample_row *row,
                        uint32_t token) {
-    return element_load(row->values + token * params->logits.token_stride, params->dtype, 0);
+    return float_load(row->values + token * params->logits.token_stride, params->dtype, 0);
 }
 
 /* For a row that is not greedy, and whose highest value reaches its floor. */

@@ -45,7 +45,7 @@ DEVICE void shrink(const product_params &params) {
     for_each_tile<kSide, kSide>(params, [&](const product_tile &tile) {
         const int warp = warp_index();
         const int2 inputs = warp_inputs(params, tile);
-        Product product{params, tile, tile.first_column};
+        Product product{params, tile, static_cast<uint32_t>(tile.first_column)};
         product.template accumulate<kSteps>(inputs.x, inputs.y);
 #pragma unroll
         for (int block = 0; block < kBlocks; block++) {
@@ -71,33 +71,42 @@ DEVICE void shrink(const product_params &params) {
     });
 }
 
+template <int kBlocks, int kWidth>
+DEVICE void expand_columns(const product_params &params, const product_tile &tile,
+                           uint32_t column) {
+    using Product = WarpProduct<kBlocks, kWidth>;
+    Product product{params, tile, column};
+    product.template accumulate<1>(0, tile_inputs(&params, &tile));
+#pragma unroll
+    for (int block = 0; block < kBlocks; block++) {
+        if (16 * block >= tile.rows)
+            break;
+        typename Product::Piece before[Product::kPieces];
+#pragma unroll
+        for (int piece = 0; piece < Product::kPieces; piece++)
+            before[piece] = product.load_piece(block, piece);
+#pragma unroll
+        for (int piece = 0; piece < Product::kPieces; piece++)
+            product.store_piece(block, piece, before[piece],
+                                [&](int i) { return product.sums[block][i][piece]; });
+    }
+}
+
+/* A warp has one line of each row of `out`, which it asks L2 for before it multiplies. */
+template <int kRows, int kWidth>
 DEVICE void expand(const product_params &params) {
-    constexpr int kBlocks = EXPAND_TILE_ROWS / 16;
     constexpr int kColumns = EXPAND_TILE_COLUMNS / kWarps;
-    using Product = WarpProduct<kBlocks, kColumns / 8>;
-    for_each_tile<EXPAND_TILE_ROWS, EXPAND_TILE_COLUMNS>(params, [&](const product_tile &tile) {
-        const int offset = warp_index() * kColumns;
-        if (offset >= params.outputs - tile.first_column)
+    for_each_tile<kRows, EXPAND_TILE_COLUMNS>(params, [&](const product_tile &tile) {
+        const uint32_t first = tile.first_column + warp_index() * kColumns;
+        if (first >= params.outputs)
             return;
-        Product product{params, tile, tile.first_column + offset};
         if (!params.overwrite && lane_index() < tile.rows)
             asm volatile("prefetch.L2 [%0];" ::"l"(
                 params.out + (tile.first_row + lane_index()) * params.out_stride +
-                int64_t{product.first_column} * kElementBytes));
-        product.accumulate<1>(0, tile_inputs(&params, &tile));
-#pragma unroll
-        for (int block = 0; block < kBlocks; block++) {
-            if (16 * block >= tile.rows)
-                break;
-            Product::Piece before[Product::kPieces];
-#pragma unroll
-            for (int piece = 0; piece < Product::kPieces; piece++)
-                before[piece] = product.load_piece(block, piece);
-#pragma unroll
-            for (int piece = 0; piece < Product::kPieces; piece++)
-                product.store_piece(block, piece, before[piece],
-                                    [&](int i) { return product.sums[block][i][piece]; });
-        }
+                int64_t{first} * kElementBytes));
+#pragma unroll 1
+        for (int offset = 0; offset < kColumns; offset += 8 * kWidth)
+            expand_columns<kRows / 16, kWidth>(params, tile, first + offset);
     });
 }
 
@@ -151,4 +160,5 @@ PRODUCT_KERNEL(attn_product_plain_kernel, 4, plain)
 PRODUCT_KERNEL(attn_shrink_16_kernel, 2, shrink<16, 4>)
 PRODUCT_KERNEL(attn_shrink_32_kernel, 1, shrink<32, 4>)
 PRODUCT_KERNEL(attn_shrink_64_kernel, 1, shrink<64, 1>)
-PRODUCT_KERNEL(attn_expand_kernel, 2, expand)
+PRODUCT_KERNEL(attn_expand_16_kernel, 4, expand<16, 4>)
+PRODUCT_KERNEL(attn_expand_32_kernel, 2, expand<32, 8>)

@@ -13,14 +13,26 @@ constexpr int kStepInputs = 32;
 constexpr int kLaneInputs = 8;
 constexpr int kElementBytes = 2;
 
+#if __CUDA_ARCH__ >= 800
+#define WIDE_FETCH ".L2::256B"
+#else
+#define WIDE_FETCH ".L2::128B"
+#endif
+
 /* Neighbouring 16-bit elements, in pairs. */
 template <int kElements>
 struct alignas(kElements *kElementBytes) Packed {
     uint32_t pairs[kElements / 2];
 
+    /* Zeros unless `wanted`. A whole vector also asks L2 for what later steps will want. */
     DEVICE void load_if(bool wanted, const char *from) {
         *this = {};
-        if (wanted)
+        if constexpr (kElements == kLaneInputs)
+            asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0;"
+                         "@p ld.global" WIDE_FETCH ".v4.u32 {%0, %1, %2, %3}, [%4];}"
+                         : "+r"(pairs[0]), "+r"(pairs[1]), "+r"(pairs[2]), "+r"(pairs[3])
+                         : "l"(from), "r"(int{wanted}));
+        else if (wanted)
             *this = *reinterpret_cast<const Packed *>(from);
     }
 };
@@ -57,7 +69,7 @@ struct WarpProduct {
 
     const product_params &params;
     const product_tile &tile;
-    int32_t first_column;
+    uint32_t first_column;
     float sums[kBlocks][kWidth][kPieces] = {};
 
     /* Adds inputs [first, end). The loads of kSteps steps are under way at once. */
@@ -194,8 +206,7 @@ struct WarpProduct {
         memcpy(codes, &piece, sizeof codes);
 #pragma unroll
         for (int i = 0; i < kWidth; i++)
-            element_store(codes, kDtype, i,
-                          element_load(codes, kDtype, i) + params.scale * sum_of(i));
+            float_store(codes, kDtype, i, float_load(codes, kDtype, i) + params.scale * sum_of(i));
         memcpy(&piece, codes, sizeof codes);
         return piece;
     }

@@ -29,20 +29,20 @@ struct product_params {
 };
 
 /* The kernels, with the rows and columns of a block's tile. Those that shrink split the inputs
- * among their warps, and the one that expands splits the columns. */
+ * among their warps, and those that expand split the columns. */
 enum product_kernel {
     PRODUCT_PLAIN,     /* fp32, for any type and alignment */
     PRODUCT_SHRINK_16, /* 16 x 16 */
     PRODUCT_SHRINK_32,
     PRODUCT_SHRINK_64,
-    PRODUCT_EXPAND
+    PRODUCT_EXPAND_16, /* 16 x EXPAND_TILE_COLUMNS */
+    PRODUCT_EXPAND_32
 };
 
 enum {
     PRODUCT_THREADS = 256,
     PLAIN_TILE_ROWS = 4,
     PLAIN_TILE_COLUMNS = 32,
-    EXPAND_TILE_ROWS = 32,
     EXPAND_TILE_COLUMNS = 512
 };
 
@@ -124,18 +124,18 @@ SHARED int32_t tile_inputs(const struct product_params *params, const struct pro
 /* These take the call's type as a constant, which keeps its switch out of their loops. */
 SHARED float tile_weight(const struct product_params *params, const struct product_tile *tile,
                          attn_dtype dtype, int32_t input, int32_t column) {
-    return element_load(
-        tile->weights + input * params->input_stride + column * params->output_stride, dtype, 0);
+    return float_load(tile->weights + input * params->input_stride + column * params->output_stride,
+                      dtype, 0);
 }
 
 SHARED float tile_x(const struct product_params *params, const struct product_tile *tile,
                     attn_dtype dtype, int32_t row, int32_t input) {
-    return element_load(params->x + (tile->first_row + row) * params->x_stride, dtype, input);
+    return float_load(params->x + (tile->first_row + row) * params->x_stride, dtype, input);
 }
 
 SHARED void tile_store(const struct product_params *params, const struct product_tile *tile,
                        int32_t row, int32_t column, float sum) {
     char *out = params->out + (tile->first_row + row) * params->out_stride;
-    const float before = params->overwrite ? 0 : element_load(out, params->dtype, column);
-    element_store(out, params->dtype, column, before + params->scale * sum);
+    const float before = params->overwrite ? 0 : float_load(out, params->dtype, column);
+    float_store(out, params->dtype, column, before + params->scale * sum);
 }

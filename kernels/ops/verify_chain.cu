@@ -16,20 +16,29 @@ DEVICE chain_outcome test_drafts(const chain_params &params, int32_t request) {
     }
 }
 
-/* The sum of this thread's column. Tokens past the end reread the last, so that no load waits for a
- * branch. */
+/* The sum of this thread's column. A warp reads its columns' runs as lines of 32 tokens, and sorts
+ * the sums out at the end. Tokens past the end reread the last, so no load waits for a branch. */
 template <class MassOf>
 DEVICE uint64_t column_mass(uint32_t vocabulary, MassOf mass_of) {
-    constexpr int kPlaces = 2 * DRAW_RUN;
-    uint64_t sum = 0;
-    for (uint32_t first = 0; column_token(0, first) < vocabulary; first += kPlaces) {
+    constexpr int kRounds = 2;
+    constexpr int kLineColumns = kWarp / DRAW_RUN;
+    uint64_t by_line[DRAW_RUN] = {};
+    const uint32_t start = (threadIdx.x - lane_index()) * DRAW_RUN + lane_index();
+    for (uint32_t first = start; first < vocabulary; first += kRounds * DRAW_ROUND) {
 #pragma unroll
-        for (int i = 0; i < kPlaces; i++) {
-            const uint32_t token = column_token(threadIdx.x, first + i);
-            sum += mass_of(min(token, vocabulary - 1)) * (token < vocabulary);
+        for (int i = 0; i < kRounds * DRAW_RUN; i++) {
+            const uint32_t token = first + i / DRAW_RUN * DRAW_ROUND + i % DRAW_RUN * kWarp;
+            by_line[i % DRAW_RUN] += mass_of(min(token, vocabulary - 1)) * (token < vocabulary);
         }
     }
-    return sum;
+    uint64_t own = 0;
+#pragma unroll
+    for (int line = 0; line < DRAW_RUN; line++) {
+        const uint64_t sum = __shfl_sync(kAllLanes, lanes_sum<DRAW_RUN>(by_line[line]),
+                                         lane_index() % kLineColumns * DRAW_RUN);
+        own = lane_index() / kLineColumns == line ? sum : own;
+    }
+    return own;
 }
 
 DEVICE int32_t draw_new_token(const chain_params &params, int32_t request, chain_outcome outcome) {

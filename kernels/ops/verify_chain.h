@@ -94,11 +94,12 @@ SHARED bool chain_count(const struct chain_params *params, int32_t request, int3
  * Should nothing be left, the caller draws again with `refused` at -1. */
 SHARED uint64_t chain_mass(const struct chain_params *params, int32_t request,
                            const struct chain_outcome *outcome, uint32_t token) {
-    float weight = chain_probability(&params->target, request, outcome->kept, token);
-    if (outcome->refused >= 0)
-        weight -= params->draft.base
-                      ? chain_probability(&params->draft, request, outcome->kept, token)
-                      : (float)(token == (uint32_t)outcome->refused);
+    const bool subtract = outcome->refused >= 0 && params->draft.base;
+    const float target = chain_probability(&params->target, request, outcome->kept, token);
+    /* Read either way, which spares the GPU a branch between its loads. */
+    const float draft = chain_probability(subtract ? &params->draft : &params->target, request,
+                                          outcome->kept, token);
+    const float weight = target - (subtract ? draft : (float)(token == (uint32_t)outcome->refused));
     return (uint64_t)((weight > 0 ? weight : 0) * mass_unit(params->vocabulary));
 }
 

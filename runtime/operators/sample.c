@@ -110,8 +110,8 @@ static attn_status check_setting(const char *name, double value, bool valid, con
         return fail(error, ATTN_INVALID_ARGUMENT, "sampling.%s: must be %s, not %g", name, range,
                     value);
     if (list && value != 0)
-        return fail(error, ATTN_INVALID_ARGUMENT, "sampling.%s: must be 0 beside sampling.%ss",
-                    name, name);
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "sampling.%ss: must be NULL if sampling.%s is set", name, name);
     return ATTN_OK;
 }
 

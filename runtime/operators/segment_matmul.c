@@ -70,7 +70,8 @@ static const struct {
     [PRODUCT_SHRINK_16] = {16, 16},
     [PRODUCT_SHRINK_32] = {32, 32},
     [PRODUCT_SHRINK_64] = {64, 64},
-    [PRODUCT_EXPAND] = {EXPAND_TILE_ROWS, EXPAND_TILE_COLUMNS},
+    [PRODUCT_EXPAND_16] = {16, EXPAND_TILE_COLUMNS},
+    [PRODUCT_EXPAND_32] = {32, EXPAND_TILE_COLUMNS},
 };
 
 /* Tensor cores take 16-bit data in whole, aligned vectors. */
@@ -94,7 +95,7 @@ static enum product_kernel choose_kernel(const attn_target *target,
     if (!suits_tensor_cores(target, params))
         return PRODUCT_PLAIN;
     if (params->inputs <= LONGEST_EXPAND)
-        return PRODUCT_EXPAND;
+        return params->rows / 16 > params->segments ? PRODUCT_EXPAND_32 : PRODUCT_EXPAND_16;
     enum product_kernel kernel = params->offsets.dtype ? PRODUCT_SHRINK_64 : PRODUCT_SHRINK_16;
     for (; kernel > PRODUCT_SHRINK_16; kernel--) {
         const int32_t side = tiles[kernel].rows;
@@ -120,7 +121,8 @@ const struct op segment_matmul_op = {run_on_cpu,
                                          [PRODUCT_SHRINK_16] = {"attn_shrink_16_kernel", 0},
                                          [PRODUCT_SHRINK_32] = {"attn_shrink_32_kernel", 0},
                                          [PRODUCT_SHRINK_64] = {"attn_shrink_64_kernel", 0},
-                                         [PRODUCT_EXPAND] = {"attn_expand_kernel", 0},
+                                         [PRODUCT_EXPAND_16] = {"attn_expand_16_kernel", 0},
+                                         [PRODUCT_EXPAND_32] = {"attn_expand_32_kernel", 0},
                                      }};
 
 /* ---- The call ---- */

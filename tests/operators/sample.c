@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "operators/refuses.h"
+#include "operators/call.h"
 #include "operators/statistics.h"
 #include "operators/suites.h"
 
@@ -479,29 +479,29 @@ START_TEST(a_bad_request_spoils_only_itself) {
 }
 
 START_TEST(refusals) {
-    const attn_tensor *two = array_new(ATTN_I32, AXES(2)).tensor;
-    const attn_tensor *floats = array_new(ATTN_F32, AXES(3)).tensor;
-    attn_sampling good = {sizeof good, .logits = array_new(ATTN_F16, AXES(3, 8)).tensor,
-                          .seeds = LIST(ATTN_I64, 0).tensor, .temperature = 1,
-                          .tokens = array_new(ATTN_I32, AXES(3)).tensor};
-    REFUSES(attn_sample, good, sampling, flags, 4);
-    REFUSES(attn_sample, good, sampling, logits, NULL);
-    REFUSES(attn_sample, good, sampling, logits, array_new(ATTN_I8, AXES(3, 8)).tensor);
-    REFUSES(attn_sample, good, sampling, logits, array_new(ATTN_F32, AXES(3, 0)).tensor);
-    REFUSES(attn_sample, good, sampling, rows, floats);
-    REFUSES(attn_sample, good, sampling, seeds, NULL);
-    REFUSES(attn_sample, good, sampling, seeds, two);
-    REFUSES(attn_sample, good, sampling, offsets, two);
-    REFUSES(attn_sample, good, sampling, temperature, -1);
-    REFUSES(attn_sample, good, sampling, temperature, INFINITY);
-    REFUSES(attn_sample, good, sampling, temperatures, floats);
-    REFUSES(attn_sample, good, sampling, top_k, -1);
-    REFUSES(attn_sample, good, sampling, top_ks, two);
-    REFUSES(attn_sample, good, sampling, top_p, NAN);
-    REFUSES(attn_sample, good, sampling, min_p, 1.5F);
-    REFUSES(attn_sample, good, sampling, tokens, NULL);
-    REFUSES(attn_sample, good, sampling, tokens, two);
-    REFUSES(attn_sample, good, sampling, probabilities, good.logits);
+    const attn_tensor *two = TENSOR(ATTN_I32, 2);
+    const attn_tensor *floats = TENSOR(ATTN_F32, 3);
+    attn_sampling sampling = {sizeof sampling, .logits = TENSOR(ATTN_F16, 3, 8),
+                              .seeds = LIST(ATTN_I64, 0).tensor, .temperature = 1,
+                              .tokens = TENSOR(ATTN_I32, 3)};
+    EXPECT_FIELD_REFUSED(sampling, flags, 4, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, logits, NULL, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, logits, TENSOR(ATTN_I8, 3, 8), attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, logits, TENSOR(ATTN_F32, 3, 0), attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, rows, floats, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, seeds, NULL, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, seeds, two, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, offsets, two, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, temperature, -1, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, temperature, INFINITY, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, temperatures, floats, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, top_k, -1, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, top_ks, two, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, top_p, NAN, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, min_p, 1.5F, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, tokens, NULL, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, tokens, two, attn_sample);
+    EXPECT_FIELD_REFUSED(sampling, probabilities, sampling.logits, attn_sample);
 }
 
 Suite *sample_suite(void) {

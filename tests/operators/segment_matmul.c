@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "operators/refuses.h"
+#include "operators/call.h"
 #include "operators/suites.h"
 
 enum {
@@ -137,6 +137,8 @@ static const struct setup setups[] = {
     {264, 72, ATTN_F16, ONE_SM | OVERWRITE, {70, 0, 1, 18}},
     {264, 64, ATTN_BF16, ONE_SM, {64, 1}},
     {8, 584, ATTN_F16, 0, {1, 33, 0, 2, 15}},
+    {72, 520, ATTN_F16, 0, {50, 17}},
+    {16, 8, ATTN_BF16, OVERWRITE, {60, 0, 1, 20}},
     {40, 72, ATTN_BF16, BY_ROW | OVERWRITE, {9}},
     {300, 33, ATTN_F32, OVERWRITE, {5, 0, 0, 2, 9}},
     {16, 40, ATTN_F16, UNALIGNED, {3, 4}},
@@ -229,21 +231,20 @@ START_TEST(a_bad_adapter_is_skipped) {
 }
 
 START_TEST(refusals) {
-    attn_product good = problem_new(&(struct setup){8, 8, ATTN_F16, BY_ROW, {1}}).product;
-    REFUSES(attn_segment_matmul, good, product, flags, 2);
-    REFUSES(attn_segment_matmul, good, product, reserved, 1);
-    REFUSES(attn_segment_matmul, good, product, scale, NAN);
-    REFUSES(attn_segment_matmul, good, product, x, NULL);
-    REFUSES(attn_segment_matmul, good, product, weights,
-            array_new(ATTN_BF16, AXES(3, 8, 8)).tensor);
-    REFUSES(attn_segment_matmul, good, product, weights, array_new(ATTN_F16, AXES(3, 9, 8)).tensor);
-    REFUSES(attn_segment_matmul, good, product, weights,
-            array_strided(ATTN_F16, AXES(3, 8, 8), AXES(1, 24, 3), 0).tensor);
-    REFUSES(attn_segment_matmul, good, product, offsets, array_new(ATTN_I32, AXES(0)).tensor);
-    REFUSES(attn_segment_matmul, good, product, adapters, NULL);
-    REFUSES(attn_segment_matmul, good, product, adapters, LIST(ATTN_I32, 0).tensor);
-    REFUSES(attn_segment_matmul, good, product, out, array_new(ATTN_F16, AXES(4, 9)).tensor);
-    REFUSES(attn_segment_matmul, good, product, out, good.x);
+    attn_product product = problem_new(&(struct setup){8, 8, ATTN_F16, BY_ROW, {1}}).product;
+    EXPECT_FIELD_REFUSED(product, flags, 2, attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, reserved, 1, attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, scale, NAN, attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, x, NULL, attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, weights, TENSOR(ATTN_BF16, 3, 8, 8), attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, weights, TENSOR(ATTN_F16, 3, 9, 8), attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, weights, STRIDED(ATTN_F16, AXES(3, 8, 8), AXES(1, 24, 3)),
+                         attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, offsets, TENSOR(ATTN_I32, 0), attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, adapters, NULL, attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, adapters, LIST(ATTN_I32, 0).tensor, attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, out, TENSOR(ATTN_F16, 4, 9), attn_segment_matmul);
+    EXPECT_FIELD_REFUSED(product, out, product.x, attn_segment_matmul);
 }
 
 Suite *segment_matmul_suite(void) {

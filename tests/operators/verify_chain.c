@@ -1,7 +1,7 @@
 /* attn_verify_chain. */
 #include <string.h>
 
-#include "operators/refuses.h"
+#include "operators/call.h"
 #include "operators/statistics.h"
 #include "operators/suites.h"
 
@@ -229,19 +229,18 @@ START_TEST(tokens_follow_the_target) {
 
 START_TEST(refusals) {
     const struct chains chains = chains_new(3, 2, 8, false, false);
-    attn_chain good = chain_of(&chains);
+    attn_chain chain = chain_of(&chains);
     const attn_tensor *two = LIST(ATTN_I32, 0, 0).tensor;
-    REFUSES(attn_verify_chain, good, chain, reserved, 1);
-    REFUSES(attn_verify_chain, good, chain, draft_tokens, two);
-    REFUSES(attn_verify_chain, good, chain, draft_probabilities, good.target_probabilities);
-    REFUSES(attn_verify_chain, good, chain, target_probabilities, good.draft_probabilities);
-    REFUSES(attn_verify_chain, good, chain, target_probabilities,
-            array_new(ATTN_F16, AXES(3, 3, 8)).tensor);
-    REFUSES(attn_verify_chain, good, chain, seeds, NULL);
-    REFUSES(attn_verify_chain, good, chain, offsets, two);
-    REFUSES(attn_verify_chain, good, chain, tokens, good.draft_tokens);
-    REFUSES(attn_verify_chain, good, chain, rejected, two);
-    REFUSES(attn_verify_chain, good, chain, passed, two);
+    EXPECT_FIELD_REFUSED(chain, reserved, 1, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, draft_tokens, two, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, draft_probabilities, chain.target_probabilities, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, target_probabilities, chain.draft_probabilities, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, target_probabilities, TENSOR(ATTN_F16, 3, 3, 8), attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, seeds, NULL, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, offsets, two, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, tokens, chain.draft_tokens, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, rejected, two, attn_verify_chain);
+    EXPECT_FIELD_REFUSED(chain, passed, two, attn_verify_chain);
 }
 
 Suite *verify_chain_suite(void) {
