@@ -59,6 +59,7 @@ if with_cuda
 
     rules = [
         ['attn_schedule', 'schedule/schedule.cu', everywhere],
+        ['attn_schedule_basic', 'schedule/schedule.cu', everywhere + ['-DVARIANT_FEATURES=0']],
         ['attn_combine', 'schedule/combine.cu', everywhere],
         ['attn_plain', 'plain/attention.cu', everywhere],
     ]

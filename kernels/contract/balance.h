@@ -16,6 +16,10 @@ enum {
     INVARIANT_TEAM = 4
 };
 
+SHARED bool is_invariant(const struct work_shape *shape) {
+    return MAY_HAVE(FEATURE_INVARIANCE) && shape->invariant_parts;
+}
+
 /* One entry's work, for an entry that has queries. */
 struct request_load {
     enum queue_kind kind;
@@ -39,9 +43,9 @@ SHARED int32_t blocks_of_rows(const struct work_shape *shape, const struct queue
 SHARED struct request_load load_of(const struct work_shape *shape, const struct work_entry *entry) {
     const int32_t q_len = entry->lengths.q_len;
     const int32_t rows = q_len * shape->group;
-    const enum queue_kind kind = rows <= shape->queues[QUEUE_STREAM].rows || shape->selected_keys
-                                     ? QUEUE_STREAM
-                                     : QUEUE_TILE;
+    const enum queue_kind kind =
+        rows <= shape->queues[QUEUE_STREAM].rows || pages_are_selected(shape) ? QUEUE_STREAM
+                                                                              : QUEUE_TILE;
     const struct queue_shape *queue = &shape->queues[kind];
     struct request_load load = {kind,
                                 shape->kv_heads,
@@ -50,7 +54,7 @@ SHARED struct request_load load_of(const struct work_shape *shape, const struct 
                                 0,
                                 0.0F,
                                 0.0F};
-    if (shape->selected_keys) {
+    if (pages_are_selected(shape)) {
         load.items *= q_len * items_per_token(shape);
         load.blocks = ceil_div(shape->selected_keys, queue->block_keys);
     }
@@ -62,7 +66,7 @@ SHARED struct request_load load_of(const struct work_shape *shape, const struct 
         load.blocks = max32(first, last);
         load.keys = 0.5F * (float)(first + last) * (float)queue->block_keys * (float)load.items;
     }
-    if (shape->invariant_parts)
+    if (is_invariant(shape))
         load.fixed_parts =
             max32(1, min32(shape->invariant_parts / q_len,
                            ceil_div(load.blocks * queue->block_keys, INVARIANT_PART_KEYS)));
@@ -140,7 +144,7 @@ SHARED float queue_ns(const struct work_shape *shape, enum queue_kind kind,
                       int32_t workers, int32_t team_shift, float bound_ns, bool shared) {
     const struct queue_shape *queue = &shape->queues[kind];
     if (trial->partial_rows > queue->partial_rows || queue->lanes >> team_shift == 0 ||
-        (shape->invariant_parts && 1 << team_shift != min32(queue->lanes, INVARIANT_TEAM)))
+        (is_invariant(shape) && 1 << team_shift != min32(queue->lanes, INVARIANT_TEAM)))
         return INFINITY;
     const float items = load->items + (float)trial->extra_items;
     const float teams = (float)(workers * (queue->lanes >> team_shift));
@@ -220,6 +224,8 @@ struct entry_extent {
 
 /* The parts of each of a request's rows. A group has no rows of its own. */
 SHARED int32_t merged_parts(const struct work_entry *entry) {
+    if (!MAY_HAVE(ATTN_INPUT_PREFIXES))
+        return entry->parts;
     return entry->is_group ? 0 : entry->earlier_parts + entry->parts;
 }
 
@@ -243,7 +249,7 @@ SHARED void entry_place(const struct work_shape *shape, const struct work_list *
             entry->lengths.q_start + query,
             before.partial_rows + query * parts * shape->kv_heads * shape->group, parts};
         list->merges[before.merges + query] = merge;
-        if (list->tokens)
+        if (MAY_HAVE(ATTN_INPUT_PREFIXES) && list->tokens)
             list->tokens[merge.token].first_partial = merge.first_partial;
     }
 }

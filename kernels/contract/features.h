@@ -8,10 +8,13 @@ enum {
     FEATURE_KEPT_KEYS = 1 << 16,
     FEATURE_SELECTED_PAGES = 1 << 17,
     FEATURE_FP8_QUERIES = 1 << 18,
+    FEATURE_INVARIANCE = 1 << 19,
     /* These give each query a work_token. */
     FEATURES_BY_TOKEN = ATTN_INPUT_POSITIONS | ATTN_INPUT_KEY_RANGES | ATTN_INPUT_PREFIXES,
     /* These leave holes among an item's keys: see key_order. */
-    FEATURES_RENUMBERING = FEATURE_KEPT_KEYS | FEATURE_SELECTED_PAGES
+    FEATURES_RENUMBERING = FEATURE_KEPT_KEYS | FEATURE_SELECTED_PAGES,
+    /* These change the work list. */
+    FEATURES_SCHEDULED = FEATURES_BY_TOKEN | FEATURE_SELECTED_PAGES | FEATURE_INVARIANCE
 };
 
 /* A constant, so that a variant holds no code for the features that it lacks. */

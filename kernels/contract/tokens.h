@@ -20,8 +20,9 @@ SHARED int32_t request_of_token(const struct work_request *requests, int32_t cou
 
 /* Whether the batch's tensors by token are long enough. If not, it is void. */
 SHARED bool batch_holds_tokens(const struct schedule_params *params, int32_t tokens) {
-    if ((!params->positions.dtype || tokens <= params->positions.count) &&
-        (!params->key_ranges[0].dtype || tokens <= params->key_ranges[0].count))
+    if (!MAY_HAVE(FEATURES_BY_TOKEN) ||
+        ((!params->positions.dtype || tokens <= params->positions.count) &&
+         (!params->key_ranges[0].dtype || tokens <= params->key_ranges[0].count)))
         return true;
     fault_report(params->fault, ATTN_FAULT_TOKEN_COUNT, 0, tokens);
     return false;

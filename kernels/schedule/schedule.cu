@@ -1,5 +1,7 @@
 /* The schedule: one block turns a batch's lengths into the work list, with a thread for each
- * request. The decisions are in contract/balance.h; this file makes them in parallel. */
+ * request. The decisions are in contract/balance.h; this file makes them in parallel.
+ *
+ * Its time is mostly that of fetching its code, so it is also built without FEATURES_SCHEDULED. */
 #include "contract/balance.h"
 #include "contract/lengths.h"
 #include "contract/prefixes.h"
@@ -38,7 +40,7 @@ class Batch {
         if (__syncthreads_or(!read_lengths(shared)) ||
             !batch_holds_tokens(&params, shared.header.tokens))
             count_ = own_.lengths.q_len = 0;
-        if (RARELY(params.list.tokens != nullptr) && count_ > 0) {
+        if (MAY_HAVE(FEATURES_BY_TOKEN) && params.list.tokens && count_ > 0) {
             for (int token = threadIdx.x; token < shared.header.tokens; token += blockDim.x)
                 params.list.tokens[token] = batch_token(&params, count_, token);
             read_prefixes(shared);
@@ -61,7 +63,8 @@ class Batch {
     DEVICE void for_each(Visit visit) const {
         if (own_.lengths.q_len > 0)
             visit(threadIdx.x, own_, own_load_);
-        for (int index = threadIdx.x + blockDim.x; index < count_ + groups_; index += blockDim.x) {
+        for (int index = threadIdx.x + blockDim.x; RARELY(index < count_ + groups_);
+             index += blockDim.x) {
             const work_entry entry = entry_draft(&params_.list, count_, groups_, index);
             if (entry.lengths.q_len > 0)
                 visit(index, entry, load_of(&params_.shape, &entry));

@@ -140,6 +140,7 @@ attn_status config_read(const attn_config *given, attn_config *config, attn_erro
 uint32_t config_features(const attn_config *config) {
     return config->inputs | (config->keep_first ? FEATURE_KEPT_KEYS : 0) |
            (config->page_budget ? FEATURE_SELECTED_PAGES : 0) |
+           (config->flags & ATTN_PLAN_BATCH_INVARIANT ? FEATURE_INVARIANCE : 0) |
            (attn_dtype_size(config->q_dtype) == 1 ? FEATURE_FP8_QUERIES : 0);
 }
 

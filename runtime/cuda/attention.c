@@ -1,9 +1,11 @@
 /* Loading and launching a plan's kernels. Launch shapes depend on capacities alone. */
+#include "core/config.h"
 #include "core/error.h"
 #include "cuda/device.h"
 #include "cuda/tensor_map.h"
 
 extern const struct image image_attn_schedule;
+extern const struct image image_attn_schedule_basic;
 extern const struct image image_attn_combine;
 
 static attn_status load_variant(attn_ctx *ctx, const struct variant *variant, CUfunction *function,
@@ -14,8 +16,9 @@ static attn_status load_variant(attn_ctx *ctx, const struct variant *variant, CU
 
 attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
     struct cuda_plan *cuda = plan->state;
-    TRY(cuda_kernel_load(plan->ctx, &image_attn_schedule, "attn_schedule", 0, &cuda->schedule,
-                         error));
+    const bool basic = !(config_features(&plan->config) & FEATURES_SCHEDULED);
+    TRY(cuda_kernel_load(plan->ctx, basic ? &image_attn_schedule_basic : &image_attn_schedule,
+                         "attn_schedule", 0, &cuda->schedule, error));
     TRY(cuda_kernel_load(plan->ctx, &image_attn_combine, "attn_combine", 0, &cuda->combine, error));
     TRY(load_variant(plan->ctx, plan->choice.first, &cuda->first, error));
     return load_variant(plan->ctx, plan->choice.fallback, &cuda->fallback, error);
