@@ -77,14 +77,6 @@ def view_of(array: Array, dtype: DType | None = None) -> View:
     raise TypeError(f"expected an array, got {type(array).__name__}")
 
 
-def named_view(name: str, array: Array) -> View:
-    """`view_of`, whose refusals name the argument."""
-    try:
-        return view_of(array)
-    except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"{name}: {error}") from None
-
-
 def _torch_stream(device_index: int) -> Callable[[], int]:
     # torch.cuda.current_stream() takes longer than all the rest of a run.
     return functools.partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, device_index)

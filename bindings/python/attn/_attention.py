@@ -6,13 +6,13 @@ import functools
 import threading
 from typing import TYPE_CHECKING, Any
 
-from ._arrays import Array, is_jax, named_view, new_like, view_of
+from ._arrays import Array, is_jax, new_like, stream_source, view_of
 from ._cache import Cache
 from ._context import Context, shared_context
 from ._plan import Plan, RunOptions
 from ._streams import StreamLike
 from ._support import Config
-from ._tensor import Tensor, as_tensor
+from ._tensor import Tensor, named_view
 from ._view import View
 from .constants import MAX_TOKENS, DType, Input, Layout
 from .errors import InvalidArgumentError
@@ -29,19 +29,23 @@ def most_tokens(q_heads: int, kv_heads: int) -> int:
 
 
 @functools.lru_cache(maxsize=16)
-def _plan_for(context: Context, config: Config, _thread: int, _stream: int) -> Plan:
-    return Plan(context, config)
+def _plan_for(
+    context: Context, layout: Layout, _thread: int, _stream: int, **config: Any
+) -> tuple[Plan, Cache]:
+    return Plan(context, Config(**config)), Cache(None, None, layout=layout)
 
 
 def _announced(options: RunOptions) -> int:
-    mask = options.get("mask")
-    packed = mask is not None and named_view("mask", mask).dtype == DType.U8
-    return (
-        (Input.SOFT_CAP if options.get("soft_cap") else 0)
-        | (0 if options.get("sinks") is None else Input.SINKS)
-        | (0 if options.get("alibi_slopes") is None else Input.ALIBI)
-        | (0 if mask is None else Input.MASK if packed else Input.BIAS)
-    )
+    inputs, mask = 0, options.get("mask")
+    if options.get("soft_cap"):
+        inputs |= Input.SOFT_CAP
+    if options.get("sinks") is not None:
+        inputs |= Input.SINKS
+    if options.get("alibi_slopes") is not None:
+        inputs |= Input.ALIBI
+    if mask is not None:
+        inputs |= Input.MASK if named_view("mask", mask).dtype == DType.U8 else Input.BIAS
+    return inputs
 
 
 def scale_field(scale: float | None) -> float:
@@ -52,9 +56,9 @@ def scale_field(scale: float | None) -> float:
 
 
 def attend(
-    q: View,
-    k: View,
-    v: View,
+    q: Array,
+    k: Array,
+    v: Array,
     out: Array,
     *,
     causal: bool,
@@ -66,19 +70,26 @@ def attend(
 
     k and v hold one request, or with a fourth axis in front, several that have equal shares of q.
     """
-    tokens, heads, dim = q.shape
-    *batch, kv_len, kv_heads, _ = k.shape
+    queries, keys, values = named_view("q", q), named_view("k", k), named_view("v", v)
+    tokens, heads, dim = queries.shape
+    *batch, kv_len, kv_heads, _ = keys.shape
     requests = batch[0] if batch else 1
     capacity = 1 << (requests - 1).bit_length()
     decode = tokens == requests
-    config = Config(
+    context = shared_context(queries.device, queries.device_index)
+    number = context._stream(stream)
+    plan, cache = _plan_for(
+        context,
+        Layout.PADDED if batch else Layout.RAGGED,
+        threading.get_ident(),
+        number,
         q_heads=heads,
         kv_heads=kv_heads,
         qk_dim=dim,
-        v_dim=v.shape[-1],
-        q_dtype=q.dtype,
-        k_dtype=k.dtype,
-        v_dtype=v.dtype,
+        v_dim=values.shape[-1],
+        q_dtype=queries.dtype,
+        k_dtype=keys.dtype,
+        v_dtype=values.dtype,
         max_requests=capacity,
         max_tokens=capacity if decode else most_tokens(heads, kv_heads),
         max_q_len=1 if decode else 0,
@@ -86,21 +97,16 @@ def attend(
         window=window,
         inputs=_announced(options),
     )
-    context = shared_context(q.device, q.device_index)
-    number = context._stream(stream)
-    plan = _plan_for(context, config, threading.get_ident(), number)
-    cache = Cache(k, v, layout=Layout.PADDED if batch else Layout.RAGGED)
     plan.schedule(requests=requests, q_len=tokens // requests, kv_len=kv_len, stream=number)
-    plan.run(cache, q, out, stream=number, **options)
+    plan.run(cache._borrow(k=k, v=v), q, out, stream=number, **options)
     plan.check()
 
 
-def _sequence(name: str, array: Array) -> Tensor:
-    tensor = as_tensor(array, Tensor(name=name))
-    shape = tensor.describe().shape
-    if len(shape) != 3 or 0 in shape[1:]:
-        raise InvalidArgumentError(f"{name}: shape {shape} is not [tokens, heads, dim]")
-    return tensor
+def _sequence(name: str, array: Array) -> View:
+    view = named_view(name, array)
+    if len(view.shape) != 3 or 0 in view.shape[1:]:
+        raise InvalidArgumentError(f"{name}: shape {view.shape} is not [tokens, heads, dim]")
+    return view
 
 
 def _writable(array: Array) -> Array:
@@ -131,24 +137,24 @@ def attention(
     Returns an array of q's library, device and type; with `return_lse`, a pair of that and the
     natural log-sum-exp, float32 [tokens, heads].
     """
-    tensors = _sequence("q", q), _sequence("k", k), _sequence("v", v)
-    queries, keys, values = (tensor.describe() for tensor in tensors)
-    context = shared_context(queries.device, queries.device_index)
-    number = context._stream(stream, tensors)
+    queries, _, values = _sequence("q", q), _sequence("k", k), _sequence("v", v)
+    current_stream = q.current_stream if type(q) is Tensor else stream_source(q, queries)
+    if stream is None and current_stream:
+        stream = current_stream()
 
     shape = (*queries.shape[:2], values.shape[2])
-    if out is not None and _sequence("out", out).describe().shape != shape:
+    if out is not None and _sequence("out", out).shape != shape:
         raise InvalidArgumentError(f"out: its shape is not {shape}")
     result = new_like(q, shape) if out is None else out
     lse = new_like(q, shape[:2], float32=True) if return_lse else None
     attend(
-        queries,
-        keys,
-        values,
+        q,
+        k,
+        v,
         _writable(result) if out is None else out,
         causal=causal,
         window=window,
-        stream=number,
+        stream=stream,
         lse=_writable(lse),
         scale=scale_field(scale),
         soft_cap=soft_cap,
@@ -156,5 +162,5 @@ def attention(
         alibi_slopes=alibi_slopes,
     )
     if is_jax(q):  # JAX would not wait for this stream before it used the result
-        context.synchronize(number)
+        shared_context(queries.device, queries.device_index).synchronize(stream)
     return (result, lse) if return_lse else result

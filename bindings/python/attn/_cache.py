@@ -66,6 +66,11 @@ class Cache:
             arrays.update(k_scales=k_scales, v_scales=v_scales)
             self._operands.bind(arrays)
 
+    def _borrow(self, **arrays: Array) -> Cache:
+        """Point at other arrays, which the caller keeps alive. It costs less than a new Cache."""
+        self._operands.bind(arrays)
+        return self
+
     def _require_writable(self, argument: str) -> None:
         """Writes and copies leave alone the page lists, and scales that are not by token."""
         for name, tensor in self._operands.tensors.items():

@@ -153,6 +153,14 @@ def as_tensor(array: Array, spare: Tensor, *, written: bool = False) -> Tensor:
     return tensor
 
 
+def named_view(name: str, array: Array) -> View:
+    """The memory of an array or a Tensor. Errors have the name."""
+    try:
+        return array.describe() if type(array) is Tensor else view_of(array)
+    except (Error, TypeError, BufferError) as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
 class Operands:
     """A struct with tensor fields, kept from call to call so that little has to be set anew."""
 

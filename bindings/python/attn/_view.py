@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from ._library import dtype_name, dtype_size
@@ -36,6 +37,7 @@ _DTYPES = {
 }
 
 
+@functools.lru_cache(maxsize=64, typed=True)
 def as_dtype(dtype: Any) -> DType:
     """The DType for a name, or for a type of NumPy, torch, CuPy or JAX."""
     if isinstance(dtype, DType):

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from . import _plan
-from ._arrays import named_view
 from ._attention import attend, scale_field
 from ._cache import Cache
 from ._context import Context, shared_context
 from ._support import Config
+from ._tensor import named_view
 from .errors import InvalidArgumentError, UnsupportedError
 
 __all__ = ["Plan", "attention", "kv_write", "merge"]
@@ -98,9 +98,9 @@ def _attention(
     mask, offsets = _mask_fields(mask, q, k) if mask is not None and k.numel() else (None, None)
     q, k, v = map(_channels_last, (q.flatten(0, -3), k, v))
     attend(
-        named_view("q", q),
-        named_view("k", k),
-        named_view("v", v),
+        q,
+        k,
+        v,
         out.flatten(0, -3),
         lse=lse.flatten(0, -2),
         causal=causal,
