@@ -389,7 +389,8 @@ typedef struct attn_batch {
      * share. Two groups are disjoint, or one lies within the other and shares no fewer keys. A
      * group of no requests is padding. Every request still lists all its pages. The shared keys are
      * read once, through the first request's list, where that saves work and scratch allows;
-     * results differ only by rounding. After ATTN_FAULT_PREFIX, each request reads its own. */
+     * results differ only by rounding. After ATTN_FAULT_PREFIX, each request reads its own. A bad
+     * page id among the shared keys of a first request spoils its whole group. */
     const attn_tensor *prefixes;
 } attn_batch;
 
@@ -537,7 +538,8 @@ typedef struct attn_write {
  * saturating in 8- and 4-bit formats; input that already has such a type is copied as it is. The
  * cache's `pages`, `starts` and `rows` are not needed.
  *
- * Scales and zeros by token are outputs here: each row gets those that span its values.
+ * Scales and zeros by token are outputs here: each row gets those that span its values. Those of
+ * input that is copied as codes are left to the caller.
  *
  * k_min and k_max are computed anew for each page written to, over its slots up to the last one
  * written, and rounded outwards. For that, a page's tokens must be neighbours in `slots`, in
@@ -626,7 +628,8 @@ typedef struct attn_selection {
 /* Selects the pages that may matter most to each query, as Quest does. A page's score is the sum
  * over channels of max(q * k_min, q * k_max), and for a KV head the highest among its query heads.
  * It takes the newest page and the best of the others, the earlier of equals, and lists them in
- * ascending order. The cache is a table or CSR. */
+ * ascending order. The cache is a table or CSR. A request that it lacks, or a position past
+ * `scores`, is ATTN_FAULT_INDEX, and selects nothing. */
 attn_status attn_select_pages(attn_ctx *ctx, const attn_cache *cache,
                               const attn_selection *selection, attn_stream stream,
                               attn_error *error);
@@ -684,7 +687,7 @@ typedef struct attn_norm {
     uint32_t flags;              /* ATTN_NORM_* */
     const attn_tensor *x;        /* [rows, width] or [tokens, heads, width] */
     const attn_tensor *weight;   /* [width] */
-    const attn_tensor *residual; /* optional, x's shape: gains x, and the sum is what is normed */
+    const attn_tensor *residual; /* optional, x's shape: gains x, and is then normed as stored */
     const attn_tensor *out;      /* x's shape; it may be x */
     float epsilon;               /* 0 is 1e-6 */
     uint32_t reserved;

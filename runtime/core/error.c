@@ -42,11 +42,3 @@ attn_status resolve_scale(const char *name, float given, float absent, float *sc
     *scale = given == 0 ? absent : given;
     return ATTN_OK;
 }
-
-attn_status fail_unbuilt(attn_error *error, const char *name, const char *what) {
-    return fail(error, ATTN_UNSUPPORTED, "%s: %s is not implemented in this version", name, what);
-}
-
-attn_status refuse_unbuilt(const char *name, bool used, attn_error *error) {
-    return used ? fail_unbuilt(error, name, "this option") : ATTN_OK;
-}

@@ -42,12 +42,6 @@ attn_status check_flags(const char *name, uint32_t flags, uint32_t known, attn_e
 attn_status resolve_scale(const char *name, float given, float absent, float *scale,
                           attn_error *error);
 
-/* Fails for `what`, a value of `name` that the header declares and this version does not have. */
-attn_status fail_unbuilt(attn_error *error, const char *name, const char *what);
-
-/* Refuses such a field, if it is used. */
-attn_status refuse_unbuilt(const char *name, bool used, attn_error *error);
-
 /* For a back end, which is never given a NULL error. The spare lasts until the end of the block. */
 #define ERROR_OR_SPARE(error) ((error) ? (error) : &(attn_error){0})
 

@@ -64,7 +64,7 @@ static attn_status describe(attn_fault kind, int index, long long value, attn_er
     case ATTN_FAULT_INDEX:
         return fail(
             error, status,
-            "rotation.positions, selection.requests, lookup.ids, product.adapters, sampling's "
+            "rotation.positions, selection's lists, lookup.ids, product.adapters, sampling's "
             "lists or chain.draft_tokens: entry %d is %lld, which is out of range",
             index, value);
     case ATTN_FAULT_SEGMENT:
