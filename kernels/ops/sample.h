@@ -218,7 +218,8 @@ SHARED struct search search_begin(const struct sample_params *params, const stru
         search.by_mass ? mass_portion(whole, row->settings.top_p) : (uint64_t)row->settings.top_k;
     search.low = row->floor;
     search.high = row->peak;
-    search.grain = params->dtype == ATTN_BF16 ? 16 : params->dtype == ATTN_F16 ? 13 : 0;
+    const int32_t half_grain = params->dtype == ATTN_BF16 ? 16 : 13;
+    search.grain = params->dtype == ATTN_F32 ? 0 : half_grain;
     search_size_bins(&search);
     return search;
 }

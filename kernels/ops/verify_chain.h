@@ -50,7 +50,8 @@ SHARED float chain_probability(const struct vocabulary_view *view, int32_t reque
                                uint32_t token) {
     const float value = *(const float *)(view->base + request * view->request_stride +
                                          step * view->step_stride + token * view->token_stride);
-    return value > 0 ? (value < 1 ? value : 1) : 0;
+    const float least = value > 0 ? value : 0;
+    return least < 1 ? least : 1;
 }
 
 /* A draft passes with probability target / draft. `step` is from 0 to k. */

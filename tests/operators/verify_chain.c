@@ -187,6 +187,31 @@ static void draw_drafts(const struct chains *chains, int step) {
 
 /* Among the requests that reach a step, its tokens follow its target, and the drafts that pass are
  * as many as the two distributions overlap. */
+static void check_step(const struct chains *chains, int step, bool greedy) {
+    int counts[VOCABULARY] = {0};
+    int verdicts[2] = {0};
+    for (int request = 0; request < DRAWS; request++) {
+        const int kept = STEPS - (int)GET(&chains->rejected, request);
+        const int token = (int)GET(&chains->tokens, request, step);
+        if (kept < step ? token != -1 : token < 0 || token >= VOCABULARY)
+            give_up("tokens[%d, %d] is %d after %d drafts", request, step, token, kept);
+        if (kept >= step) {
+            counts[token]++;
+            verdicts[kept > step]++;
+        }
+    }
+    double want[VOCABULARY];
+    double overlap = 0;
+    for (int token = 0; token < VOCABULARY; token++) {
+        want[token] = GET(&chains->target, 0, step, token);
+        if (step < STEPS)
+            overlap += fmin(want[token], greedy ? token == 5 : GET(&chains->draft, 0, step, token));
+    }
+    expect_distribution(text("step %d", step), counts, want, VOCABULARY);
+    if (step < STEPS)
+        expect_distribution("verdicts", verdicts, (double[]){1 - overlap, overlap}, 2);
+}
+
 START_TEST(tokens_follow_the_target) {
     const bool greedy = _i;
     const struct chains chains = chains_new(DRAWS, STEPS, VOCABULARY, greedy, true);
@@ -200,31 +225,8 @@ START_TEST(tokens_follow_the_target) {
         draw_drafts(&chains, step);
     verify(&chains);
 
-    for (int step = 0; step < (greedy ? 2 : STEPS + 1); step++) {
-        int counts[VOCABULARY] = {0};
-        int verdicts[2] = {0};
-        for (int request = 0; request < DRAWS; request++) {
-            const int kept = STEPS - (int)GET(&chains.rejected, request);
-            const int token = (int)GET(&chains.tokens, request, step);
-            if (kept < step ? token != -1 : token < 0 || token >= VOCABULARY)
-                give_up("tokens[%d, %d] is %d after %d drafts", request, step, token, kept);
-            if (kept >= step) {
-                counts[token]++;
-                verdicts[kept > step]++;
-            }
-        }
-        double want[VOCABULARY];
-        double overlap = 0;
-        for (int token = 0; token < VOCABULARY; token++) {
-            want[token] = GET(&chains.target, 0, step, token);
-            if (step < STEPS)
-                overlap +=
-                    fmin(want[token], greedy ? token == 5 : GET(&chains.draft, 0, step, token));
-        }
-        expect_distribution(text("step %d", step), counts, want, VOCABULARY);
-        if (step < STEPS)
-            expect_distribution("verdicts", verdicts, (double[]){1 - overlap, overlap}, 2);
-    }
+    for (int step = 0; step < (greedy ? 2 : STEPS + 1); step++)
+        check_step(&chains, step, greedy);
 }
 
 START_TEST(refusals) {
