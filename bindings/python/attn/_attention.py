@@ -23,15 +23,16 @@ if TYPE_CHECKING:
 _MAX_ROWS = 2**30
 
 
-def most_tokens(q_heads: int, kv_heads: int) -> int:
+def most_tokens(q_heads: int) -> int:
     """The largest max_tokens for these heads, which costs no more memory than a small one."""
-    return min(MAX_TOKENS, _MAX_ROWS * max(kv_heads, 1) // max(q_heads, 1))
+    return min(MAX_TOKENS, _MAX_ROWS // max(q_heads, 1))
 
 
 @functools.lru_cache(maxsize=16)
-def _plan_for(
+def kept_plan(
     context: Context, layout: Layout, _thread: int, _stream: int, **config: Any
 ) -> tuple[Plan, Cache]:
+    """A plan and a cache to borrow with, for later calls from this thread on this stream."""
     return Plan(context, Config(**config)), Cache(None, None, layout=layout)
 
 
@@ -78,7 +79,7 @@ def attend(
     decode = tokens == requests
     context = shared_context(queries.device, queries.device_index)
     number = context._stream(stream)
-    plan, cache = _plan_for(
+    plan, cache = kept_plan(
         context,
         Layout.PADDED if batch else Layout.RAGGED,
         threading.get_ident(),
@@ -91,7 +92,7 @@ def attend(
         k_dtype=keys.dtype,
         v_dtype=values.dtype,
         max_requests=capacity,
-        max_tokens=capacity if decode else most_tokens(heads, kv_heads),
+        max_tokens=capacity if decode else most_tokens(heads),
         max_q_len=1 if decode else 0,
         causal=causal,
         window=window,

@@ -59,15 +59,24 @@ class Cache:
 
     def rescale(self, k_scale: float | Array, v_scale: float | Array) -> None:
         """Replace the scales, each with a number or with an array as for `k_scales`."""
-        struct, arrays = self._struct, self._arrays
-        struct.k_scale, k_scales = (k_scale, None) if isinstance(k_scale, _NUMBER) else (0, k_scale)
-        struct.v_scale, v_scales = (v_scale, None) if isinstance(v_scale, _NUMBER) else (0, v_scale)
+        arrays = self._arrays
+        k_scales, v_scales = self._set_numbers(k_scale, v_scale)
         if k_scales is not arrays["k_scales"] or v_scales is not arrays["v_scales"]:
             arrays.update(k_scales=k_scales, v_scales=v_scales)
             self._operands.bind(arrays)
 
-    def _borrow(self, **arrays: Array) -> Cache:
+    def _set_numbers(self, k_scale: float | Array, v_scale: float | Array) -> tuple[Array, Array]:
+        """Set the scales that are numbers, and return those that are arrays."""
+        struct = self._struct
+        struct.k_scale, k_scales = (k_scale, None) if isinstance(k_scale, _NUMBER) else (0, k_scale)
+        struct.v_scale, v_scales = (v_scale, None) if isinstance(v_scale, _NUMBER) else (0, v_scale)
+        return k_scales, v_scales
+
+    def _borrow(
+        self, k_scale: float | Array = 0.0, v_scale: float | Array = 0.0, **arrays: Array
+    ) -> Cache:
         """Point at other arrays, which the caller keeps alive. It costs less than a new Cache."""
+        arrays["k_scales"], arrays["v_scales"] = self._set_numbers(k_scale, v_scale)
         self._operands.bind(arrays)
         return self
 

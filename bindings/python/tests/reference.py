@@ -11,8 +11,13 @@ def normal(seed, *shape, dtype=np.float16):
 
 
 def attention(q, k, v, *, causal=False, scale=None, window=0, soft_cap=0, **more):
-    """One request's output and natural LSE. `more` may have sinks, alibi_slopes, bias, mask."""
+    """One request's output and natural LSE.
+
+    `more` may have sinks, alibi_slopes, bias, mask, and the frequencies of RoPE.
+    """
     q, k, v = (np.asarray(x, np.float64) for x in (q, k, v))
+    if "frequencies" in more:
+        q, k = (rotate(x, np.arange(len(k) - len(x), len(k)), more["frequencies"]) for x in (q, k))
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = np.einsum("ihd,jhd->hij", q, k) * (scale or q.shape[2] ** -0.5)
     if soft_cap:

@@ -85,3 +85,9 @@ def test_threads():
 def test_refusals(arguments, reason):
     with pytest.raises(attn.InvalidArgumentError, match=reason):
         attn.attention(**{"q": Q, "k": K, "v": V, **arguments})
+
+
+def test_one_call_takes_128_heads_on_one_latent_head():
+    q, k = normal(1, 2, 128, 576), normal(2, 9, 1, 576)
+    out = attn.attention(q, k, k[..., :512], causal=True)
+    assert_close(out, reference.attention(q, k, k[..., :512], causal=True)[0])

@@ -8,14 +8,16 @@ import torch
 
 from .._tensor import Tensor
 from ..errors import InvalidArgumentError
-from ._masks import packed_mask
+from ._tensors import packed_masks
 
-# Some of qo_indptr, kv_indptr, last_page_len and indices.
+# Some of qo_indptr, kv_indptr, last_page_len, kv_len_arr and indices.
 Indices = Dict[str, torch.Tensor]
 IndexBuffers = Dict[str, Optional[torch.Tensor]]
 
 # How many more values than requests each has.
-_EXTRA = {"qo_indptr": 1, "kv_indptr": 1, "last_page_len": 0}
+_EXTRA = {"qo_indptr": 1, "kv_indptr": 1, "last_page_len": 0, "kv_len_arr": 0}
+# Their names in Plan.schedule.
+_FIELDS = dict(zip(_EXTRA, ("q_offsets", "kv_offsets", "last_page_len", "kv_lens")))
 
 # The least that a wrapper's own buffers hold.
 _REQUESTS = 1024
@@ -116,7 +118,7 @@ class Batch:
         _check(indices)
         copies = [(self.buffers[name], values) for name, values in indices.items()]
         if mask is not None:
-            parts = packed_mask(mask, *self._lengths(indices, page_size), packed=packed)
+            parts = packed_masks(mask, self._mask_cells(indices, page_size), packed=packed)
             copies += zip((self.mask, self.mask_offsets), parts)
         for buffer, values in copies:
             buffer.reserve(len(values), captured=self.captured)
@@ -124,20 +126,21 @@ class Batch:
             buffer.fill(values, non_blocking=non_blocking)
         self._live_requests.fill_(len(indices["kv_indptr"]) - 1)
 
-    def _lengths(self, indices: Indices, page_size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    def _mask_cells(self, indices: Indices, page_size: int) -> torch.Tensor:
         x = {n: indices[n].to(self._device, non_blocking=True) for n in _EXTRA if n in indices}
         kv_lens = x["kv_indptr"].diff().long()
         if "last_page_len" in x:
             kv_lens = ((kv_lens - 1) * page_size + x["last_page_len"]) * (kv_lens > 0)
-        return x["qo_indptr"].diff().long(), kv_lens
+        return x["qo_indptr"].diff() * kv_lens
 
     def schedule_arguments(self) -> dict[str, Any]:
         """For Plan.schedule. They cover whole buffers, so that they suit a captured one too."""
-        fields = {"qo_indptr": "q_offsets", "kv_indptr": "kv_offsets"}
         capacity = self.capacity
         arrays = {
-            fields.get(name, name): self.buffers[name].array[: capacity + extra]
+            _FIELDS[name]: self.buffers[name].array[: capacity + extra]
             for name, extra in _EXTRA.items()
             if name in self.buffers
         }
+        if "kv_lens" in arrays:  # then kv_indptr only says where each list of pages starts
+            del arrays["kv_offsets"]
         return {**arrays, "live_requests": self._live_requests}

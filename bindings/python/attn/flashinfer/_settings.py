@@ -2,26 +2,74 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Mapping, NamedTuple, Sequence, Union
 
 import torch
 
 from .._attention import most_tokens
+from .._plan import RunOptions
 from .._support import Config
 from ..constants import MAX_KV_LEN, Input
 from ..errors import InvalidArgumentError, UnsupportedError
 
+DTypeLike = Union[str, torch.dtype]
+Scale = Union[float, torch.Tensor, None]
+
+# Arguments that would change the results in ways that the library does not offer.
+_REFUSED = ("o_indptr", "prefix_len_ptr", "token_pos_in_items_ptr", "use_profiler", "v_indptr")
+
 
 def refuse(**options: Any) -> None:
-    """Raise if any of these options is in use. Each would change the results."""
+    """Raise if any of these options is in use."""
     for name, value in options.items():
-        if value is not None:
+        if value is not None and value is not False:
             raise UnsupportedError(f"{name}: libattn does not support this option")
 
 
-def wants_invariance(fixed_split_size: int | None, *, disable_split_kv: bool) -> bool:
-    """Callers fix or forbid splits so that a request's bits do not depend on its batch."""
-    return disable_split_kv or (fixed_split_size or 0) > 0
+def positive(name: str, value: float) -> float:
+    """The value, which the library would read as its default if it were 0."""
+    if not value > 0:
+        raise InvalidArgumentError(f"{name}: {value} is not above 0")
+    return value
+
+
+def _factor(name: str, scale: Scale) -> float | torch.Tensor:
+    """A scale as Cache.rescale takes it. One on the GPU stays there."""
+    if scale is None:
+        return 1.0
+    if type(scale) is not float:
+        if isinstance(scale, torch.Tensor) and (scale.is_cuda or scale.numel() != 1):
+            return scale.reshape(-1).float()
+        scale = float(scale)
+    if scale == 0:
+        raise InvalidArgumentError(f"{name}: it must not be 0")
+    return scale
+
+
+def run_scales(
+    by_position: Sequence[Any], q_scale: Scale, k_scale: Scale, v_scale: Scale
+) -> Sequence[Scale]:
+    """The scales of q, k and v, which `run` takes by name, and for fp8 queries by position too."""
+    if not by_position:
+        unscaled = q_scale is None and k_scale is None and v_scale is None
+        return () if unscaled else (q_scale, k_scale, v_scale)
+    if len(by_position) != 3:
+        raise InvalidArgumentError("args: only the scales of q, k and v may follow the cache")
+    pairs = zip(by_position, (q_scale, k_scale, v_scale))
+    return [b if a is None else a if b is None else a * b for a, b in pairs]
+
+
+def scale_factors(
+    kv_heads: int, q_scale: Scale, k_scale: Scale, v_scale: Scale
+) -> tuple[float | torch.Tensor, float | torch.Tensor]:
+    """The factors of keys and of values. The queries' scale joins that of the keys."""
+    keys = _factor("k_scale", k_scale)
+    if q_scale is not None:
+        queries = _factor("q_scale", q_scale)
+        if isinstance(queries, torch.Tensor) and len(queries) not in (1, kv_heads):
+            raise UnsupportedError("q_scale: the query heads of a group must share one scale")
+        keys = keys * queries
+    return keys, _factor("v_scale", v_scale)
 
 
 def _window(side: int) -> int:
@@ -29,68 +77,96 @@ def _window(side: int) -> int:
     return side + 1 if 0 <= side < MAX_KV_LEN else 0
 
 
-class Settings(NamedTuple):
-    """All of a `plan` call that a captured run freezes."""
+def _alibi_slopes(heads: int, device: torch.device) -> torch.Tensor:
+    """2^(-8 i / n) for a power of two of heads, then values between those."""
+    whole = 1 << (heads.bit_length() - 1)
+    steps = torch.arange(1, heads + 1, dtype=torch.float32, device=device)
+    return torch.exp2(torch.where(steps <= whole, steps, steps - whole - 0.5) * (-8 / whole))
 
-    q_heads: int
-    kv_heads: int
-    qk_dim: int
-    v_dim: int
-    page_size: int
-    q_dtype: Any
-    kv_dtype: Any
-    out_dtype: Any
-    causal: bool
-    pos_encoding_mode: str
-    window_left: int
-    logits_soft_cap: float | None
-    sm_scale: float | None
-    batch_invariant: bool
+
+class Settings(NamedTuple):
+    """All of a `plan` call that a captured run freezes.
+
+    The fields have the names of FlashInfer's arguments. Entry points hand over all that they were
+    given, so none can forget an option.
+    """
+
+    num_qo_heads: int = 0
+    num_kv_heads: int = 0
+    head_dim_qk: int = 0
+    head_dim_vo: int | None = None
+    head_dim_kpe: int = 0  # the part of head_dim_qk that lies in tensors of its own
+    page_size: int = 0
+    q_data_type: Any = None
+    kv_data_type: Any = None
+    o_data_type: Any = None
+    causal: bool = False
+    pos_encoding_mode: str = "NONE"
+    window_left: int = -1
     window_right: int = -1
+    logits_soft_cap: float | None = None
+    sm_scale: float | None = None
+    rope_scale: float | None = None
+    rope_theta: float | None = None
+    fixed_split_size: int | None = None
+    disable_split_kv: bool = False
+    q_len_per_req: int = 0  # 0 if offsets give the lengths
     masked: bool = False
-    q_len: int = 0  # of every request, or 0 if offsets give the lengths
+
+    def updated(self, arguments: Mapping[str, Any], **changes: Any) -> Settings:
+        """These settings, with those among a call's arguments, and then `changes`."""
+        refuse(**{name: arguments[name] for name in _REFUSED if name in arguments})
+        named = {name: arguments[name] for name in self._fields if name in arguments}
+        return self._replace(**{**named, **changes})
 
     def config(self, max_requests: int) -> Config:
-        if self.pos_encoding_mode == "ROPE_LLAMA":
-            raise UnsupportedError("pos_encoding_mode: rotate q and k before attention")
-        if self.pos_encoding_mode not in ("NONE", "ALIBI"):
+        modes = {"NONE": 0, "ALIBI": Input.ALIBI, "ROPE_LLAMA": Input.ROPE}
+        if self.pos_encoding_mode not in modes:
             raise InvalidArgumentError(f"pos_encoding_mode: {self.pos_encoding_mode!r} is unknown")
-        if self.alibi and self.soft_cap:
+        if self.pos_encoding_mode == "ALIBI" and self.soft_cap:
             raise UnsupportedError("logits_soft_cap: FlashInfer would cap the ALiBi term too")
         if self.sm_scale == 0:
             raise InvalidArgumentError("sm_scale: it must not be 0")
         return Config(
-            q_heads=self.q_heads,
-            kv_heads=self.kv_heads,
-            qk_dim=self.qk_dim,
-            v_dim=self.v_dim,
-            q_dtype=self.q_dtype,
-            k_dtype=self.kv_dtype or self.q_dtype,
-            out_dtype=self.out_dtype or self.q_dtype,
+            q_heads=self.num_qo_heads,
+            kv_heads=self.num_kv_heads,
+            qk_dim=self.head_dim_qk,
+            v_dim=self.head_dim_vo or 0,
+            q_dtype=self.q_data_type,
+            k_dtype=self.kv_data_type or self.q_data_type,
+            out_dtype=self.o_data_type or self.q_data_type,
             page_size=self.page_size,
             max_requests=max_requests,
-            max_tokens=max_requests * self.q_len or most_tokens(self.q_heads, self.kv_heads),
-            max_q_len=self.q_len,
+            max_tokens=max_requests * self.q_len_per_req or most_tokens(self.num_qo_heads),
+            max_q_len=self.q_len_per_req,
             window=_window(self.window_left),
             window_right=_window(self.window_right),
             causal=self.causal and not self.masked,  # a mask replaces causality
             inputs=Input.SINKS  # they come only with each run
+            | modes[self.pos_encoding_mode]
             | (Input.SOFT_CAP if self.soft_cap else 0)
-            | (Input.ALIBI if self.alibi else 0)
-            | (Input.MASK if self.masked else 0),
-            caller_scratch=True,
-            batch_invariant=self.batch_invariant,
+            | (Input.MASK if self.masked else 0)
+            | (Input.SPLIT_QK if self.head_dim_kpe else 0),
+            # Callers fix or forbid splits so that a request's bits do not depend on its batch.
+            batch_invariant=self.disable_split_kv or (self.fixed_split_size or 0) > 0,
         )
 
-    @property
-    def alibi(self) -> bool:
-        return self.pos_encoding_mode == "ALIBI"
+    def run_options(self, device: torch.device) -> RunOptions:
+        options = RunOptions(scale=self.sm_scale or 0.0, soft_cap=self.soft_cap, lse_base2=True)
+        if self.pos_encoding_mode == "ALIBI":
+            options["alibi_slopes"] = _alibi_slopes(self.num_qo_heads, device)
+        if self.pos_encoding_mode == "ROPE_LLAMA":
+            theta = 1e4 if self.rope_theta is None else positive("rope_theta", self.rope_theta)
+            scale = 1.0 if self.rope_scale is None else positive("rope_scale", self.rope_scale)
+            channels = torch.arange(0, self.head_dim_qk, 2, dtype=torch.float64, device=device)
+            options["rope_frequencies"] = (theta ** (channels / -self.head_dim_qk) / scale).float()
+        return options
 
     @property
     def soft_cap(self) -> float:
         return max(self.logits_soft_cap or 0.0, 0.0)
 
     @property
-    def torch_out_dtype(self) -> Any:
-        dtype = self.out_dtype or self.q_dtype
+    def out_dtype(self) -> Any:
+        dtype = self.o_data_type or self.q_data_type
         return getattr(torch, dtype) if isinstance(dtype, str) else dtype

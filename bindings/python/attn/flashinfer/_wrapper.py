@@ -6,25 +6,24 @@ therefore sees later batches as long as the buffers and settings stay, and `plan
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple, Tuple, Union
+import dataclasses
+from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 import torch
 
 from .._cache import Cache
-from .._context import shared_context
-from .._plan import Plan
-from .._support import Config
+from .._plan import Plan, RunOptions
+from .._support import Config, query
 from .._tensor import Tensor
-from ..constants import Device, Layout
+from ..constants import Layout
 from ..errors import InvalidArgumentError
-from ._batch import Batch, IndexBuffers, Indices
-from ._layouts import arrangements
-from ._masks import alibi_slopes
-from ._settings import Settings
+from ._batch import Batch, IndexBuffers
+from ._layouts import PagedCache, Pools, handle
+from ._settings import Scale, Settings, scale_factors
+from ._tensors import context_of
 
-PagedCache = Union[torch.Tensor, Tuple[torch.Tensor, torch.Tensor]]
-Scale = Union[float, torch.Tensor, None]
-DTypeLike = Union[str, torch.dtype]
+# The public function adds a Python call to every run.
+_capturing = torch._C._cuda_isCurrentStreamCapturing if torch.cuda._is_compiled() else bool
 
 
 class _Layer(NamedTuple):
@@ -32,19 +31,10 @@ class _Layer(NamedTuple):
 
     settings: Settings
     plan: Plan
-    runs: dict[tuple[bool, bool, bool], Callable[[], None]]  # by the arguments of `_prepare`
-
-
-def _factor(name: str, scale: Scale) -> float | torch.Tensor:
-    if scale is None:
-        return 1.0
-    if type(scale) is not float:
-        if isinstance(scale, torch.Tensor) and (scale.is_cuda or scale.numel() != 1):
-            return scale.reshape(-1).float()
-        scale = float(scale)
-    if scale == 0:
-        raise InvalidArgumentError(f"{name}: it must not be 0")
-    return scale
+    cache: Cache
+    options: RunOptions
+    out_like: torch.Tensor  # one row of the output
+    runs: dict[tuple[bool, ...], Callable[[], None]]  # by the arguments of `_prepare`
 
 
 class Wrapper:
@@ -57,7 +47,8 @@ class Wrapper:
         buffers: IndexBuffers,
         mask_buffer: torch.Tensor | None = None,
         *,
-        use_cuda_graph: bool,
+        use_cuda_graph: bool = False,
+        latent: bool = False,
     ) -> None:
         for name, buffer in buffers.items():
             if use_cuda_graph and buffer is None:
@@ -65,9 +56,8 @@ class Wrapper:
         self.device = workspace.device
         self.is_cuda_graph_enabled = use_cuda_graph
         self._on_cuda = workspace.is_cuda
-        kind = Device.CUDA if self._on_cuda else Device.CPU
-        self._context = shared_context(kind, self.device.index or 0)
-        self._scratch = Tensor()
+        self._context = context_of(workspace)
+        self._scratch = Tensor(name="float_workspace_buffer")
         self.reset_workspace_buffer(workspace)
 
         self._batch = Batch(
@@ -76,23 +66,13 @@ class Wrapper:
         self._tokens: int | None = None  # in the batch, unless only the GPU knows
 
         # Each run points these at its own tensors.
-        self._q, self._out, self._lse, self._sinks, self._k, self._v = (
-            Tensor(torch.empty(0), name=name)
-            for name in ("q", "out", "lse", "sinks", "the k cache", "the v cache")
+        self._pools = Pools(kv_layout, paged="indices" in buffers, latent=latent)
+        self._q, self._out, self._lse, self._sinks, self._q_tail, self._k_tail = map(
+            handle, ("q", "out", "lse", "sinks", "q_pe", "kpe_cache")
         )
-        pages = self._batch.buffers.get("indices")
-        self._arrange = arrangements(kv_layout, paged=pages is not None)
-        self._cache = Cache(
-            self._k,
-            self._v,
-            layout=Layout.CSR if pages else Layout.RAGGED,
-            pages=pages.tensor if pages else None,
-            starts=self._batch.buffers["kv_indptr"].tensor,
-        )
-        self._scaled = False
-        self._slopes: dict[int, torch.Tensor] = {}  # by the number of heads
+        self._scaled: set[Cache] = set()  # by their last run
 
-        self._planned: Settings | None = None  # by the last `plan` call
+        self._planned = Settings()  # by the last `plan` call
         self._layer: _Layer | None = None  # for `run`; `forward` chooses its own
         self._layers: dict[Settings, _Layer] = {}
         self._plans: dict[Config, Plan] = {}
@@ -115,18 +95,17 @@ class Wrapper:
             plan.check()
 
     def _plan(
-        self,
-        settings: Settings,
-        indices: Indices,
-        custom_mask: torch.Tensor | None = None,
-        packed_custom_mask: torch.Tensor | None = None,
-        *,
-        non_blocking: bool,
+        self, arguments: Mapping[str, Any], batch: Sequence[torch.Tensor], **changes: Any
     ) -> None:
-        packed = packed_custom_mask is not None
-        mask = packed_custom_mask if packed else custom_mask
-        settings = settings._replace(masked=mask is not None)
-        if self._captured and self._planned and settings != self._planned:
+        """Plan with the arguments of a `plan` call, and `changes` to the settings among them.
+
+        `batch` has the index tensors, in the order of the wrapper's buffers.
+        """
+        indices = dict(zip(self._batch.buffers, batch))
+        packed = arguments.get("packed_custom_mask") is not None
+        mask = arguments.get("packed_custom_mask" if packed else "custom_mask")
+        settings = Settings().updated(arguments, masked=mask is not None, **changes)
+        if self._captured and settings != self._planned:
             changed = [n for n, a, b in zip(settings._fields, settings, self._planned) if a != b]
             raise InvalidArgumentError(
                 f"{', '.join(changed)}: a captured run would not see this change; use a new wrapper"
@@ -134,11 +113,12 @@ class Wrapper:
         self.check()
 
         self._layer = None
+        non_blocking = arguments.get("non_blocking", True)
         self._batch.store(
             indices, mask, packed=packed, page_size=settings.page_size, non_blocking=non_blocking
         )
-        if settings.q_len:
-            self._tokens = settings.q_len * len(indices["last_page_len"])
+        if settings.q_len_per_req:
+            self._tokens = settings.q_len_per_req * len(indices["last_page_len"])
         else:
             offsets = indices["qo_indptr"]
             self._tokens = None if offsets.is_cuda else int(offsets[-1])
@@ -156,92 +136,101 @@ class Wrapper:
             plan.schedule(q_len=plan.config.max_q_len, **self._batch.schedule_arguments())
             if not self._on_cuda:
                 plan.check()
-            if not (self._on_cuda and torch.cuda.is_current_stream_capturing()):
+            if not (self._on_cuda and _capturing()):
                 self._scheduled.add(plan)
+
+    def _plan_for(self, config: Config) -> Plan:
+        """Where the workspace is too small, the plan has scratch of its own."""
+        if config not in self._plans:
+            (room,) = self._scratch.describe().shape
+            fits = query(self._context.target, config).scratch_bytes <= room
+            self._plans[config] = Plan(
+                self._context, dataclasses.replace(config, caller_scratch=fits)
+            )
+        return self._plans[config]
+
+    def _new_layer(self, settings: Settings) -> _Layer:
+        plan, batch = self._plan_for(settings.config(self._capacity)), self._batch
+        pages = batch.buffers.get("indices")
+        cache = Cache(
+            self._pools.k,
+            self._pools.v,
+            layout=Layout.CSR if pages else Layout.RAGGED,
+            pages=pages.tensor if pages else None,
+            starts=batch.buffers["kv_indptr"].tensor,
+            k_tail=self._k_tail if settings.head_dim_kpe else None,
+        )
+        options = settings.run_options(self.device)
+        options["scratch"] = self._scratch if plan.config.caller_scratch else None
+        options["q_tail"] = self._q_tail if settings.head_dim_kpe else None
+        if settings.masked:
+            options["mask"], options["mask_offsets"] = batch.mask.tensor, batch.mask_offsets.tensor
+        row = settings.num_qo_heads, settings.head_dim_vo or settings.head_dim_qk
+        out_like = torch.empty(row, dtype=settings.out_dtype, device=self.device)
+        return _Layer(settings, plan, cache, options, out_like, {})
 
     def _select(self, settings: Settings) -> None:
         if settings not in self._layers:
-            config = settings.config(self._capacity)
-            if config not in self._plans:
-                self._plans[config] = Plan(self._context, config)
-            if settings.alibi and settings.q_heads not in self._slopes:
-                self._slopes[settings.q_heads] = alibi_slopes(settings.q_heads, self.device)
-            self._layers[settings] = _Layer(settings, self._plans[config], {})
+            self._layers[settings] = self._new_layer(settings)
         self._schedule(self._layers[settings].plan)
         self._layer = self._layers[settings]
 
-    def _override(self, **changes: Any) -> None:
+    def _override(self, arguments: Mapping[str, Any]) -> None:
         """The older `forward` calls bring settings that `begin_forward` did not have."""
-        self._select(self._current_layer().settings._replace(**changes))
+        self._select(self._current_layer().settings.updated(arguments))
 
     def _current_layer(self) -> _Layer:
         if self._layer is None:
             raise InvalidArgumentError("plan: it must succeed before a run")
         return self._layer
 
-    def _prepare(self, has_lse: bool, has_sinks: bool, zero_padding: bool) -> Callable[[], None]:
-        settings, plan, runs = self._current_layer()
-        batch, masked = self._batch, settings.masked
-        runs[has_lse, has_sinks, zero_padding] = run = plan.prepare(
-            self._cache,
-            self._q,
-            self._out,
-            lse=self._lse if has_lse else None,
-            lse_base2=True,
-            zero_padding=zero_padding,
-            scratch=self._scratch,
-            scale=settings.sm_scale or 0.0,
-            soft_cap=settings.soft_cap,
-            sinks=self._sinks if has_sinks else None,
-            alibi_slopes=self._slopes[settings.q_heads] if settings.alibi else None,
-            mask=batch.mask.tensor if masked else None,
-            mask_offsets=batch.mask_offsets.tensor if masked else None,
-        )
-        return run
+    def _prepare(self, *form: bool) -> Callable[[], None]:
+        layer = self._current_layer()
+        options = layer.options.copy()
+        has_lse, has_sinks, options["zero_padding"], options["lse_base2"] = form
+        options["lse"] = self._lse if has_lse else None
+        options["sinks"] = self._sinks if has_sinks else None
+        layer.runs[form] = layer.plan.prepare(layer.cache, self._q, self._out, **options)
+        return layer.runs[form]
 
-    def _rescale(self, q_scale: Scale, k_scale: Scale, v_scale: Scale) -> None:
-        keys = _factor("k_scale", k_scale)
-        if q_scale is not None:
-            keys = keys * _factor("q_scale", q_scale)
-        self._cache.rescale(keys, _factor("v_scale", v_scale))
+    def _check_rows(self, rows: int) -> None:
+        """Graphs have q of one size, so in their mode it may have rows to spare."""
+        if self._tokens is not None and (rows < self._tokens or not self.is_cuda_graph_enabled):
+            raise InvalidArgumentError(f"q: it has {rows} rows, but the plan has {self._tokens}")
 
     def _run(
         self,
         q: torch.Tensor,
         kv: PagedCache,
-        scales: tuple[Scale, Scale, Scale],
-        out: torch.Tensor | None,
-        lse: torch.Tensor | None,
-        return_lse: bool,
+        scales: Sequence[Scale] = (),
+        out: torch.Tensor | None = None,
+        lse: torch.Tensor | None = None,
+        return_lse: bool = False,
         window_left: int | None = None,
         sinks: torch.Tensor | None = None,
+        lse_base2: bool = True,
     ) -> Any:
-        settings, plan, runs = self._layer or self._current_layer()
+        """`scales` is empty, or has those of q, k and v."""
+        settings, plan, cache, _, out_like, runs = self._layer or self._current_layer()
         if window_left is not None and window_left != settings.window_left:
             raise InvalidArgumentError(f"window_left: it was planned as {settings.window_left}")
-        tokens = q.shape[0]
-        if self._tokens is not None and tokens != self._tokens:
-            raise InvalidArgumentError(f"q: it has {tokens} rows, but the plan has {self._tokens}")
+        shape = q.shape
+        if shape[0] != self._tokens:
+            self._check_rows(shape[0])
 
-        scaled = not (scales[0] is None and scales[1] is None and scales[2] is None)
-        if scaled or self._scaled:
-            self._rescale(*scales)
-            self._scaled = scaled
+        if scales:
+            cache.rescale(*scale_factors(settings.num_kv_heads, *scales))
+            self._scaled.add(cache)
+        elif cache in self._scaled:
+            cache.rescale(1.0, 1.0)
+            self._scaled.remove(cache)
 
-        alone, k_half, v_half = self._arrange
-        if isinstance(kv, (tuple, list)):
-            self._k.borrow(kv[0], alone)
-            self._v.borrow(kv[1], alone)
-        else:
-            self._k.borrow(kv, k_half)
-            self._v.borrow(kv, v_half)
-
-        spare_rows = out is None and self._tokens is None
+        zero_padding = out is None
         if out is None:
-            shape = (tokens, settings.q_heads, settings.v_dim)
-            out = q.new_empty(shape, dtype=settings.torch_out_dtype)
+            out = out_like.new_empty(shape[0], *out_like.shape)
         if return_lse and lse is None:
-            lse = q.new_empty((tokens, settings.q_heads), dtype=torch.float32)
+            lse = out_like.new_empty(shape[0], settings.num_qo_heads, dtype=torch.float32)
+        self._pools.borrow(kv)
         self._q.borrow(q)
         self._out.borrow(out)
         if lse is not None:
@@ -249,11 +238,11 @@ class Wrapper:
         if sinks is not None:
             self._sinks.set(sinks.float())
 
-        form = (lse is not None, sinks is not None, spare_rows)
+        form = (lse is not None, sinks is not None, zero_padding, lse_base2)
         (runs.get(form) or self._prepare(*form))()
         if not self._on_cuda:
             plan.check()
-        elif plan not in self._captured and torch.cuda.is_current_stream_capturing():
+        elif plan not in self._captured and _capturing():
             self._captured.add(plan)
             self._batch.captured = True
         return (out, lse) if return_lse else out

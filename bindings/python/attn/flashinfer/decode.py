@@ -1,4 +1,4 @@
-"""Batch decode over a paged cache."""
+"""Decode: for one request, or for a batch on a paged cache."""
 
 from __future__ import annotations
 
@@ -8,8 +8,33 @@ from typing import Any
 import torch
 
 from ..errors import InvalidArgumentError
-from ._settings import Settings, refuse, wants_invariance
-from ._wrapper import DTypeLike, PagedCache, Scale, Wrapper
+from ._layouts import PagedCache
+from ._settings import DTypeLike, Scale, refuse, run_scales
+from ._single import single_request
+from ._wrapper import Wrapper
+
+
+def single_decode_with_kv_cache(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    kv_layout: str = "NHD",
+    pos_encoding_mode: str = "NONE",
+    use_tensor_cores: bool = False,
+    q_scale: Scale = None,
+    k_scale: Scale = None,
+    v_scale: Scale = None,
+    window_left: int = -1,
+    logits_soft_cap: float | None = None,
+    sm_scale: float | None = None,
+    rope_scale: float | None = None,
+    rope_theta: float | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """Attend from one token, q [heads, dim], to a request's keys and values."""
+    options = pos_encoding_mode, window_left, logits_soft_cap, sm_scale, rope_scale, rope_theta
+    out, lse = single_request(q[None], k, v, kv_layout, (q_scale, k_scale, v_scale), *options)
+    return (out[0], lse[0]) if return_lse else out[0]
 
 
 class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
@@ -67,32 +92,19 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
         if q_len_per_req < 1:
             raise InvalidArgumentError(f"q_len_per_req: {q_len_per_req} is less than 1")
-        settings = Settings(
-            q_heads=num_qo_heads,
-            kv_heads=num_kv_heads,
-            qk_dim=head_dim,
-            v_dim=head_dim,
-            page_size=page_size,
-            q_dtype=q_data_type or data_type,
-            kv_dtype=kv_data_type or data_type,
-            out_dtype=o_data_type,
-            causal=False,  # a window_right of 0 says the same
-            pos_encoding_mode=pos_encoding_mode,
-            window_left=window_left,
-            window_right=window_right,
-            logits_soft_cap=logits_soft_cap,
-            sm_scale=sm_scale,
-            batch_invariant=wants_invariance(fixed_split_size, disable_split_kv=disable_split_kv),
-            q_len=q_len_per_req,
+        self._plan(
+            locals(),
+            (indptr, indices, last_page_len),
+            head_dim_qk=head_dim,
+            q_data_type=q_data_type or data_type,
+            kv_data_type=kv_data_type or data_type,
         )
-        batch = {"kv_indptr": indptr, "indices": indices, "last_page_len": last_page_len}
-        self._plan(settings, batch, non_blocking=non_blocking)
 
     def run(
         self,
         q: torch.Tensor,
         paged_kv_cache: PagedCache,
-        *,
+        *args: Scale,
         q_scale: Scale = None,
         k_scale: Scale = None,
         v_scale: Scale = None,
@@ -112,9 +124,9 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
                 kv_cache_sf=kv_cache_sf,
                 skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor,
             )
-        if q_len_per_req is not None and q_len_per_req != self._current_layer().settings.q_len:
+        if q_len_per_req and q_len_per_req != self._current_layer().settings.q_len_per_req:
             raise InvalidArgumentError("q_len_per_req: it differs from the planned one")
-        scales = (q_scale, k_scale, v_scale)
+        scales = run_scales(args, q_scale, k_scale, v_scale)
         return self._run(q, paged_kv_cache, scales, out, lse, return_lse, window_left, sinks)
 
     def forward(
@@ -134,13 +146,8 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         return_lse: bool = False,
     ) -> Any:
         """The older form of `run`, whose options replace the planned ones."""
-        self._override(
-            pos_encoding_mode=pos_encoding_mode,
-            window_left=window_left,
-            logits_soft_cap=logits_soft_cap,
-            sm_scale=sm_scale,
-        )
-        return self._run(q, paged_kv_cache, (q_scale, k_scale, v_scale), None, None, return_lse)
+        self._override(locals())
+        return self._run(q, paged_kv_cache, (q_scale, k_scale, v_scale), return_lse=return_lse)
 
     begin_forward = plan
     run_return_lse = functools.partialmethod(run, return_lse=True)

@@ -1,4 +1,4 @@
-"""Batch prefill and append, over a paged or a ragged cache."""
+"""Prefill and append: for one request, or for a batch on a paged or a ragged cache."""
 
 from __future__ import annotations
 
@@ -7,8 +7,59 @@ from typing import Any
 
 import torch
 
-from ._settings import Settings, refuse, wants_invariance
-from ._wrapper import DTypeLike, PagedCache, Scale, Wrapper
+from ._layouts import PagedCache
+from ._settings import DTypeLike, Scale, refuse, run_scales
+from ._single import single_request
+from ._wrapper import Wrapper
+
+
+def single_prefill_with_kv_cache(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    scale_q: torch.Tensor | None = None,
+    scale_k: torch.Tensor | None = None,
+    scale_v: torch.Tensor | None = None,
+    o_dtype: torch.dtype | None = None,
+    custom_mask: torch.Tensor | None = None,
+    packed_custom_mask: torch.Tensor | None = None,
+    causal: bool = False,
+    kv_layout: str = "NHD",
+    pos_encoding_mode: str = "NONE",
+    use_fp16_qk_reduction: bool = False,
+    sm_scale: float | None = None,
+    window_left: int = -1,
+    logits_soft_cap: float | None = None,
+    rope_scale: float | None = None,
+    rope_theta: float | None = None,
+    backend: str = "auto",
+    return_lse: bool = False,
+    kv_cache_sf: PagedCache | None = None,
+    k_scale: Scale = None,
+    v_scale: Scale = None,
+) -> Any:
+    """Attend from a request's last tokens, q [tokens, heads, dim], to its keys and values."""
+    refuse(kv_cache_sf=kv_cache_sf)
+    scales = run_scales((scale_q, scale_k, scale_v), None, k_scale, v_scale)
+    options = pos_encoding_mode, window_left, logits_soft_cap, sm_scale, rope_scale, rope_theta
+    out, lse = single_request(
+        q,
+        k,
+        v,
+        kv_layout,
+        scales,
+        *options,
+        o_dtype=o_dtype,
+        mask=custom_mask,
+        packed_mask=packed_custom_mask,
+        causal=causal,
+    )
+    return (out, lse) if return_lse else out
+
+
+single_prefill_with_kv_cache_return_lse = functools.partial(
+    single_prefill_with_kv_cache, return_lse=True
+)
 
 
 class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
@@ -82,36 +133,14 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         disable_split_kv: bool = False,
     ) -> None:
         """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
-        refuse(prefix_len_ptr=prefix_len_ptr, token_pos_in_items_ptr=token_pos_in_items_ptr)
-        settings = Settings(
-            q_heads=num_qo_heads,
-            kv_heads=num_kv_heads,
-            qk_dim=head_dim_qk,
-            v_dim=head_dim_vo or head_dim_qk,
-            page_size=page_size,
-            q_dtype=q_data_type,
-            kv_dtype=kv_data_type,
-            out_dtype=o_data_type,
-            causal=causal,
-            pos_encoding_mode=pos_encoding_mode,
-            window_left=window_left,
-            logits_soft_cap=logits_soft_cap,
-            sm_scale=sm_scale,
-            batch_invariant=wants_invariance(fixed_split_size, disable_split_kv=disable_split_kv),
-        )
-        batch = {
-            "qo_indptr": qo_indptr,
-            "kv_indptr": paged_kv_indptr,
-            "indices": paged_kv_indices,
-            "last_page_len": paged_kv_last_page_len,
-        }
-        self._plan(settings, batch, custom_mask, packed_custom_mask, non_blocking=non_blocking)
+        batch = qo_indptr, paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len
+        self._plan(locals(), batch)
 
     def run(
         self,
         q: torch.Tensor,
         paged_kv_cache: PagedCache,
-        *,
+        *args: Scale,
         q_scale: Scale = None,
         k_scale: Scale = None,
         v_scale: Scale = None,
@@ -133,7 +162,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
                 skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor or None,
                 uses_spcompress=uses_spcompress,
             )
-        scales = (q_scale, k_scale, v_scale)
+        scales = run_scales(args, q_scale, k_scale, v_scale)
         return self._run(q, paged_kv_cache, scales, out, lse, return_lse, window_left, sinks)
 
     def forward(
@@ -154,14 +183,8 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         return_lse: bool = False,
     ) -> Any:
         """The older form of `run`, whose options replace the planned ones."""
-        self._override(
-            causal=causal,
-            pos_encoding_mode=pos_encoding_mode,
-            window_left=window_left,
-            logits_soft_cap=logits_soft_cap,
-            sm_scale=sm_scale,
-        )
-        return self._run(q, paged_kv_cache, (None, k_scale, v_scale), None, None, return_lse)
+        self._override(locals())
+        return self._run(q, paged_kv_cache, (None, k_scale, v_scale), return_lse=return_lse)
 
     begin_forward = plan
     run_return_lse = functools.partialmethod(run, return_lse=True)
@@ -230,33 +253,14 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         o_indptr: torch.Tensor | None = None,
     ) -> None:
         """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
-        refuse(prefix_len_ptr=prefix_len_ptr, token_pos_in_items_ptr=token_pos_in_items_ptr)
-        refuse(v_indptr=v_indptr, o_indptr=o_indptr)
-        settings = Settings(
-            q_heads=num_qo_heads,
-            kv_heads=num_kv_heads,
-            qk_dim=head_dim_qk,
-            v_dim=head_dim_vo or head_dim_qk,
-            page_size=0,
-            q_dtype=q_data_type,
-            kv_dtype=kv_data_type,
-            out_dtype=o_data_type,
-            causal=causal,
-            pos_encoding_mode=pos_encoding_mode,
-            window_left=window_left,
-            logits_soft_cap=logits_soft_cap,
-            sm_scale=sm_scale,
-            batch_invariant=wants_invariance(fixed_split_size, disable_split_kv=disable_split_kv),
-        )
-        batch = {"qo_indptr": qo_indptr, "kv_indptr": kv_indptr}
-        self._plan(settings, batch, custom_mask, packed_custom_mask, non_blocking=non_blocking)
+        self._plan(locals(), (qo_indptr, kv_indptr))
 
     def run(
         self,
         q: torch.Tensor,
         k: torch.Tensor,
         v: torch.Tensor,
-        *,
+        *args: Scale,
         q_scale: Scale = None,
         k_scale: Scale = None,
         v_scale: Scale = None,
@@ -270,7 +274,8 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
         if kv_cache_sf is not None or o_scale not in (None, 1.0):
             refuse(kv_cache_sf=kv_cache_sf, o_scale=o_scale)
-        return self._run(q, (k, v), (q_scale, k_scale, v_scale), out, lse, return_lse)
+        scales = run_scales(args, q_scale, k_scale, v_scale)
+        return self._run(q, (k, v), scales, out, lse, return_lse)
 
     def forward(
         self,
@@ -289,13 +294,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         return_lse: bool = False,
     ) -> Any:
         """The older form of `run`, whose options replace the planned ones."""
-        self._override(
-            causal=causal,
-            pos_encoding_mode=pos_encoding_mode,
-            window_left=window_left,
-            logits_soft_cap=logits_soft_cap,
-            sm_scale=sm_scale,
-        )
+        self._override(locals())
         return self.run(q, k, v, return_lse=return_lse)
 
     begin_forward = plan

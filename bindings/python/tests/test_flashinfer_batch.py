@@ -1,4 +1,4 @@
-"""attn.flashinfer."""
+"""The batch decode and prefill wrappers of attn.flashinfer."""
 
 import numpy as np
 import pytest
@@ -35,7 +35,7 @@ class Engine:
     def put(self, array):
         return torch.tensor(array, device=self.device)
 
-    def plan(self, where=None, **options):
+    def plan_arguments(self, where):
         b = self.batch
         indices = {
             "decode": (b.page_offsets, b.pages, b.last_page_len),
@@ -44,7 +44,10 @@ class Engine:
         }[self.kind]
         page_size = () if self.kind == "ragged" else (b.page_size,)
         tensors = (torch.tensor(x, device=where or self.device) for x in indices)
-        self.wrapper.plan(*tensors, *HEADS, *page_size, **options)
+        return (*tensors, *HEADS, *page_size)
+
+    def plan(self, where=None, **options):
+        self.wrapper.plan(*self.plan_arguments(where), **options)
 
     def inputs(self):
         b = self.batch
@@ -79,8 +82,12 @@ def test_output_and_base2_lse(kind, device, where):
         ({"window_left": 2**31 - 1}, {}),
         ({"logits_soft_cap": 1.5, "sm_scale": 0.2}, {"soft_cap": 1.5, "scale": 0.2}),
         ({"pos_encoding_mode": "ALIBI"}, {"alibi_slopes": SLOPES}),
+        (
+            {"pos_encoding_mode": "ROPE_LLAMA", "rope_theta": 500.0, "rope_scale": 2.0},
+            {"frequencies": 500 ** (-np.arange(64) / 64) / 2},
+        ),
     ],
-    ids=["window", "huge-window", "cap", "alibi"],
+    ids=["window", "huge-window", "cap", "alibi", "rope"],
 )
 def test_options_in_plan_or_forward(kind, device, theirs, ours):
     engine = Engine(kind, device)
@@ -148,6 +155,31 @@ def test_fp8_scales(kind, device, form):
     engine.assert_right(engine.run(inputs))
 
 
+@each_wrapper
+def test_fp8_queries_with_scales_by_head(kind, device):
+    engine, fp8 = Engine(kind, device), torch.float8_e4m3fn
+    b = engine.batch
+    b.q, b.k, b.v = (torch.tensor(x).to(fp8).half().numpy() for x in (b.q, b.k, b.v))
+    engine.plan(q_data_type=fp8, o_data_type="float16")
+    q, *kv = (x.to(fp8) for x in engine.inputs())
+    cache = kv if kind == "ragged" else [kv]
+    scales = np.array([[0.5, 2], [1, 0.25], [4, 0.5]], np.float32)
+    out = engine.wrapper.run(q, *cache, *engine.put(scales))
+    b.q, b.k, b.v = (
+        x * np.repeat(scale, x.shape[1] // 2)[:, None] for x, scale in zip((b.q, b.k, b.v), scales)
+    )
+    engine.assert_right(out)
+    with pytest.raises(NotImplementedError, match="q_scale: the query heads of a group"):
+        engine.wrapper.run(q, *cache, torch.ones(6, device=device), None, None)
+
+
+def test_a_small_workspace_is_made_up_for(device):
+    engine = Engine("decode", device)
+    engine.wrapper.reset_workspace_buffer(torch.empty(4, device=device))
+    engine.plan()
+    engine.assert_right(engine.run())
+
+
 def random_masks(requests):
     generator = np.random.default_rng(5)
     return [generator.random(request) < 0.6 for request in requests]
@@ -205,7 +237,7 @@ def test_plans_are_reused_and_buffers_grow(kind, device, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "error"),
     [
-        ({"pos_encoding_mode": "ROPE_LLAMA"}, NotImplementedError),
+        ({"rope_theta": 0.0, "pos_encoding_mode": "ROPE_LLAMA"}, ValueError),
         ({"pos_encoding_mode": "rope"}, ValueError),
         ({"logits_soft_cap": 5.0, "pos_encoding_mode": "ALIBI"}, NotImplementedError),
         ({"prefix_len_ptr": torch.zeros(4)}, NotImplementedError),
@@ -285,6 +317,24 @@ def test_graph_mode_fills_the_caller_s_buffers(kind, device):
     engine.batch = PagedBatch([(1, 1)] * 5)
     with pytest.raises(ValueError, match="6 values do not fit in the buffer of 5"):
         engine.plan()
+
+
+@each_wrapper
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+@pytest.mark.parametrize("where", ["cpu", None], ids=["cpu-indices", "device-indices"])
+def test_nothing_synchronises(kind, where):
+    need_torch("cuda")
+    engine = Engine(kind, "cuda", use_cuda_graph=True, **graph_buffers(kind, "cuda"))
+    masks = None if kind == "decode" else random_masks(MIXED)
+    options = mask_option(engine, masks, packed=False) if masks else {}
+    arguments, inputs = engine.plan_arguments(where), engine.inputs()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        engine.wrapper.plan(*arguments, **options)
+        out = engine.run(inputs)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    engine.assert_right(out, masks=masks)
 
 
 def load_next_batch(engine, inputs, requests):

@@ -1,0 +1,84 @@
+"""Small steps on torch tensors. None reads the device back, or follows a bad index."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .._context import Context, shared_context
+from ..constants import Device
+from ..errors import InvalidArgumentError
+
+# Stands for 0 in the fields where the library reads 0 as a default.
+TINY = torch.finfo(torch.float32).tiny
+
+_PAST_ANY_MASK = 2**40
+
+
+def context_of(tensor: Tensor) -> Context:
+    if tensor.is_cuda:
+        return shared_context(Device.CUDA, tensor.get_device())
+    return shared_context(Device.CPU, 0)
+
+
+def offsets_of(sizes: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    """[n + 1]: where each of n consecutive segments begins, and where the last ends."""
+    return pad(sizes.cumsum(0, dtype=dtype), (1, 0))
+
+
+def number_segments(indptr: Tensor, firsts: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """For each of `count` items, its segment, and its number if segment i counts from firsts[i].
+
+    Both are int32, and -1 for an item in no segment.
+    """
+    if firsts.shape != (len(indptr) - 1,):
+        raise InvalidArgumentError(
+            f"indptr: it has {len(indptr)} values for {len(firsts)} requests"
+        )
+    items = torch.arange(count, dtype=torch.int32, device=indptr.device)
+    segments = torch.searchsorted(indptr.contiguous(), items, right=True, out_int32=True) - 1
+    segments.masked_fill_(segments == len(firsts), -1)
+    numbers = items + pad(firsts - indptr[:-1], (0, 1))[segments]
+    return segments, numbers.int().masked_fill_(segments < 0, -1)
+
+
+def as_flags(tensor: Tensor) -> Tensor:
+    """A flat tensor of one byte for each element, which is 0 where the element is."""
+    return (tensor if tensor.dtype == torch.uint8 else tensor.bool()).contiguous().view(-1)
+
+
+def packed_masks(mask: Tensor, cells: Tensor, *, packed: bool) -> tuple[Tensor, Tensor]:
+    """The bytes of masks of so many cells each, and their offsets, from flags or from bytes.
+
+    A request that the mask is too short for gets an offset that the kernels report as a fault.
+    """
+    if packed and mask.dtype != torch.uint8:
+        raise InvalidArgumentError(f"packed_custom_mask: it is {mask.dtype}, not uint8")
+    mask, cells = as_flags(mask.to(cells.device, non_blocking=True)), cells.clamp(min=0)
+    if packed:
+        bits, ends = mask, offsets_of((cells + 7) >> 3)
+        starts = ends
+    else:
+        bits = mask.new_empty(len(mask) // 8 + len(cells), dtype=torch.uint8)
+        ends = offsets_of(cells)
+        starts = torch.empty_like(ends)
+        context_of(mask).pack_bits(mask, bits, offsets=ends.clamp(0, len(mask)), out_offsets=starts)
+    return bits, starts[:-1].masked_fill(ends[1:] > len(mask), _PAST_ANY_MASK)
+
+
+def find_slots(
+    requests: Tensor, positions: Tensor, kv_indices: Tensor, kv_indptr: Tensor, page_size: int
+) -> Tensor:
+    """Each token's slot: -1 for request -1, and outside any pool if the request lacks that page."""
+    last = len(kv_indptr) - 1
+    entries = kv_indptr[requests.clamp(0, last)] + positions // page_size
+    listed = (positions >= 0) & (entries < kv_indptr[(requests + 1).clamp(0, last)])
+    pages = pad(kv_indices, (0, 1), value=-2)[entries.clamp(-1, len(kv_indices))]
+    slots = pages.long() * page_size + positions % page_size
+    return torch.where(listed, slots, -2).masked_fill_(requests == -1, -1)
+
+
+def check(device: str | torch.device = "cuda") -> None:
+    """Raise the first fault that functions have found so far. Wrappers have their own `check`."""
+    context_of(torch.empty(0, device=device)).check()

@@ -1,0 +1,273 @@
+"""Sampling. Nothing is sorted, and every draw is deterministic, given its seed and offset."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+import torch
+from torch import Tensor
+
+from ..errors import InvalidArgumentError
+from ._tensors import TINY, context_of
+
+# The library's range for each filter. FlashInfer's top_p of 0 keeps one token, and not all.
+_RANGES = {"top_k": (0, 2**31 - 1), "top_p": (TINY, 1.0), "min_p": (0.0, 1.0)}
+
+
+def _filters(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The filters among a call's arguments, as Context.sample takes them."""
+    filters: dict[str, Any] = {}
+    for name, (low, high) in _RANGES.items():
+        value = arguments.get(name)
+        if isinstance(value, Tensor):
+            filters[f"{name}s"] = (value.int() if name == "top_k" else value.float()).clamp(
+                low, high
+            )
+        elif value is not None:
+            filters[name] = min(max(value, low), high)
+    return filters
+
+
+def _word(
+    value: int | Tensor | None, generator: torch.Generator | None, device: torch.device
+) -> Tensor:
+    """A seed or an offset on the device. One that is drawn there is new at each replay."""
+    if value is None:
+        source = generator.device if generator else device
+        drawn = torch.empty(1, dtype=torch.int64, device=source).random_(generator=generator)
+        return drawn.to(device, non_blocking=True)
+    if isinstance(value, Tensor):
+        return value.view(torch.int64) if value.dtype == torch.uint64 else value
+    return torch.full((1,), (value + 2**63) % 2**64 - 2**63, dtype=torch.int64, device=device)
+
+
+def _randomness(arguments: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
+    """The generator gives whichever of the seed and the offset is missing."""
+    seed, offset, generator = arguments["seed"], arguments["offset"], arguments["generator"]
+    offsets = None if seed is None and offset is None else _word(offset, generator, device)
+    return {"seeds": _word(seed, generator, device), "offsets": offsets}
+
+
+def _draw(arguments: Mapping[str, Any]) -> Any:
+    """Do what the arguments of any *sampling_from_* function say."""
+    name = "probs" if "probs" in arguments else "logits"
+    scores, rows = arguments[name], arguments["indices"]
+    order = arguments.get("filter_apply_order", "top_k_first")
+    if order not in ("top_k_first", "joint"):
+        raise InvalidArgumentError(f"filter_apply_order: {order!r} is unknown")
+    if arguments["check_nan"] and scores.isnan().any():
+        raise InvalidArgumentError(f"{name}: it holds NaN")
+
+    filters = _filters(arguments)
+    if rows is not None and "top_p" in arguments:  # these functions have settings by row of scores
+        for key, values in filters.items():
+            if isinstance(values, Tensor) and len(values) == len(scores):
+                filters[key] = values[rows.clamp(0, len(scores) - 1)]
+    tokens = (
+        scores.new_empty(len(scores), dtype=torch.int32)
+        if rows is None
+        else rows.new_empty(len(rows))
+    )
+    context = context_of(scores)
+    context.sample(
+        scores,
+        tokens,
+        rows=rows,
+        temperature=1.0,
+        from_probabilities=name == "probs",
+        joint=order == "joint",
+        **filters,
+        **_randomness(arguments, scores.device),
+    )
+    context.check()
+    # A row with no possible token gives 0, which an embedding can look up.
+    return (
+        (tokens.clamp(min=0), tokens >= 0)
+        if arguments.get("return_valid")
+        else tokens.clamp_(min=0)
+    )
+
+
+def _distribution(scores: Tensor, **options: Any) -> Tensor:
+    """What would be drawn from, in float32."""
+    out = scores.new_empty(scores.shape, dtype=torch.float32)
+    context = context_of(scores)
+    context.sample(scores, probabilities=out, **options)
+    context.check()
+    return out
+
+
+def softmax(
+    logits: Tensor, temperature: float | Tensor | None = None, enable_pdl: bool | None = None
+) -> Tensor:
+    """The float32 softmax of logits / temperature, for each row."""
+    if isinstance(temperature, Tensor):
+        return _distribution(logits, temperatures=temperature.float())
+    return _distribution(logits, temperature=1.0 if temperature is None else temperature)
+
+
+def sampling_from_logits(
+    logits: Tensor,
+    indices: Tensor | None = None,
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+) -> Any:
+    """Draw a token for each row, or for each of the rows that `indices` lists."""
+    return _draw(locals())
+
+
+def sampling_from_probs(
+    probs: Tensor,
+    indices: Tensor | None = None,
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+    return_valid: bool = False,
+) -> Any:
+    """Likewise from probabilities. `return_valid` adds whether each row had a possible token."""
+    return _draw(locals())
+
+
+def top_p_sampling_from_probs(
+    probs: Tensor,
+    top_p: float | Tensor,
+    indices: Tensor | None = None,
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+    return_valid: bool = False,
+) -> Any:
+    """Draw from the fewest tokens that hold `top_p` of the probability."""
+    return _draw(locals())
+
+
+def top_k_sampling_from_probs(
+    probs: Tensor,
+    top_k: int | Tensor,
+    indices: Tensor | None = None,
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+    return_valid: bool = False,
+) -> Any:
+    """Draw from the `top_k` most likely tokens."""
+    return _draw(locals())
+
+
+def min_p_sampling_from_probs(
+    probs: Tensor,
+    min_p: float | Tensor,
+    indices: Tensor | None = None,
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+    return_valid: bool = False,
+) -> Any:
+    """Draw from the tokens that are at least `min_p` times as likely as the first."""
+    return _draw(locals())
+
+
+def top_k_top_p_sampling_from_logits(
+    logits: Tensor,
+    top_k: int | Tensor,
+    top_p: float | Tensor,
+    indices: Tensor | None = None,
+    filter_apply_order: str = "top_k_first",
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+) -> Any:
+    """`top_k_top_p_sampling_from_probs` on the softmax of logits."""
+    return _draw(locals())
+
+
+def top_k_top_p_sampling_from_probs(
+    probs: Tensor,
+    top_k: int | Tensor,
+    top_p: float | Tensor,
+    indices: Tensor | None = None,
+    filter_apply_order: str = "top_k_first",
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    check_nan: bool = False,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+    return_valid: bool = False,
+) -> Any:
+    """Apply both filters. `top_p` is of what `top_k` keeps, or if "joint" of the whole row."""
+    return _draw(locals())
+
+
+def top_p_renorm_probs(
+    probs: Tensor, top_p: float | Tensor, is_deterministic: bool = False
+) -> Tensor:
+    """The float32 distribution that `top_p_sampling_from_probs` draws from."""
+    return _distribution(probs, temperature=1.0, from_probabilities=True, **_filters(locals()))
+
+
+def top_k_renorm_probs(probs: Tensor, top_k: int | Tensor) -> Tensor:
+    """The distribution that `top_k_sampling_from_probs` draws from, in the type of `probs`."""
+    kept = _distribution(probs, temperature=1.0, from_probabilities=True, **_filters(locals()))
+    return kept.to(probs.dtype)
+
+
+def top_k_mask_logits(logits: Tensor, top_k: int | Tensor) -> Tensor:
+    """The logits, with -inf for all but the `top_k` largest of each row."""
+    # At this temperature no finite logit is so unlikely that its probability is 0.
+    kept = _distribution(logits, temperature=2.0**125, **_filters(locals()))
+    return logits.masked_fill(kept == 0, -torch.inf)
+
+
+def chain_speculative_sampling(
+    draft_probs: Tensor,
+    draft_token_ids: Tensor,
+    target_probs: Tensor,
+    maybe_output_accepted_token_num: Tensor | None = None,
+    maybe_output_emitted_draft_token_num: Tensor | None = None,
+    deterministic: bool = True,
+    generator: torch.Generator | None = None,
+    seed: int | Tensor | None = None,
+    offset: int | Tensor | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Verify drafts [n, k] by rejection sampling.
+
+    Returns the tokens [n, k + 1], padded with -1; the count of drafts that pass, each on its own;
+    and the count of drafts among the tokens. Counts are added to the tensors given for them.
+    """
+    requests, drafts = draft_token_ids.shape
+    tokens = draft_token_ids.new_empty(requests, drafts + 1, dtype=torch.int32)
+    passed, rejected = tokens.new_empty(2, requests)
+    context = context_of(target_probs)
+    context.verify_chain(
+        draft_token_ids,
+        target_probs.float(),
+        tokens,
+        draft_probabilities=draft_probs.float(),
+        rejected=rejected,
+        passed=passed,
+        **_randomness(locals(), tokens.device),
+    )
+    context.check()
+    accepted, emitted = maybe_output_accepted_token_num, maybe_output_emitted_draft_token_num
+    return (
+        tokens,
+        passed if accepted is None else accepted.add_(passed),
+        drafts - rejected if emitted is None else emitted.add_(drafts - rejected),
+    )
+
+
+top_p_renorm_prob = top_p_renorm_probs
+top_k_renorm_prob = top_k_renorm_probs
