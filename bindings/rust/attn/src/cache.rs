@@ -1,0 +1,109 @@
+//! The KV cache, and the operators on it.
+
+use crate::{Access, Rotation, Tensor};
+
+enumeration! {
+    /// How a request finds its keys.
+    Layout {
+        /// K and V are `[pages, page_size, kv_heads, dim]`, and `pages` has a row for each request.
+        Table = ATTN_LAYOUT_TABLE,
+        /// The same pool. `pages` is a list, in which each request begins at its `starts`.
+        Csr = ATTN_LAYOUT_CSR,
+        /// K and V are `[rows, length, kv_heads, dim]`, with a row for each request.
+        Padded = ATTN_LAYOUT_PADDED,
+        /// K and V are `[tokens, kv_heads, dim]`.
+        Ragged = ATTN_LAYOUT_RAGGED,
+    }
+}
+
+options! {
+    /// One layer's keys and values, as they lie. `A` is the access to all that a write can change.
+    Cache<'a, A> = attn_cache;
+    /// A cache with no values yet.
+    new(layout: Layout, k: &'a Tensor<A>);
+    unlisted();
+    set {
+        /// The values, which may overlap the keys.
+        v: &'a Tensor<A>,
+        /// i32 page ids.
+        pages: &'a Tensor<impl Access>,
+        /// `[n]`: where each request begins in a CSR list or a ragged cache.
+        starts: &'a Tensor<impl Access>,
+        /// `[n]`: each request's row of a table or a padded cache.
+        rows: &'a Tensor<impl Access>,
+        /// Multiplies every key.
+        k_scale: f32,
+        /// Multiplies every value.
+        v_scale: f32,
+        /// f32 `[1]` or `[kv_heads]`, or by token: `k`'s shape less its last axis.
+        k_scales: &'a Tensor<A>,
+        /// Likewise for values.
+        v_scales: &'a Tensor<A>,
+        /// By token: a key is `code * k_scales - k_zeros`.
+        k_zeros: &'a Tensor<A>,
+        /// Likewise for values.
+        v_zeros: &'a Tensor<A>,
+        /// The last channels of each key, if `k` holds only the first.
+        k_tail: &'a Tensor<A>,
+        /// `[pages, kv_heads, dim]`: a lower bound on each channel of a page's keys.
+        k_min: &'a Tensor<A>,
+        /// An upper bound.
+        k_max: &'a Tensor<A>,
+    }
+}
+
+options! {
+    /// New keys and values, for [`Stream::kv_write`](crate::Stream::kv_write).
+    KvWrite<'a> = attn_write;
+    /// `k` is `[tokens, kv_heads, dim]`. `slots` is `[tokens]`, where -1 skips a token.
+    new(k: &'a Tensor<impl Access>, slots: &'a Tensor<impl Access>);
+    unlisted(reserved);
+    set {
+        /// The values, unless the cache's lie within its keys.
+        v: &'a Tensor<impl Access>,
+        /// The last channels of each key, if `k` holds only the first.
+        k_tail: &'a Tensor<impl Access>,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::kv_copy`](crate::Stream::kv_copy).
+    KvCopy<'a> = attn_copy;
+    /// Two lists of slots, where -1 on either side skips a pair.
+    new(sources: &'a Tensor<impl Access>, targets: &'a Tensor<impl Access>);
+    unlisted(flags);
+    flags {
+        /// The lists hold page ids.
+        pages: flags | ATTN_COPY_PAGES,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::select_pages`](crate::Stream::select_pages).
+    Selection<'a> = attn_selection;
+    /// `positions` has each query's newest key. It writes f32 `scores`, which is `[tokens,
+    /// kv_heads, the most pages of a request]`, and i32 `pages`, `[tokens, kv_heads, budget]`.
+    new(
+        q: &'a Tensor<impl Access>,
+        positions: &'a Tensor<impl Access>,
+        scores: &'a Tensor,
+        pages: &'a Tensor,
+    );
+    unlisted(reserved);
+    set {
+        /// `[tokens]`: each query's request; by default 0, 1, ...
+        requests: &'a Tensor<impl Access>,
+    }
+}
+
+operators! {
+    /// Stores new keys and values in the cache's format.
+    kv_write(cache: Cache, write: KvWrite) = attn_kv_write;
+    /// [`rope`](Self::rope) and [`kv_write`](Self::kv_write) in one pass. The keys turn on their
+    /// way to the cache, so `rotation` has none.
+    rope_write(cache: Cache, rotation: Rotation, write: KvWrite) = attn_rope_write;
+    /// Copies slots or pages, within a cache or between two of the same types.
+    kv_copy(from: Cache<impl Access>, to: Cache, copy: KvCopy) = attn_kv_copy;
+    /// Selects the pages that may matter most to each query, by the cache's `k_min` and `k_max`.
+    select_pages(cache: Cache<impl Access>, selection: Selection) = attn_select_pages;
+}

@@ -1,0 +1,122 @@
+//! The operators that, with a matrix product, make the rest of a model.
+
+use crate::{Access, Tensor};
+
+options! {
+    /// The arguments of [`Stream::rope`](crate::Stream::rope). Without `frequencies` or `table`,
+    /// frequency `i` is `theta^(-2i / width) / factor`.
+    Rotation<'a> = attn_rotation;
+    /// `positions` is `[tokens]`, where -1 is padding.
+    new(positions: &'a Tensor<impl Access>);
+    unlisted(flags);
+    set {
+        /// `[tokens, q_heads, dim]`, which turns in place unless there is a `q_out`.
+        q: &'a Tensor,
+        /// `[tokens, kv_heads, dim]`, which turns in place unless there is a `k_out`.
+        k: &'a Tensor,
+        /// Gets the turned queries.
+        q_out: &'a Tensor,
+        /// Gets the turned keys.
+        k_out: &'a Tensor,
+        /// f32 `[width / 2]`.
+        frequencies: &'a Tensor<impl Access>,
+        /// `[positions, width]`: cosines, then sines.
+        table: &'a Tensor<impl Access>,
+        /// The leading channels that turn.
+        width: usize,
+        /// By default 10,000.
+        theta: f32,
+        /// By default 1.
+        factor: f32,
+        /// Applies `factor` as Llama 3.1 does, by how often a pair turns in this many positions.
+        original_length: usize,
+        /// Under so many turns, `factor` applies in full; by default 1.
+        low_turns: f32,
+        /// Over so many turns, it does not apply; by default 4.
+        high_turns: f32,
+    }
+    flags {
+        /// Pairs channels `(2i, 2i + 1)`, not `(i, i + width / 2)`.
+        interleaved: flags | ATTN_ROPE_INTERLEAVED,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::rms_norm`](crate::Stream::rms_norm).
+    Norm<'a> = attn_norm;
+    /// `x` is `[rows, width]` or `[tokens, heads, width]`, and may be `out`.
+    new(x: &'a Tensor<impl Access>, weight: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted(flags, reserved);
+    set {
+        /// Gains `x`, and the sum is what is normed.
+        residual: &'a Tensor,
+        /// By default 1e-6.
+        epsilon: f32,
+    }
+    flags {
+        /// Multiplies by `1 + weight`, as Gemma does.
+        one_plus_weight: flags | ATTN_NORM_ONE_PLUS_WEIGHT,
+    }
+}
+
+enumeration! {
+    /// The function of a gate.
+    Activation {
+        Silu = ATTN_ACTIVATION_SILU,
+        Gelu = ATTN_ACTIVATION_GELU,
+        GeluTanh = ATTN_ACTIVATION_GELU_TANH,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::gate`](crate::Stream::gate).
+    Gating<'a> = attn_gating;
+    /// Each is `[rows, width]`, and `out` may be either of the others.
+    new(gate: &'a Tensor<impl Access>, up: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted();
+    set {
+        /// By default SiLU.
+        activation: Activation,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::gather`](crate::Stream::gather).
+    Lookup<'a> = attn_lookup;
+    /// `table` is `[entries, width]`, `ids` is `[rows]`, and `out` is `[rows, width]`.
+    new(table: &'a Tensor<impl Access>, ids: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted(reserved);
+}
+
+options! {
+    /// The arguments of [`Stream::segment_matmul`](crate::Stream::segment_matmul).
+    Product<'a> = attn_product;
+    /// `x` is `[rows, inputs]`, `weights` `[adapters, inputs, outputs]`, `out` `[rows, outputs]`.
+    new(x: &'a Tensor<impl Access>, weights: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted(flags, reserved);
+    set {
+        /// `[n + 1]`: segments of rows; by default each row is one.
+        offsets: &'a Tensor<impl Access>,
+        /// `[n]`: each segment's weights, or -1 to skip it; by default 0, 1, ...
+        adapters: &'a Tensor<impl Access>,
+        /// By default 1.
+        scale: f32,
+    }
+    flags {
+        /// Replaces what `out` holds, and gives skipped segments zeros.
+        overwrite: flags | ATTN_PRODUCT_OVERWRITE,
+    }
+}
+
+operators! {
+    /// Rotary position embedding.
+    rope(rotation: Rotation) = attn_rope;
+    /// `out = x / sqrt(mean(x^2) + epsilon) * weight`.
+    rms_norm(norm: Norm) = attn_rms_norm;
+    /// `out = activation(gate) * up`.
+    gate(gating: Gating) = attn_gate;
+    /// `out[i] = table[ids[i]]`, as for an embedding. An id of -1 gives zeros.
+    gather(lookup: Lookup) = attn_gather;
+    /// `out += scale * x W`, where each segment of rows has its own `W`: LoRA for many tenants.
+    segment_matmul(product: Product) = attn_segment_matmul;
+}

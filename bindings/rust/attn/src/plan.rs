@@ -1,0 +1,247 @@
+//! Attention: plans, what their calls take, and the operators on batches and results.
+
+use std::ptr;
+
+use crate::error::call;
+use crate::{Access, Cache, Config, Error, Result, Stream, Support, Tensor, sys};
+
+options! {
+    /// The lengths of one step, for `n` requests. Key counts include the step's new tokens.
+    Batch<'a> = attn_batch;
+    /// Go on with `q_offsets` or `q_len`, and one of `kv_lens`, `kv_offsets` and `kv_len`.
+    new();
+    unlisted();
+    set {
+        /// `n`, where no tensor tells it.
+        requests: usize,
+        /// The queries of every request.
+        q_len: usize,
+        /// The keys of every request.
+        kv_len: usize,
+        /// `[n + 1]`: each request's first row of `q`.
+        q_offsets: &'a Tensor<impl Access>,
+        /// `[n]`: each request's keys.
+        kv_lens: &'a Tensor<impl Access>,
+        /// `[n + 1]`: counts tokens, or with `last_page_len`, pages.
+        kv_offsets: &'a Tensor<impl Access>,
+        /// `[n]`: the tokens in each request's last page.
+        last_page_len: &'a Tensor<impl Access>,
+        /// `[1]`: uses only this many of the requests, as read on the device.
+        live_requests: &'a Tensor<impl Access>,
+        /// `[tokens]`: each query's position.
+        positions: &'a Tensor<impl Access>,
+        /// `[tokens, 2]`: keys `lo..hi`, in place of the window, chunk and causality.
+        key_ranges: &'a Tensor<impl Access>,
+        /// `[groups, 3]`: first request, request count, and how many leading keys they share.
+        prefixes: &'a Tensor<impl Access>,
+    }
+}
+
+options! {
+    /// What differs by layer.
+    Args<'a> = attn_args;
+    /// `q` is `[tokens, q_heads, qk_dim]`, and `out` is `[tokens, q_heads, v_dim]`.
+    new(q: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted(flags, reserved);
+    set {
+        /// f32 `[tokens, q_heads]`: gets the log of each row's denominator.
+        lse: &'a Tensor,
+        /// u8 `[scratch_bytes]`, with any contents.
+        scratch: &'a Tensor,
+        /// Multiplies the scores; by default `1 / sqrt(qk_dim)`.
+        scale: f32,
+        /// Multiplies the output.
+        out_scale: f32,
+        /// A score becomes `cap * tanh(score / cap)`.
+        soft_cap: f32,
+        /// f32 `[q_heads]`: `exp(sink)` joins each row's denominator.
+        sinks: &'a Tensor<impl Access>,
+        /// f32 `[q_heads]`.
+        alibi_slopes: &'a Tensor<impl Access>,
+        /// Each request's `q_len` by `kv_len` matrix, as bits in u8 or as a bias.
+        mask: &'a Tensor<impl Access>,
+        /// `[n]`: where each request's matrix begins in `mask`.
+        mask_offsets: &'a Tensor<impl Access>,
+        /// The last channels of each query, if `q` holds only the first.
+        q_tail: &'a Tensor<impl Access>,
+        /// f32 `[width / 2]`: rotates queries, and keys that the cache holds unrotated.
+        rope_frequencies: &'a Tensor<impl Access>,
+        /// i32 `[tokens, kv_heads, page_budget]`: where in its list a query's pages are.
+        selected_pages: &'a Tensor<impl Access>,
+    }
+    flags {
+        /// `lse` is a base-2 logarithm.
+        lse_base2: flags | ATTN_LSE_BASE2,
+        /// Gives rows past the batch's last token output 0 and LSE -inf.
+        zero_padding: flags | ATTN_ZERO_PADDING,
+    }
+}
+
+options! {
+    /// The outputs of [`Plan::slots`], each `[tokens]`. Rows past the batch's last token get -1.
+    Slots<'a> = attn_slots;
+    /// Asks for nothing yet.
+    new();
+    unlisted(reserved);
+    set {
+        /// Gets where each query's own key and value belong in the cache.
+        slots: &'a Tensor,
+        /// Gets each query's position.
+        positions: &'a Tensor,
+        /// Gets each query's request.
+        requests: &'a Tensor,
+    }
+}
+
+/// One kind of layer and its current schedule, on one stream at a time.
+#[derive(Debug)]
+pub struct Plan {
+    raw: *mut sys::attn_plan,
+    stream: Stream,
+}
+
+// SAFETY: A plan belongs to no thread.
+unsafe impl Send for Plan {}
+// SAFETY: `status`, the one call through a shared reference, is thread-safe.
+unsafe impl Sync for Plan {}
+
+impl Plan {
+    /// Allocates a plan's memory and loads its kernels. Its work will go to `stream`.
+    pub fn new(stream: &Stream, config: &Config) -> Result<Self> {
+        let (context, mut raw) = (stream.context().as_raw(), ptr::null_mut());
+        // SAFETY: The context is live, and the config has its size.
+        call(|error| unsafe { sys::attn_plan_create(context, &config.raw, &mut raw, error) })?;
+        Ok(Self { raw, stream: stream.clone() })
+    }
+
+    /// Waits for the plan's stream, and moves the plan to another of the same device.
+    pub fn set_stream(&mut self, stream: &Stream) -> Result<()> {
+        let (new, old) = (stream.context().device(), self.stream.context().device());
+        if new != old {
+            return Err(Error::invalid(format!("stream: is on {new:?}, and the plan on {old:?}")));
+        }
+        self.stream.sync()?;
+        self.stream = stream.clone();
+        Ok(())
+    }
+
+    /// Divides a step's work among the device's workers. Call it once for all layers. Capturable.
+    pub fn schedule(&mut self, batch: &Batch) -> Result<()> {
+        let stream = self.stream.as_raw();
+        // SAFETY: The plan is ours alone, and the batch borrows its tensors.
+        call(|error| unsafe { sys::attn_plan_schedule(self.raw, &batch.raw, stream, error) })
+    }
+
+    /// Computes one layer's attention for the scheduled batch. Capturable.
+    pub fn run(&mut self, cache: &Cache<impl Access>, args: &Args) -> Result<()> {
+        let stream = self.stream.as_raw();
+        // SAFETY: The plan is ours alone, and the options borrow their tensors.
+        call(|error| unsafe { sys::attn_plan_run(self.raw, &cache.raw, &args.raw, stream, error) })
+    }
+
+    /// Checks arguments as [`run`](Self::run) does, and tells which kernel they would get.
+    pub fn inspect(&mut self, cache: &Cache<impl Access>, args: &Args) -> Result<Support> {
+        let mut support = sized!(attn_support);
+        // SAFETY: As for `run`, and `support` has its size.
+        call(|error| unsafe {
+            sys::attn_plan_inspect(self.raw, &cache.raw, &args.raw, &mut support, error)
+        })?;
+        Ok(Support::from_raw(&support))
+    }
+
+    /// Finds the scheduled tokens' places in a cache. Capturable.
+    pub fn slots(&mut self, cache: &Cache<impl Access>, slots: &Slots) -> Result<()> {
+        self.find(Some(&cache.raw), slots)
+    }
+
+    /// Finds the scheduled tokens' positions and requests, which need no cache. Capturable.
+    pub fn positions(&mut self, slots: &Slots) -> Result<()> {
+        self.find(None, slots)
+    }
+
+    fn find(&mut self, cache: Option<&sys::attn_cache>, slots: &Slots) -> Result<()> {
+        let (cache, stream) = (cache.map_or(ptr::null(), ptr::from_ref), self.stream.as_raw());
+        // SAFETY: As for `run`.
+        call(|error| unsafe { sys::attn_plan_slots(self.raw, cache, &slots.raw, stream, error) })
+    }
+
+    /// Returns and clears the first fault that the plan's kernels have found. It never blocks, so
+    /// it knows only of work that has already run.
+    pub fn status(&self) -> Result<()> {
+        // SAFETY: Any thread may call it.
+        call(|error| unsafe { sys::attn_plan_status(self.raw, error) })
+    }
+}
+
+impl Drop for Plan {
+    fn drop(&mut self) {
+        // SAFETY: This owns the handle, and queued or captured work outlives it.
+        unsafe { sys::attn_plan_destroy(self.raw) }
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::batch_advance`].
+    Advance<'a> = attn_advance;
+    /// `kv_lens` is `[n]`, and is updated. A request of length 0 is padding.
+    new(kv_lens: &'a Tensor);
+    unlisted();
+    set {
+        /// The new tokens of each request; by default 1.
+        q_len: usize,
+        /// `[n + 1]`, written.
+        q_offsets: &'a Tensor,
+        /// `[n]`: the length at which each request stops.
+        kv_limits: &'a Tensor<impl Access>,
+        /// `[n]`: tokens of the last step to drop first.
+        rejected: &'a Tensor<impl Access>,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::merge`]. A state is an output with its LSE.
+    States<'a> = attn_states;
+    /// `out` is `[tokens, heads, dim]`, and may be an input. `a` is one such state, or many along
+    /// a first axis. `a_lse` is f32, with `a`'s shape less its last axis.
+    new(a: &'a Tensor<impl Access>, a_lse: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted(flags);
+    set {
+        /// One or many more outputs.
+        b: &'a Tensor<impl Access>,
+        /// Their LSE.
+        b_lse: &'a Tensor<impl Access>,
+        /// Gets the merged LSE.
+        lse: &'a Tensor,
+    }
+    flags {
+        /// Every LSE is a base-2 logarithm.
+        lse_base2: flags | ATTN_LSE_BASE2,
+    }
+}
+
+options! {
+    /// The arguments of [`Stream::pack_bits`].
+    Packing<'a> = attn_packing;
+    /// Both are u8. A cell that is not 0 gives a bit of 1.
+    new(cells: &'a Tensor<impl Access>, out: &'a Tensor);
+    unlisted(flags);
+    set {
+        /// `[n + 1]`: segments of `cells`, each of which starts on a byte of `out`.
+        offsets: &'a Tensor<impl Access>,
+        /// `[n + 1]`, written: as [`Args::mask_offsets`].
+        out_offsets: &'a Tensor,
+    }
+    flags {
+        /// Fills each byte from its most significant bit, as masks do not.
+        high_first: flags | ATTN_PACK_HIGH_FIRST,
+    }
+}
+
+operators! {
+    /// Turns a batch into its next decode step, with no trip to the host.
+    batch_advance(advance: Advance) = attn_batch_advance;
+    /// Merges the states of disjoint sets of keys into the state of their union.
+    merge(states: States) = attn_merge;
+    /// Packs a mask into bits.
+    pack_bits(packing: Packing) = attn_pack_bits;
+}

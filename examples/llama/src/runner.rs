@@ -1,0 +1,161 @@
+//! Runs a step on the device. Decode steps feed one another there, from a graph on a GPU.
+
+use std::collections::hash_map::{Entry, HashMap};
+
+use anyhow::Result;
+use attn::{Advance, Batch, Buffer, DType, Graph, Plan, Sampling, Stream};
+
+use crate::model::{Capacity, Model, PAGE_SIZE, rows};
+
+/// Decode steps between two visits to the host, on a GPU.
+const DECODES_PER_SYNC: usize = 8;
+
+/// How tokens are drawn.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Filters {
+    /// 0 takes the most likely token
+    #[arg(long, default_value_t = 0.0)]
+    temperature: f32,
+    /// Draw from so many tokens; 0 is all
+    #[arg(long, default_value_t = 0)]
+    top_k: usize,
+    /// Draw from the fewest tokens that hold this much probability; 0 is all
+    #[arg(long, default_value_t = 0.0)]
+    top_p: f32,
+    /// Draw from the tokens at least this fraction as likely as the first
+    #[arg(long, default_value_t = 0.0)]
+    min_p: f32,
+}
+
+/// A batch, as the host describes it.
+#[derive(Default)]
+pub struct Step {
+    pub tokens: Vec<i32>,
+    pub q_offsets: Vec<i32>,
+    pub last_rows: Vec<i32>,
+    pub kv_lens: Vec<i32>,
+    pub seeds: Vec<i64>,
+    pub table: Vec<i32>,
+    /// If every request is past its prompt, how many steps all of them have room for.
+    pub decodes: Option<usize>,
+}
+
+/// A step on the device, at addresses that a graph may keep.
+struct Pass<'a> {
+    model: Model<'a>,
+    filters: Filters,
+    tokens: Buffer,
+    q_offsets: Buffer,
+    last_rows: Buffer,
+    kv_lens: Buffer,
+    seeds: Buffer,
+    table: Buffer,
+    logits: Buffer,
+}
+
+impl Pass<'_> {
+    fn upload(&self, step: &Step) -> Result<()> {
+        let (stream, requests) = (&self.model.backend.stream, step.kv_lens.len());
+        stream.write(&step.tokens, &rows(&self.tokens, step.tokens.len())?)?;
+        stream.write(&step.q_offsets, &rows(&self.q_offsets, requests + 1)?)?;
+        stream.write(&step.last_rows, &rows(&self.last_rows, requests)?)?;
+        stream.write(&step.kv_lens, &rows(&self.kv_lens, requests)?)?;
+        stream.write(&step.seeds, &rows(&self.seeds, requests)?)?;
+        Ok(stream.write(&step.table, &rows(&self.table, requests)?)?)
+    }
+
+    /// Leaves the drawn tokens and the new lengths in place as the input of a next decode step.
+    fn queue(&self, plan: &mut Plan, step: &Step) -> Result<()> {
+        let (stream, requests) = (&self.model.backend.stream, step.kv_lens.len());
+        let (tokens, drawn) =
+            (rows(&self.tokens, step.tokens.len())?, rows(&self.tokens, requests)?);
+        let (q_offsets, kv_lens) =
+            (rows(&self.q_offsets, requests + 1)?, rows(&self.kv_lens, requests)?);
+        let (last_rows, seeds) = (rows(&self.last_rows, requests)?, rows(&self.seeds, requests)?);
+        let logits = rows(&self.logits, requests)?;
+        let Filters { temperature, top_k, top_p, min_p } = self.filters;
+        let sampling = Sampling::new(&logits).temperature(temperature).top_k(top_k).top_p(top_p);
+
+        plan.schedule(&Batch::new().q_offsets(&q_offsets).kv_lens(&kv_lens))?;
+        self.model.forward(plan, &self.table, &tokens, &last_rows, &logits)?;
+        stream.sample(&sampling.min_p(min_p).seeds(&seeds).offsets(&kv_lens).tokens(&drawn))?;
+        Ok(stream.batch_advance(&Advance::new(&kv_lens))?)
+    }
+}
+
+pub struct Runner<'a> {
+    stream: &'a Stream,
+    pass: Pass<'a>,
+    mixed: Plan,
+    decode: Plan,
+    /// A decode step for each count of requests, since cuBLAS takes its sizes by value.
+    graphs: HashMap<usize, Graph>,
+    drawn: Buffer,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(model: Model<'a>, capacity: Capacity, filters: Filters) -> Result<Self> {
+        let (stream, config) = (&model.backend.stream, model.config);
+        let Capacity { requests, tokens, pages_of_request, .. } = capacity;
+        let layer =
+            attn::Config::new(config.q_heads, config.head_dim(), model.dtype, requests, tokens)
+                .kv_heads(config.kv_heads())
+                .page_size(PAGE_SIZE)
+                .causal(true)
+                .window(config.window);
+        let integers = |shape: &[usize]| Buffer::new(stream.context(), DType::I32, shape);
+        Ok(Self {
+            stream,
+            pass: Pass {
+                model,
+                filters,
+                tokens: integers(&[tokens])?,
+                q_offsets: integers(&[requests + 1])?,
+                last_rows: integers(&[requests])?,
+                kv_lens: integers(&[requests])?,
+                seeds: Buffer::new(stream.context(), DType::I64, &[requests])?,
+                table: integers(&[requests, pages_of_request])?,
+                logits: Buffer::new(stream.context(), DType::F32, &[requests, config.vocab_size])?,
+            },
+            mixed: Plan::new(stream, &layer)?,
+            decode: Plan::new(stream, &layer.max_q_len(1))?,
+            graphs: HashMap::new(),
+            drawn: integers(&[DECODES_PER_SYNC * requests])?,
+        })
+    }
+
+    /// Returns a token for each request, for each of one or more steps.
+    pub fn run(&mut self, step: &Step) -> Result<Vec<i32>> {
+        let (requests, has_graphs) = (step.kv_lens.len(), self.pass.model.backend.has_graphs());
+        let steps = step.decodes.unwrap_or(1).min(if has_graphs { DECODES_PER_SYNC } else { 1 });
+        self.pass.upload(step)?;
+        for done in 0..steps {
+            match step.decodes {
+                None => self.pass.queue(&mut self.mixed, step)?,
+                Some(_) if has_graphs => self.replay(step)?,
+                Some(_) => self.pass.queue(&mut self.decode, step)?,
+            }
+            let drawn = self.drawn.narrow(0, done * requests..(done + 1) * requests)?;
+            self.stream.copy(&rows(&self.pass.tokens, requests)?, &drawn)?;
+        }
+        let drawn = self.stream.read(&rows(&self.drawn, steps * requests)?)?;
+        self.mixed.status().and(self.decode.status()).and(self.stream.context().status())?;
+        Ok(drawn)
+    }
+
+    fn replay(&mut self, step: &Step) -> Result<()> {
+        let graph = match self.graphs.entry(step.kv_lens.len()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(self.stream.capture(|| self.pass.queue(&mut self.decode, step))?)
+            }
+        };
+        // SAFETY: The graph uses only the buffers of `self.pass`, which wait for it when dropped.
+        Ok(unsafe { graph.launch() }?)
+    }
+
+    /// One request's logits in the last step.
+    pub fn logits(&self, request: usize) -> Result<Vec<f32>> {
+        Ok(self.stream.read(&self.pass.logits.select(0, request)?)?)
+    }
+}

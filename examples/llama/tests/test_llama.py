@@ -1,0 +1,189 @@
+"""The example against transformers, in fp32. LLAMA is the path of its executable."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from checkpoints import TINY, random_model, random_prompts, save, serve, spell
+
+LLAMA = Path(os.environ["LLAMA"])
+DEVICE = ["--dtype", "f32"] if os.environ.get("ATTN_TEST_TARGET") == "cuda" else ["--cpu"]
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPTS = [
+    "The capital of France is",
+    "def fibonacci(n):\n",
+    "Über den Wolken, 雲の上で, the pilot looked down on the fields, rivers and towns, and said",
+    "<|im_start|>user\nWhat is 2 + 2?<|im_end|>\n<|im_start|>assistant\n2 + 2 =",
+]
+NEW_TOKENS = 16
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 2.0,
+    "high_freq_factor": 6.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+def run(*arguments):
+    command = [str(word) for word in (LLAMA, *DEVICE, *arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def results(*arguments):
+    return serve(LLAMA, *DEVICE, "--max-tokens", NEW_TOKENS, *arguments)["requests"]
+
+
+def tokens_of(*arguments):
+    return [request["tokens"] for request in results(*arguments)]
+
+
+def generate(model, prompt):
+    tokens = torch.tensor([prompt])
+    options = {"attention_mask": torch.ones_like(tokens), "do_sample": False}
+    return model.generate(tokens, max_new_tokens=NEW_TOKENS, **options)[0, len(prompt) :].tolist()
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """The tokens and texts that transformers gets from the real model."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(REAL_MODEL, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL_MODEL)
+    tokens = [generate(model, tokenizer(prompt).input_ids) for prompt in PROMPTS]
+    assert len(tokens[-1]) < NEW_TOKENS, "the chat should end by itself"
+    return tokens, tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("batching", [["--batch", 1], ["--batch", 3, "--chunk", 7]])
+def test_a_real_model_alone_and_batched(expected, batching):
+    assert tokens_of("--model", REAL_MODEL, *batching, *PROMPTS) == expected[0]
+
+
+def test_the_default_downloads_a_model_and_streams_its_text(expected, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    done = run("--max-tokens", NEW_TOKENS, PROMPTS[0])
+    assert done.stdout == expected[1][0] + "\n", done.stderr
+    assert "tokens/s; time to first token" in done.stderr
+    assert list(tmp_path.rglob("model.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("family", "stored_as", "settings"),
+    [
+        ("llama", torch.float32, {"rope_parameters": {**LLAMA3_ROPE, "rope_theta": 5e4}}),
+        ("llama", torch.float32, {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
+        ("llama", torch.bfloat16, {"attention_bias": True, "mlp_bias": True, "head_dim": 32}),
+        ("mistral", torch.float16, {"sliding_window": 9}),
+        ("mistral", torch.float32, {"sliding_window": None}),
+        ("qwen2", torch.float32, {"tie_word_embeddings": True}),
+    ],
+)
+def test_a_random_checkpoint_in_shards(tmp_path, family, stored_as, settings):
+    save(random_model(family, stored_as, **TINY, **settings), tmp_path, "1MB")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32)
+    prompts = random_prompts(model, [40, 1, 70, 16, 33])
+    # The cache holds only some of the requests, so later ones wait and reuse pages.
+    options = ["--chunk", 24, "--cache-tokens", 128, "--ignore-eos", "--logits"]
+    requests = results("--model", tmp_path, *options, *spell(prompts))
+    for prompt, request in zip(prompts, requests, strict=True):
+        assert request["tokens"] == generate(model, prompt)
+        logits = model(torch.tensor([prompt + request["tokens"][:-1]])).logits[0, -1]
+        torch.testing.assert_close(torch.tensor(request["logits"]), logits, atol=1e-3, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    rope = {**LLAMA3_ROPE, "rope_theta": 5e4}
+    save(random_model("llama", torch.float32, **TINY, rope_parameters=rope), folder, "3MB")
+    return folder
+
+
+@pytest.fixture
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "model")
+
+
+def test_a_config_from_before_transformers_5(original, folder):
+    edit_config(folder, rope_parameters=None, rope_scaling=LLAMA3_ROPE, rope_theta=50000)
+    assert tokens_of("--model", folder, "1 2 3") == tokens_of("--model", original, "1 2 3")
+
+
+def test_any_of_several_tokens_ends_the_text(folder):
+    [tokens] = tokens_of("--model", folder, "1 2 3")
+    stops = {"eos_token_id": [tokens[5], tokens[3]]}
+    (folder / "generation_config.json").write_text(json.dumps(stops))
+    assert tokens_of("--model", folder, "1 2 3") == [tokens[:4]]
+
+
+def test_a_draw_depends_on_its_seed_and_not_on_its_batch(folder):
+    options = ["--model", folder, "--temperature", 1, "--top-p", 0.9]
+    first, second = tokens_of(*options, "1 2 3", "1 2 3")
+    assert first != second
+    assert tokens_of(*options, "--seed", 1, "1 2 3") == [second]
+
+
+def test_a_file_of_prompts_as_windows_saves_it(folder):
+    (folder / "prompts").write_text("1 2\n\n3\n", encoding="utf-8-sig", newline="\r\n")
+    requests = results("--model", folder, "--prompts-file", folder / "prompts")
+    assert [request["prompt_tokens"] for request in requests] == [[1, 2], [3]]
+
+
+def assert_refused(message, *arguments):
+    done = run(*arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("pattern", ["config.json", "tokenizer.json", "*index*", "model-00002*"])
+def test_a_damaged_or_missing_file_is_named(folder, pattern):
+    [path] = folder.glob(pattern)
+    os.truncate(path, path.stat().st_size // 2)
+    assert_refused(f"cannot read {path}", "--model", folder, "1")
+    path.unlink()
+    assert_refused(f"has no {path.name}", "--model", folder, "1")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "gpt2"}, 'model_type "gpt2" is not supported'),
+        ({"hidden_act": "relu"}, 'hidden_act "relu" is not supported'),
+        ({"use_sliding_window": True}, "use_sliding_window true is not supported"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"rope_parameters": {"rope_type": "yarn"}}, "yarn scaling is not supported"),
+        ({"model_type": "qwen2"}, "q_proj.bias: the checkpoint has no such tensor"),
+        ({"intermediate_size": 99}, "is [384, 256], and config.json implies [99, 256]"),
+    ],
+)
+def test_a_model_that_it_cannot_run_is_refused(folder, changes, message):
+    edit_config(folder, **changes)
+    assert_refused(message, "--model", folder, "1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["1", "2 " * 900], "prompt 2 cannot fit: it has 900 tokens, --max-tokens is 128, and the"),
+        (["--cache-tokens", 100, "1"], "and --cache-tokens is 100"),
+        ([""], "prompt 1 is empty"),
+        (["--top-p", 2, "1"], "top_p"),
+        (["--prompts-file", "absent.txt"], "--prompts-file: cannot read absent.txt"),
+    ],
+)
+def test_a_request_that_it_cannot_serve_is_refused(original, arguments, message):
+    assert_refused(message, "--model", original, *arguments)
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    assert_refused("is neither a folder nor a hub name", "--model", tmp_path / "absent", "1")

@@ -1,0 +1,97 @@
+# The part of ./dev that tests the Rust crates, and runs examples/llama. Cargo always gets the whole
+# workspace, because a part of it would resolve other features and build the dependencies again.
+
+cargo_programs=$root/.cache/cargo/debug
+
+# Takes the folder that holds the libattn.so to link and to load.
+need_rust() {
+    hash cargo 2>/dev/null || die "install Rust 1.95 or later, as with rustup"
+    export CARGO_TARGET_DIR=${cargo_programs%/*} ATTN_LIBRARY=$1/libattn.so
+    export LD_LIBRARY_PATH=$1${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
+need_libclang() {
+    need_packages compgen -G '/usr/lib/*/libclang-[0-9]*.so*' -- libclang1
+}
+
+generate_rust() (
+    need_libclang
+    need_rust "$root/build/runtime"
+    cargo build --locked --bin generate &&
+        bindings=$("$cargo_programs/generate") &&
+        echo "$bindings" >bindings/rust/attn-sys/src/bindings.rs
+)
+
+test_rust() (
+    local status=0
+    need_libclang
+    need_wheels test
+    need_rust "$root/build/runtime"
+    cargo build --locked --quiet || exit
+    cargo test --locked --quiet --no-fail-fast || status=1
+    LLAMA=$cargo_programs/llama pytest examples/llama/tests || status=1
+    exit $status
+)
+
+lint_rust() (
+    local status=0
+    need_rust "$root/build/runtime"
+    cargo fmt --check || status=1
+    # What `cargo clippy` does, but on the dependencies that are already built.
+    RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=-Dwarnings \
+        cargo build --locked --quiet --all-targets || status=1
+    RUSTDOCFLAGS=-Dwarnings cargo doc --locked --quiet --no-deps --lib || status=1
+    exit $status
+)
+
+# Runs the crate's example as the program in the current folder, and checks its result.
+run_rust_example() {
+    cargo run --quiet | tee /dev/stderr | grep -F '[1.00, 1.50, 2.00, 10.00, 15.00]' >/dev/null
+}
+
+# A git dependency finds the library each way in turn. Its own build leaves out CUDA, whose kernels
+# take minutes and are already built in build/.
+install_rust() (
+    local folder library=$root/build/runtime
+    need_build_tools
+    folder=$(mktemp -d) && cd "$folder" || exit
+    trap 'rm -rf "$folder"' EXIT
+    unset ATTN_LIBRARY CARGO_TARGET_DIR LD_LIBRARY_PATH PKG_CONFIG_PATH
+
+    cargo init --quiet --name engine --vcs none &&
+        cargo add --quiet attn --git "file://$root" --rev "$(git -C "$root" rev-parse HEAD)" &&
+        cp "$root/bindings/rust/attn/examples/paged.rs" src/main.rs &&
+        ATTN_MESON_OPTIONS=-Dcuda=disabled run_rust_example &&
+        ATTN_LIBRARY=$library/libattn.a run_rust_example || exit
+
+    export PKG_CONFIG_PATH=$root/build/meson-uninstalled LD_LIBRARY_PATH=$library
+    run_rust_example || exit
+
+    # The library is now a shared one, so another version can stand in for it.
+    cc -shared -o future.so -x c - <<<'unsigned attn_version(void) { return 990000; }' || exit
+    [[ $(LD_PRELOAD=$PWD/future.so target/debug/engine 2>&1) == *"is version 99.0.0"* ]] ||
+        die "the Rust crate did not refuse a library of another version"
+)
+
+command_llama() {
+    local architecture cublas
+    architecture=$(architecture_of_gpu)
+    {
+        need_build_tools
+        need_rust "$root/build-llama/runtime"
+        if [[ $architecture ]]; then
+            configure_cuda build-llama -Dtests=disabled -Darchitectures="$architecture" \
+                -Dhead_dims=64,128
+            if [[ $(/sbin/ldconfig -p) != *libcublas.so.1[23]* ]]; then
+                need_wheels cublas
+                cublas=("$venv"/lib/python3*/site-packages/nvidia/cu13/lib)
+                LD_LIBRARY_PATH+=:${cublas[0]}
+            fi
+        else
+            configure build-llama -Dtests=disabled -Dcuda=disabled
+        fi
+        meson compile -C build-llama attn:shared_library
+        cargo build --locked --bin llama
+    } >&2
+    run_for_caller "$cargo_programs/llama" "$@"
+}
