@@ -46,13 +46,13 @@ lint_rust() (
 
 # Runs the crate's example as the program in the current folder, and checks its result.
 run_rust_example() {
-    cargo run --quiet | tee /dev/stderr | grep -F '[1.00, 1.50, 2.00, 10.00, 15.00]' >/dev/null
+    cargo run --quiet | grep -F '[1.00, 1.50, 2.00, 10.00, 15.00]'
 }
 
 # A git dependency finds the library each way in turn. Its own build leaves out CUDA, whose kernels
 # take minutes and are already built in build/.
 install_rust() (
-    local folder library=$root/build/runtime
+    local folder message library=$root/build/runtime
     need_build_tools
     folder=$(mktemp -d) && cd "$folder" || exit
     trap 'rm -rf "$folder"' EXIT
@@ -64,13 +64,12 @@ install_rust() (
         ATTN_MESON_OPTIONS=-Dcuda=disabled run_rust_example &&
         ATTN_LIBRARY=$library/libattn.a run_rust_example || exit
 
-    export PKG_CONFIG_PATH=$root/build/meson-uninstalled LD_LIBRARY_PATH=$library
-    run_rust_example || exit
+    PKG_CONFIG_PATH=$root/build/meson-uninstalled LD_LIBRARY_PATH=$library run_rust_example || exit
 
     # The library is now a shared one, so another version can stand in for it.
     cc -shared -o future.so -x c - <<<'unsigned attn_version(void) { return 990000; }' || exit
-    [[ $(LD_PRELOAD=$PWD/future.so target/debug/engine 2>&1) == *"is version 99.0.0"* ]] ||
-        die "the Rust crate did not refuse a library of another version"
+    message=$(LD_LIBRARY_PATH=$library LD_PRELOAD=$PWD/future.so target/debug/engine 2>&1 || true)
+    [[ $message == *"is version 99.0.0"* ]] || die "the crate took a library of another version"
 )
 
 command_llama() {

@@ -103,6 +103,15 @@ impl Engine<'_> {
         }
     }
 
+    /// Serves one full batch of dummies no longer than `like`, so that cuBLAS loads its kernels and
+    /// a graph is captured before any request waits for them.
+    pub fn warm_up(&mut self, like: &Request) -> Result<()> {
+        let Capacity { requests, tokens, .. } = self.capacity;
+        let prompt = vec![0; like.prompt_len.min(tokens / requests)];
+        let dummy = |_| Request::new(prompt.clone(), (like.max_len - like.prompt_len).min(2), 0);
+        self.serve(&mut (0..requests).map(dummy).collect::<Vec<_>>(), |_| Ok(()))
+    }
+
     fn has_room(&self, running: &[&mut Request]) -> bool {
         let pending: usize = running.iter().map(|request| request.pending().len()).sum();
         running.len() < self.capacity.requests && pending < self.capacity.tokens

@@ -56,8 +56,9 @@ fn run(options: &Options) -> Result<()> {
         stop_tokens: if options.ignore_eos { &[] } else { &config.stop_tokens },
         keep_logits: options.logits,
     };
-    // cuBLAS loads its kernels at first use, which is part of starting and not of serving.
-    engine.serve(&mut [Request::new(vec![0], 1, 0)], |_| Ok(()))?;
+    if device != Device::Cpu {
+        engine.warm_up(&requests[0])?;
+    }
 
     let format = match requests.len() {
         _ if options.json => Format::Json,

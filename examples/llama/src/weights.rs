@@ -10,7 +10,7 @@ use bytemuck::pod_collect_to_vec as collect;
 use half::slice::HalfFloatSliceExt;
 use half::vec::HalfFloatVecExt;
 use half::{bf16, f16};
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 use safetensors::tensor::{Dtype, Metadata, SafeTensors};
 use serde::Deserialize;
 
@@ -25,7 +25,7 @@ struct Shard {
 impl Shard {
     fn open(path: &Path) -> Result<Self> {
         // SAFETY: As every loader of weights does, this trusts the file not to change meanwhile.
-        let bytes = unsafe { Mmap::map(&File::open(path)?)? };
+        let bytes = unsafe { MmapOptions::new().populate().map(&File::open(path)?)? };
         let (header_size, tensors) = SafeTensors::read_metadata(&bytes)?;
         Ok(Self { bytes, data_start: size_of::<u64>() + header_size, tensors })
     }

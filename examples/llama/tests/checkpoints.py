@@ -24,7 +24,8 @@ TINY = {
 def random_model(family: str, dtype: torch.dtype, **settings: Any) -> Any:
     config = transformers.AutoConfig.for_model(family, eos_token_id=None, **settings)
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    models: Any = transformers.AutoModelForCausalLM
+    model = models.from_config(config, dtype=dtype)
     # Norms start as ones and biases as zeros, which would hide a mistake in loading them.
     for vector in (weight for weight in model.parameters() if weight.ndim == 1):
         vector.data += 0.2 * torch.randn_like(vector)

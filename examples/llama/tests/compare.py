@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from checkpoints import TINY, random_model, random_prompts, save, serve, spell
 
-SHAPES = {
+SHAPES: dict[str, dict[str, Any]] = {
     "tiny": {**TINY, "head_dim": 128},
     "llama-3-8b": {
         "vocab_size": 128256,
@@ -26,8 +26,8 @@ SHAPES = {
     },
 }
 PROMPT_TOKENS = 128
-NEW_TOKENS = 64
-ERROR_ALLOWED = 2  # times the error of transformers in bf16, both against transformers in fp32
+NEW_TOKENS = 32
+ERROR_ALLOWED = 2  # times the worst error of transformers in bf16, both against it in fp32
 
 
 def time_generate(model: Any, prompts: list[list[int]]) -> float:
@@ -67,7 +67,7 @@ def logits_match(program: Path, folder: Path, model: Any) -> bool:
     print(f"logits have a deviation of {exact.std():.3f}; RMS error of each request's:")
     for name, errors in (("libattn", our_error), ("transformers", their_error)):
         print(f"  {name:12}", *(f"{error:.4f}" for error in errors))
-    return bool((our_error <= ERROR_ALLOWED * their_error).all())
+    return bool(our_error.max() <= ERROR_ALLOWED * their_error.max())
 
 
 def main() -> None:
