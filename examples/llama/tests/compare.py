@@ -31,7 +31,7 @@ ERROR_ALLOWED = 2  # times the worst error of transformers in bf16, both against
 
 
 def time_generate(model: Any, prompts: list[list[int]]) -> float:
-    tokens = torch.tensor(prompts)
+    tokens = torch.tensor(prompts, device=model.device)
     options = {"attention_mask": torch.ones_like(tokens), "do_sample": False, "pad_token_id": 0}
     for _ in ("warm-up", "timed"):
         start = time.perf_counter()
@@ -57,7 +57,8 @@ def logits_match(program: Path, folder: Path, model: Any) -> bool:
     inputs = [torch.tensor([each["prompt_tokens"] + each["tokens"][:-1]]) for each in requests]
 
     def last_logits() -> torch.Tensor:
-        return torch.stack([model(tokens, logits_to_keep=1).logits[0, -1] for tokens in inputs])
+        outputs = [model(tokens.to(model.device), logits_to_keep=1) for tokens in inputs]
+        return torch.stack([output.logits[0, -1] for output in outputs]).cpu()
 
     theirs = last_logits().float()
     model.float()
@@ -76,9 +77,10 @@ def main() -> None:
     parser.add_argument("--shape", choices=SHAPES, default="tiny")
     options = parser.parse_args()
     program = options.program.resolve()
-    with torch.device("cuda"), torch.no_grad(), tempfile.TemporaryDirectory() as name:
+    with torch.no_grad(), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        model = random_model("llama", torch.bfloat16, **SHAPES[options.shape])
+        with torch.device("cuda"):
+            model = random_model("llama", torch.bfloat16, **SHAPES[options.shape])
         save(model, folder, "4GB")
         print(f"{options.shape}, {PROMPT_TOKENS} tokens in and {NEW_TOKENS} out for each request")
         for batch in (1, 64):
