@@ -1,0 +1,38 @@
+/* Combining a split stream item inside the attention kernel: see work_queue.folds. */
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "common/parts.cuh"
+
+/* Counts a part as stored, and says whether it was the last. One thread of the team calls it,
+ * between two barriers. */
+DEVICE bool part_came_last(const run_params &params, const work_item &item) {
+    const int q_heads = params.shape.kv_heads * params.shape.group;
+    uint32_t *arrivals =
+        params.list.arrivals + item.first_partial - item.part * q_heads + item.head;
+    uint32_t earlier; /* the count wraps to 0 for the next run */
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(arrivals), "r"(item.parts - 1)
+                 : "memory");
+    return earlier == item.parts - 1;
+}
+
+/* Adds up kWidth channels of a row's parts, in their order, and stores the result. */
+template <int kWidth, int kAtOnce>
+DEVICE void fold_channels(const run_params &params, const work_item &item, int index, int channel) {
+    const int q_heads = params.shape.kv_heads * params.shape.group;
+    const work_row row = work_row_of(&params.shape, &item, index);
+    const work_merge merge = {
+        row_token(&item, row),
+        row_partial(&params.shape, &item, {row.query, 0}) - item.part * q_heads, item.parts};
+    Part<kWidth> total;
+    total.template add_scratch<kAtOnce>(params, merge, row.head, channel, 0, kAtOnce);
+    const row_target target =
+        finish_final(&params, merge.token, row.head, total.state, channel == 0);
+    const float *at = total.values.at;
+#pragma unroll
+    for (int i = 0; i < kWidth; i += 4)
+        if (channel < params.cache.v.dim)
+            store_four(target, channel + i, {at[i], at[i + 1], at[i + 2], at[i + 3]});
+}

@@ -1,0 +1,123 @@
+/* An adder of pipeline.cuh: from weights and values to half of each row of the output. */
+#pragma once
+
+#include "common/fold.cuh"
+#include "wide/pipeline.cuh"
+
+namespace wide {
+
+class Adder {
+  public:
+    DEVICE Adder(const run_params &params, Shared &shared, int warp)
+        : params_(params), shared_(shared), apart_(uniform(!values_in_keys(params.cache))),
+          first_row_(warp % kGroupWarps * 16), first_channel_(warp / kGroupWarps * kChannels) {}
+
+    DEVICE void run() {
+        for (uint32_t count = 0;; count++) {
+            const BlockedJob &job = shared_.job(count);
+            const int blocks = uniform(job.blocks);
+            if (blocks < 0)
+                return;
+            wait_for_prior_kernel();
+#pragma unroll
+            for (int stage = 0; stage < kQueryStages; stage++)
+                at_ = at_.next();
+            Values values = {};
+#pragma unroll 1
+            for (int block = 0; block < blocks; block++)
+                add_block(values);
+            finish(job, values);
+        }
+    }
+
+  private:
+    static constexpr int kChannels = kValueDim / 2;
+    /* ptxas refuses a wider product in a kernel that starts with 128 registers. */
+    static constexpr int kRunDim = 128;
+
+    using Values = float[kChannels / 2];
+    using Run = float[kRunDim / 2];
+
+    DEVICE const RowNotes &await_weights() const {
+        shared_.weighed.wait_full(weights_at_);
+        return shared_.notes[weights_at_.stage()];
+    }
+
+    DEVICE void release_weights() {
+        shared_.weighed.release(weights_at_);
+        weights_at_ = weights_at_.next();
+    }
+
+    DEVICE void add_block(Values &values) {
+        if (apart_)
+            at_ = at_.next();
+        const float2 factors = await_weights().factors[first_row_ / 2 + lane_row(0)];
+        const bool moved = __any_sync(kAllLanes, (factors.x != 1.0F) | (factors.y != 1.0F));
+        Rescale{moved, {factors.x, factors.y}}.apply(values);
+        multiply(values);
+        shared_.loaded.release(at_);
+        at_ = at_.next();
+        release_weights();
+    }
+
+    DEVICE void multiply(Values &values) const {
+        const int first_chunk = weights_at_.stage() * 2 * kKeys / kChunkBytes;
+        const Descriptor weights =
+            Descriptor::of(WeightTile::moved(shared_address(shared_.weights), 0, first_chunk), 0);
+        const Descriptor tile =
+            Descriptor::of(shared_address(shared_.ring[at_.stage()]) +
+                               first_channel_ / kSlabDim * StageTile::kSlabBytes,
+                           StageTile::kSlabBytes);
+        pin(values);
+        wgmma_fence();
+#pragma unroll
+        for (int channel = 0; channel < kChannels; channel += kRunDim) {
+#pragma unroll
+            for (int key = 0; key < kKeys; key += 16)
+                wgmma_values(reinterpret_cast<Run &>(values[channel / 2]), weights.at(2 * key),
+                             tile.at(channel / kSlabDim * StageTile::kSlabBytes +
+                                     key * StageTile::kLineBytes));
+        }
+        wgmma_commit();
+        wgmma_wait<0>();
+        pin(values);
+    }
+
+    DEVICE void finish(const BlockedJob &job, const Values &values) {
+        const softmax_state *states = await_weights().states + first_row_;
+        if (uniform(first_row_ < job.item.rows))
+            store_rows(
+                values, params_, job.item, first_row_,
+                [&](int half) { return states[lane_row(half)]; }, first_channel_);
+        if (uniform(job.folds))
+            fold_if_last(job.item);
+        release_weights();
+    }
+
+    /* The last block to finish a part adds all the parts up. */
+    DEVICE void fold_if_last(const work_item &item) {
+        constexpr int kThreads = kAdderWarps * kWarp;
+        constexpr int kWidth = 8;
+        constexpr int kRowThreads = kValueDim / kWidth;
+        const int thread = threadIdx.x % kThreads;
+        barrier_sync(kAdderBarrier, kThreads);
+        if (thread == 0)
+            shared_.came_last = part_came_last(params_, item);
+        barrier_sync(kAdderBarrier, kThreads);
+        const int rows = shared_.came_last ? item.rows : 0;
+#pragma unroll 1
+        for (int row = thread / kRowThreads; row < rows; row += kThreads / kRowThreads)
+            fold_channels<kWidth, 4>(params_, item, row, thread % kRowThreads * kWidth);
+        __syncwarp();
+    }
+
+    const run_params &params_;
+    Shared &shared_;
+    const bool apart_;    /* values have stages of their own */
+    const int first_row_; /* of this warp */
+    const int first_channel_;
+    Cursor<kStages> at_;
+    Cursor<kWeightStages> weights_at_;
+};
+
+} // namespace wide

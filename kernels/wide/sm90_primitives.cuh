@@ -1,0 +1,54 @@
+/* The Hopper instructions that only the wide kernel uses. */
+#pragma once
+
+#include "sm90/tma.cuh"
+#include "sm90/wgmma.cuh"
+
+// clang-format off
+#define NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define SUMS_16(as, i) SUMS_8(as, i), SUMS_8(as, i + 8)
+
+DEFINE_SCORES(32, 16, uint64_t a, "%16, %17", "0, 0", "l"(a))
+DEFINE_SCORES(32, 16, const uint32_t (&a)[4], "{%16, %17, %18, %19}, %20", "0", OPERAND(a))
+
+/* d += a.b, with `a` in shared memory. */
+DEVICE void wgmma_values(float (&d)[64], uint64_t a, uint64_t b) {
+    asm volatile(WGMMA(128, 64) "%64, %65, 1, 1, 1, 0, 1;" : SUMS_64("+f", 0) : "l"(a), "l"(b));
+}
+// clang-format on
+
+namespace wide {
+
+/* Barrier::arrive, with no branch, so that it may come between products. */
+DEVICE void arrive_if(bool wanted, Barrier &barrier) {
+    asm volatile("{.reg .pred one; elect.sync _|one, 0xFFFFFFFF; setp.ne.and.b32 one, %1, 0, one;"
+                 "@one mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(shared_address(&barrier)),
+                 "r"(int{wanted})
+                 : "memory");
+}
+
+/* Barrier::arrive, and the phase also lasts until this warp's cp.async copies have landed. Whoever
+ * waits for it calls fence_async_proxy before wgmma reads them. */
+DEVICE void arrive_with_copies(Barrier &barrier) {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(&barrier))
+                 : "memory");
+    __syncwarp();
+    barrier.arrive();
+}
+
+DEVICE uint64_t cache_policy(Reuse reuse) {
+    uint64_t normal;
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+    return reuse == Reuse::kNever ? evict_first() : normal;
+}
+
+DEVICE void load_box_with(uint64_t policy, uint32_t to, const tensor_map &map, Barrier &full,
+                          int channel, int slot, int head, int page) {
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
+                 "l"(&map), "r"(shared_address(&full)), "r"(channel), "r"(slot), "r"(head),
+                 "r"(page), "l"(policy)
+                 : "memory");
+}
+
+} // namespace wide
