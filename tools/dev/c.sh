@@ -1,0 +1,56 @@
+# The part of ./dev that uses an installed copy of the library from C, through pkg-config.
+
+# Installs build/ in $stage, which goes when the shell exits, and points pkg-config there. The
+# libraries are in $libraries.
+use_installed_copy() {
+    stage=$(mktemp -d)
+    trap 'rm -rf "$stage"' EXIT
+    meson install -C "$root/build" --no-rebuild --quiet --destdir "$stage"
+    libraries=$(dirname "$(find "$stage" -name libattn.so.1)")
+    export PKG_CONFIG_PATH=$libraries/pkgconfig PKG_CONFIG_SYSROOT_DIR=$stage
+}
+
+# Takes the compiler's arguments, and links $stage/shared and $stage/static. Only the first can
+# find libattn.so.
+link_both_ways() {
+    local flags
+    read -ra flags <<<"$(pkg-config --cflags --libs attn)"
+    cc "$@" "${flags[@]}" -Wl,-rpath,"$libraries" -o "$stage/shared"
+    read -ra flags <<<"$(pkg-config --static --cflags --libs attn)"
+    cc "$@" "${flags[@]/#-lattn/-l:libattn.a}" -o "$stage/static"
+}
+
+test_c() (
+    local linkage
+    use_installed_copy
+    cat >"$stage/version.c" <<'EOF'
+#include <attn.h>
+#include <stdio.h>
+int fail(void) { return 0; } /* the name of one of the library's internal functions */
+int main(void) {
+    unsigned version = attn_version();
+    printf("%u.%u.%u\n", version / 10000, version / 100 % 100, version % 100);
+    return fail() || attn_ctx_status(NULL, NULL) != ATTN_INVALID_ARGUMENT;
+}
+EOF
+    link_both_ways "$stage/version.c"
+    for linkage in shared static; do
+        "$stage/$linkage" | diff - <(pkg-config --modversion attn)
+    done
+)
+
+# The header stands alone as C99 and as C++, and its structs have no implicit padding.
+lint_c() {
+    local strict=(-Wall -Wextra -Wpedantic -Wpadded -Werror -fsyntax-only)
+    cc -x c -std=c99 "${strict[@]}" abi/attn.h
+    cc -x c++ -std=c++11 "${strict[@]}" abi/attn.h
+}
+
+# The example checks its own results.
+install_c() (
+    use_installed_copy
+    cd "$stage" || exit
+    link_both_ways -O2 "$root/examples/serve.c" -lm
+    ./shared --cpu
+    ./static --cpu
+)
