@@ -1,0 +1,387 @@
+// Code generated from abi/attn.h by internal/generate. DO NOT EDIT.
+
+package attn
+
+import "fmt"
+
+const (
+	VersionMajor = 0
+	VersionMinor = 1
+	VersionPatch = 0
+)
+
+// Status is attn_status.
+type Status uint32
+
+const (
+	OK Status = 0
+	// the call is wrong on any device
+	InvalidArgument Status = 1
+	// the call makes sense, but this build or device cannot do it
+	Unsupported Status = 2
+	OutOfMemory Status = 3
+	// no driver, one that is too old, or no such device
+	NoDevice Status = 4
+	// the CUDA driver refused; the message has its error's name
+	DriverError Status = 5
+	// a kernel met bad metadata; see Error.Fault
+	DeviceFault Status = 6
+)
+
+// Fault (attn_fault): What a kernel found. Each comment gives the meaning of [Error]'s index
+// and value.
+type Fault uint32
+
+const (
+	FaultNone Fault = 0
+	// a plan was used before its first schedule
+	FaultNoSchedule Fault = 1
+	// 0, the value of Batch.LiveRequests
+	FaultRequestCount Fault = 2
+	// request, the offset that is out of order or of range
+	FaultQOffsets Fault = 3
+	// 0, the batch's tokens: more than a tensor has rows
+	FaultTokenCount Fault = 4
+	// request, its length: negative or past the limit
+	FaultKVLen Fault = 5
+	// request, its Batch.LastPageLen
+	FaultLastPageLen Fault = 6
+	// request, its length: more keys than the cache lists for it
+	FaultTable Fault = 7
+	// request, the id outside the pool
+	FaultPageID Fault = 8
+	// position in the list of slots, the slot outside the pool
+	FaultSlot Fault = 9
+	// request, the length that Args.Mask would need
+	FaultMask Fault = 10
+	// token, its position: past [MaxKVLen] either way
+	FaultPosition Fault = 11
+	// a row of Batch.Prefixes, the keys that it claims are shared
+	FaultPrefix Fault = 12
+	// request, the selected page that it does not have
+	FaultSelection Fault = 13
+	// position in an operator's list, the index out of range
+	FaultIndex Fault = 14
+	// segment, the offset that is out of order or of range
+	FaultSegment Fault = 15
+)
+
+func (v Fault) String() string {
+	switch v {
+	case FaultNone:
+		return "FaultNone"
+	case FaultNoSchedule:
+		return "FaultNoSchedule"
+	case FaultRequestCount:
+		return "FaultRequestCount"
+	case FaultQOffsets:
+		return "FaultQOffsets"
+	case FaultTokenCount:
+		return "FaultTokenCount"
+	case FaultKVLen:
+		return "FaultKVLen"
+	case FaultLastPageLen:
+		return "FaultLastPageLen"
+	case FaultTable:
+		return "FaultTable"
+	case FaultPageID:
+		return "FaultPageID"
+	case FaultSlot:
+		return "FaultSlot"
+	case FaultMask:
+		return "FaultMask"
+	case FaultPosition:
+		return "FaultPosition"
+	case FaultPrefix:
+		return "FaultPrefix"
+	case FaultSelection:
+		return "FaultSelection"
+	case FaultIndex:
+		return "FaultIndex"
+	case FaultSegment:
+		return "FaultSegment"
+	}
+	return fmt.Sprintf("Fault(%d)", uint32(v))
+}
+
+// Device is attn_device.
+type Device uint32
+
+const (
+	DeviceCPU  Device = 0
+	DeviceCUDA Device = 1
+)
+
+func (v Device) String() string {
+	switch v {
+	case DeviceCPU:
+		return "DeviceCPU"
+	case DeviceCUDA:
+		return "DeviceCUDA"
+	}
+	return fmt.Sprintf("Device(%d)", uint32(v))
+}
+
+// Arch (attn_arch): A compute capability as major * 10 + minor. GPUs after sm90 run the sm80
+// kernels.
+type Arch uint32
+
+const (
+	ArchCPU  Arch = 0
+	ArchSM75 Arch = 75
+	ArchSM80 Arch = 80
+	ArchSM86 Arch = 86
+	ArchSM89 Arch = 89
+	ArchSM90 Arch = 90
+)
+
+func (v Arch) String() string {
+	switch v {
+	case ArchCPU:
+		return "ArchCPU"
+	case ArchSM75:
+		return "ArchSM75"
+	case ArchSM80:
+		return "ArchSM80"
+	case ArchSM86:
+		return "ArchSM86"
+	case ArchSM89:
+		return "ArchSM89"
+	case ArchSM90:
+		return "ArchSM90"
+	}
+	return fmt.Sprintf("Arch(%d)", uint32(v))
+}
+
+// ContextFlags are options that combine with |.
+type ContextFlags uint32
+
+const (
+	// On sm90, do not let the start of a kernel overlap the end of the one before it.
+	ContextNoDependentLaunch ContextFlags = 1
+)
+
+// DType (attn_dtype): Element types. The 8- and 4-bit ones are cache formats: value = code *
+// scale - zero. Queries may be e4m3 or e5m2 too, with their scale in Args.Scale.
+type DType uint32
+
+const (
+	DTypeDefault DType = 0
+	F32          DType = 1
+	F16          DType = 2
+	BF16         DType = 3
+	// OCP fp8: no infinities, largest value 448
+	E4M3 DType = 4
+	E5M2 DType = 5
+	I8   DType = 6
+	// two codes, the even channel in the low nibble; a row has dim / 2 elements
+	U4x2 DType = 7
+	// packed mask bits and scratch
+	U8  DType = 8
+	I32 DType = 9
+	I64 DType = 10
+)
+
+const (
+	MaxRank = 6
+)
+
+// Tier (attn_tier): Kernels by speed. Each reads the same schedule and gives the same results
+// within rounding.
+type Tier uint32
+
+const (
+	TierAny Tier = 0
+	// fp32 without tensor cores; the CPU too, which may use AMX for bf16
+	TierPlain Tier = 1
+	// tensor cores, with rare features chosen at run time
+	TierGeneral Tier = 2
+	// what mainstream models need, at full speed
+	TierTuned Tier = 3
+)
+
+func (v Tier) String() string {
+	switch v {
+	case TierAny:
+		return "TierAny"
+	case TierPlain:
+		return "TierPlain"
+	case TierGeneral:
+		return "TierGeneral"
+	case TierTuned:
+		return "TierTuned"
+	}
+	return fmt.Sprintf("Tier(%d)", uint32(v))
+}
+
+// PlanFlags are options that combine with |.
+type PlanFlags uint32
+
+const (
+	// j <= p
+	PlanCausal PlanFlags = 1
+	// Args.Mask covers the last QLen keys alone, as for a tree
+	PlanMaskTail PlanFlags = 2
+	// the slope term is -slope * |j - p|
+	PlanALiBiSymmetric PlanFlags = 4
+	// allocate no scratch: every run brings Args.Scratch
+	PlanCallerScratch PlanFlags = 8
+	// A request's bits depend on its own data, the config and the kind of device alone.
+	PlanBatchInvariant PlanFlags = 16
+	// fused RoPE pairs channels (2i, 2i + 1), not (i, i + d / 2)
+	PlanRoPEInterleaved PlanFlags = 32
+)
+
+// Optional inputs that a plan's calls may bring. One that was not announced is refused.
+type InputFlags uint32
+
+const (
+	// Args.SoftCap
+	InputSoftCap InputFlags = 1
+	// Args.Sinks
+	InputSinks InputFlags = 2
+	// Args.ALiBiSlopes
+	InputALiBi InputFlags = 4
+	// Args.Mask, as bits
+	InputMask InputFlags = 8
+	// Batch.Positions
+	InputPositions InputFlags = 16
+	// Batch.KeyRanges
+	InputKeyRanges InputFlags = 32
+	// Batch.Prefixes
+	InputPrefixes InputFlags = 64
+	// cache scales by token, and cache zeros
+	InputTokenScales InputFlags = 128
+	// Args.QTail and Cache.KTail
+	InputSplitQK InputFlags = 256
+	// Args.RoPEFrequencies
+	InputRoPE InputFlags = 512
+	// Args.Mask, as a bias
+	InputBias InputFlags = 1024
+)
+
+// Limits. Anything larger is refused before memory is allocated.
+const (
+	MaxHeads    = 1024
+	MaxHeadDim  = 576
+	MaxRequests = 1048576
+	// rows of Batch.Prefixes
+	MaxPrefixes = 1024
+	// and MaxTokens * QHeads is at most 2^30
+	MaxTokens = 16777216
+	// of one request
+	MaxKVLen = 1073741824
+)
+
+// Layout (attn_layout): How a request finds its keys.
+type Layout uint32
+
+const (
+	// k and v are [pool pages, PageSize, KVHeads, dim]. Row r of Pages, an i32 table [rows,
+	// columns], lists request r's pages. Spare rows and columns may hold anything.
+	LayoutTable Layout = 0
+	// The same pool. Pages is an i32 list, and request r's part of it begins at starts[r].
+	LayoutCSR Layout = 1
+	// k and v are [rows, length, KVHeads, dim], and request r has row r.
+	LayoutPadded Layout = 2
+	// k and v are [tokens, KVHeads, dim], and request r begins at token starts[r]. Without Starts,
+	// each request begins where the one before it in the batch ends.
+	LayoutRagged Layout = 3
+)
+
+func (v Layout) String() string {
+	switch v {
+	case LayoutTable:
+		return "LayoutTable"
+	case LayoutCSR:
+		return "LayoutCSR"
+	case LayoutPadded:
+		return "LayoutPadded"
+	case LayoutRagged:
+		return "LayoutRagged"
+	}
+	return fmt.Sprintf("Layout(%d)", uint32(v))
+}
+
+// OutputFlags are options that combine with |.
+type OutputFlags uint32
+
+const (
+	// LSE is a base-2 logarithm, not a natural one
+	LSEBase2 OutputFlags = 1
+	// give rows past the batch's last token output 0 and LSE -inf
+	ZeroPadding OutputFlags = 2
+)
+
+// CopyFlags are options that combine with |.
+type CopyFlags uint32
+
+const (
+	// the lists hold page ids, not slots
+	CopyPages CopyFlags = 1
+)
+
+// PackFlags are options that combine with |.
+type PackFlags uint32
+
+const (
+	// fill each byte from its most significant bit, as masks do not
+	PackHighFirst PackFlags = 1
+)
+
+// RoPEFlags are options that combine with |.
+type RoPEFlags uint32
+
+const (
+	// pair channels (2i, 2i + 1), not (i, i + width / 2)
+	RoPEInterleaved RoPEFlags = 1
+)
+
+// NormFlags are options that combine with |.
+type NormFlags uint32
+
+const (
+	// multiply by 1 + weight, as Gemma does
+	NormOnePlusWeight NormFlags = 1
+)
+
+// Activation is attn_activation.
+type Activation uint32
+
+const (
+	ActivationSiLU Activation = 0
+	// with erf
+	ActivationGELU Activation = 1
+	// its approximation with tanh
+	ActivationGELUTanh Activation = 2
+)
+
+func (v Activation) String() string {
+	switch v {
+	case ActivationSiLU:
+		return "ActivationSiLU"
+	case ActivationGELU:
+		return "ActivationGELU"
+	case ActivationGELUTanh:
+		return "ActivationGELUTanh"
+	}
+	return fmt.Sprintf("Activation(%d)", uint32(v))
+}
+
+// ProductFlags are options that combine with |.
+type ProductFlags uint32
+
+const (
+	// replace what Out holds, and give skipped segments zeros
+	ProductOverwrite ProductFlags = 1
+)
+
+// SampleFlags are options that combine with |.
+type SampleFlags uint32
+
+const (
+	// Logits holds probabilities, which need not sum to 1
+	SampleProbabilities SampleFlags = 1
+	// TopP is of the whole distribution, not of what TopK keeps
+	SampleJoint SampleFlags = 2
+)

@@ -1,0 +1,881 @@
+// Code generated from abi/attn.h by internal/generate. DO NOT EDIT.
+
+package attn
+
+// #include <attn.h>
+import "C"
+
+// Error is attn_error.
+type Error struct {
+	Status Status
+	Fault  Fault
+	Index  int64
+	// saturates at 2^33 in magnitude
+	Value int64
+	// names the argument and the reason
+	Message string
+}
+
+func goError(raw *C.attn_error) Error {
+	return Error{
+		Status:  Status(raw.status),
+		Fault:   Fault(raw.fault),
+		Index:   int64(raw.index),
+		Value:   int64(raw.value),
+		Message: C.GoString(&raw.message[0]),
+	}
+}
+
+// Target (attn_target): All that the choice of kernels depends on. It need not describe a
+// device that is present.
+type Target struct {
+	Arch Arch
+	// SMs, or CPU threads; 0 is a large part of that architecture
+	Workers int32
+}
+
+func (s *Target) toC(c *call, name string) *C.attn_target {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_target{
+		struct_size: C.sizeof_attn_target,
+		arch:        C.attn_arch(s.Arch),
+		workers:     C.int32_t(s.Workers),
+	}
+}
+
+func goTarget(raw *C.attn_target) Target {
+	return Target{
+		Arch:    Arch(raw.arch),
+		Workers: int32(raw.workers),
+	}
+}
+
+// DeviceInfo is attn_device_info.
+type DeviceInfo struct {
+	Arch Arch
+	// SMs, or the CPU threads that this process may use
+	Workers int32
+	// the driver's CUDA version as 1000 * major + 10 * minor; CPU: 0
+	DriverVersion int32
+	MemoryBytes   uint64
+	Name          string
+}
+
+func goDeviceInfo(raw *C.attn_device_info) DeviceInfo {
+	return DeviceInfo{
+		Arch:          Arch(raw.arch),
+		Workers:       int32(raw.workers),
+		DriverVersion: int32(raw.driver_version),
+		MemoryBytes:   uint64(raw.memory_bytes),
+		Name:          C.GoString(&raw.name[0]),
+	}
+}
+
+// ContextOptions is attn_ctx_options.
+type ContextOptions struct {
+	Flags  ContextFlags
+	Device Device
+	// the CUDA ordinal
+	DeviceIndex int32
+	// the most CPU threads or SMs that attention may use; 0 is all
+	Workers int32
+	// act as this older GPU, in a build that has its kernels for this one
+	ArchCap Arch
+}
+
+func (s *ContextOptions) toC(c *call, name string) *C.attn_ctx_options {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_ctx_options{
+		struct_size:  C.sizeof_attn_ctx_options,
+		flags:        C.uint32_t(s.Flags),
+		device:       C.attn_device(s.Device),
+		device_index: C.int32_t(s.DeviceIndex),
+		workers:      C.int32_t(s.Workers),
+		arch_cap:     C.attn_arch(s.ArchCap),
+	}
+}
+
+// TensorDesc is attn_tensor_desc.
+type TensorDesc struct {
+	DType       DType
+	Device      Device
+	DeviceIndex int32
+	// of element [0, ..., 0], aligned to the element; may be 0 if empty
+	Address uint64
+	Shape   []int
+	// in elements, none negative; all 0 means packed row-major
+	Strides []int
+}
+
+func (s *TensorDesc) toC(c *call, name string) *C.attn_tensor_desc {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_tensor_desc{
+		struct_size:  C.sizeof_attn_tensor_desc,
+		dtype:        C.attn_dtype(s.DType),
+		device:       C.attn_device(s.Device),
+		device_index: C.int32_t(s.DeviceIndex),
+		rank:         C.int32_t(len(s.Shape)),
+		address:      C.uint64_t(s.Address),
+		shape:        c.axes(s.Shape, len(s.Shape), name, ".shape"),
+		strides:      c.axes(s.Strides, len(s.Shape), name, ".strides"),
+	}
+}
+
+func goTensorDesc(raw *C.attn_tensor_desc) TensorDesc {
+	return TensorDesc{
+		DType:       DType(raw.dtype),
+		Device:      Device(raw.device),
+		DeviceIndex: int32(raw.device_index),
+		Address:     uint64(raw.address),
+		Shape:       goAxes(raw.shape[:raw.rank]),
+		Strides:     goAxes(raw.strides[:raw.rank]),
+	}
+}
+
+// Config (attn_config): One kind of layer, and the capacities of its batches. KV length needs
+// no capacity.
+type Config struct {
+	Flags  PlanFlags
+	Inputs InputFlags
+	QHeads int32
+	// divides QHeads; 0 is QHeads
+	KVHeads int32
+	// channels of a query or key
+	QKDim int32
+	// 0 is QKDim
+	VDim int32
+	// must be given
+	QDType DType
+	// 0 is QDType
+	KDType DType
+	// 0 is KDType
+	VDType DType
+	// 0 is QDType, or bf16 if that has 8 bits
+	OutDType DType
+	// any size; 0 for a ragged or padded cache
+	PageSize    int32
+	MaxRequests int32
+	// queries in one batch
+	MaxTokens int32
+	// of one request; 0 is MaxTokens, and 1 makes a decode-only plan
+	MaxQLen int32
+	// refuse a plan, or a run, that would get a slower tier
+	MinTier Tier
+	// j > p - window, so the query counts itself; 0 is no limit
+	Window int32
+	// j < p + WindowRight; 0 is no limit
+	WindowRight int32
+	// j / chunk == p / chunk; 0 is no limit
+	Chunk int32
+	// leading keys that Window and the start of a chunk do not hide
+	KeepFirst int32
+	// if above 0, every run brings Args.SelectedPages of this width
+	PageBudget int32
+}
+
+func (s *Config) toC(c *call, name string) *C.attn_config {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_config{
+		struct_size:  C.sizeof_attn_config,
+		flags:        C.uint32_t(s.Flags),
+		inputs:       C.uint32_t(s.Inputs),
+		q_heads:      C.int32_t(s.QHeads),
+		kv_heads:     C.int32_t(s.KVHeads),
+		qk_dim:       C.int32_t(s.QKDim),
+		v_dim:        C.int32_t(s.VDim),
+		q_dtype:      C.attn_dtype(s.QDType),
+		k_dtype:      C.attn_dtype(s.KDType),
+		v_dtype:      C.attn_dtype(s.VDType),
+		out_dtype:    C.attn_dtype(s.OutDType),
+		page_size:    C.int32_t(s.PageSize),
+		max_requests: C.int32_t(s.MaxRequests),
+		max_tokens:   C.int32_t(s.MaxTokens),
+		max_q_len:    C.int32_t(s.MaxQLen),
+		min_tier:     C.attn_tier(s.MinTier),
+		window:       C.int32_t(s.Window),
+		window_right: C.int32_t(s.WindowRight),
+		chunk:        C.int32_t(s.Chunk),
+		keep_first:   C.int32_t(s.KeepFirst),
+		page_budget:  C.int32_t(s.PageBudget),
+	}
+}
+
+// Support is attn_support.
+type Support struct {
+	Tier Tier
+	// device memory for the schedule
+	StateBytes uint64
+	// device memory for partial results
+	ScratchBytes uint64
+	// the attention kernel's name, as a profiler shows it
+	Kernel string
+}
+
+func goSupport(raw *C.attn_support) Support {
+	return Support{
+		Tier:         Tier(raw.tier),
+		StateBytes:   uint64(raw.state_bytes),
+		ScratchBytes: uint64(raw.scratch_bytes),
+		Kernel:       C.GoString(&raw.kernel[0]),
+	}
+}
+
+// Variant (attn_variant): One attention kernel of this build.
+type Variant struct {
+	Tier Tier
+	// 0 if it takes any
+	QDType DType
+	// 0 if it takes any
+	KVDType DType
+	// the largest that it takes
+	HeadDim int32
+	// the largest MaxQLen * QHeads / KVHeads that it takes; 0 is any
+	MaxRows int32
+	Kernel  string
+}
+
+func goVariant(raw *C.attn_variant) Variant {
+	return Variant{
+		Tier:    Tier(raw.tier),
+		QDType:  DType(raw.q_dtype),
+		KVDType: DType(raw.kv_dtype),
+		HeadDim: int32(raw.head_dim),
+		MaxRows: int32(raw.max_rows),
+		Kernel:  C.GoString(&raw.kernel[0]),
+	}
+}
+
+// Batch (attn_batch): The lengths of one step. Give the queries by QOffsets or QLen, and the
+// keys by one of KVLens, KVOffsets and KVLen. Key counts include the step's new tokens. Any
+// length may be 0, and a request may have more queries than keys.
+type Batch struct {
+	// n; 0 is as many as the tensors below describe
+	Requests int32
+	// of every request; n * QLen is at most MaxTokens
+	QLen int32
+	// of every request
+	KVLen int32
+	// [n + 1], ascending from 0: each request's first row of q
+	QOffsets *Tensor
+	// [n]
+	KVLens *Tensor
+	// [n + 1], ascending. It counts tokens, or with LastPageLen, pages.
+	KVOffsets *Tensor
+	// [n]: the tokens in each request's last page, 1 to PageSize; not read if it has no page.
+	LastPageLen *Tensor
+	// [1]: use only this many of the n, as read on the device
+	LiveRequests *Tensor
+	// [tokens]: each query's p. Key j stays at j, so the nodes of a tree, whose positions are their
+	// depths, need a tail mask in place of [PlanCausal].
+	Positions *Tensor
+	// [tokens, 2]: keys [lo, hi) in place of the window, chunk and causality. Either end may lie
+	// outside the request's keys. Config.KeepFirst adds back leading keys below hi.
+	KeyRanges *Tensor
+	// [groups, 3], in any order: first request, request count, and how many leading keys they
+	// share. Two groups are disjoint, or one lies within the other and shares no fewer keys. A
+	// group of no requests is padding. Every request still lists all its pages. The shared keys are
+	// read once, through the first request's list, where that saves work and scratch allows;
+	// results differ only by rounding. After [FaultPrefix], each request reads its own. A bad page
+	// id among the shared keys of a first request spoils its whole group.
+	Prefixes *Tensor
+}
+
+func (s *Batch) toC(c *call, name string) *C.attn_batch {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_batch{
+		struct_size:   C.sizeof_attn_batch,
+		requests:      C.int32_t(s.Requests),
+		q_len:         C.int32_t(s.QLen),
+		kv_len:        C.int32_t(s.KVLen),
+		q_offsets:     s.QOffsets.toC(c, name, ".q_offsets"),
+		kv_lens:       s.KVLens.toC(c, name, ".kv_lens"),
+		kv_offsets:    s.KVOffsets.toC(c, name, ".kv_offsets"),
+		last_page_len: s.LastPageLen.toC(c, name, ".last_page_len"),
+		live_requests: s.LiveRequests.toC(c, name, ".live_requests"),
+		positions:     s.Positions.toC(c, name, ".positions"),
+		key_ranges:    s.KeyRanges.toC(c, name, ".key_ranges"),
+		prefixes:      s.Prefixes.toC(c, name, ".prefixes"),
+	}
+}
+
+// Cache (attn_cache): One layer's keys and values, as they lie. K and V may overlap. Strides
+// express NHD and HND pages, K and V interleaved on any axis, and all layers in one pool.
+//
+// A slot numbers a token's place: page * PageSize + offset, where a padded cache's rows count
+// as pages and a ragged cache is one page.
+type Cache struct {
+	Layout Layout
+	K      *Tensor
+	V      *Tensor
+	Pages  *Tensor
+	// [n] or longer
+	Starts *Tensor
+	// [n] or longer, for a table or padded cache: r uses rows[r]
+	Rows *Tensor
+	// multiplies every key; 0 is 1
+	KScale float32
+	VScale float32
+	// Scales in device memory: f32 [1] or [KVHeads]; or by token, f32, f16 or bf16, with k's shape
+	// less its last axis and any strides. A key is KScale * (code * KScales - KZeros).
+	KScales *Tensor
+	VScales *Tensor
+	// by token, beside scales by token of the same type
+	KZeros *Tensor
+	VZeros *Tensor
+	// The last channels of each key, if K holds only the first. It has k's type and scales.
+	KTail *Tensor
+	// Optional, f32, f16 or bf16 [pool pages, KVHeads, dim]: bounds on each channel of a page's
+	// keys, which [Context.KVWrite] keeps up and [Context.SelectPages] reads.
+	KMin *Tensor
+	KMax *Tensor
+}
+
+func (s *Cache) toC(c *call, name string) *C.attn_cache {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_cache{
+		struct_size: C.sizeof_attn_cache,
+		layout:      C.attn_layout(s.Layout),
+		k:           s.K.toC(c, name, ".k"),
+		v:           s.V.toC(c, name, ".v"),
+		pages:       s.Pages.toC(c, name, ".pages"),
+		starts:      s.Starts.toC(c, name, ".starts"),
+		rows:        s.Rows.toC(c, name, ".rows"),
+		k_scale:     C.float(s.KScale),
+		v_scale:     C.float(s.VScale),
+		k_scales:    s.KScales.toC(c, name, ".k_scales"),
+		v_scales:    s.VScales.toC(c, name, ".v_scales"),
+		k_zeros:     s.KZeros.toC(c, name, ".k_zeros"),
+		v_zeros:     s.VZeros.toC(c, name, ".v_zeros"),
+		k_tail:      s.KTail.toC(c, name, ".k_tail"),
+		k_min:       s.KMin.toC(c, name, ".k_min"),
+		k_max:       s.KMax.toC(c, name, ".k_max"),
+	}
+}
+
+// Args (attn_args): What differs by layer. q and out need rows for the batch's tokens, not for
+// MaxTokens, so one plan can be captured at several sizes. Outputs must not overlap inputs.
+type Args struct {
+	// [LSEBase2], [ZeroPadding]
+	Flags OutputFlags
+	// [tokens, QHeads, QKDim]
+	Q *Tensor
+	// [tokens, QHeads, VDim]
+	Out *Tensor
+	// optional, f32 [tokens, QHeads]: the log of the denominator
+	LSE *Tensor
+	// Optional, u8 [ScratchBytes or more] on a 16-byte boundary. Its contents never matter, so the
+	// plans on one stream may share it.
+	Scratch *Tensor
+	// 0 is 1 / sqrt(QKDim)
+	Scale float32
+	// multiplies the output; 0 is 1
+	OutScale float32
+	// 0 is none
+	SoftCap float32
+	// f32 [QHeads]: exp(sink) joins each row's denominator
+	Sinks *Tensor
+	// f32 [QHeads]
+	ALiBiSlopes *Tensor
+	// Each request's row-major QLen x KVLen matrix (QLen x QLen with [PlanMaskTail]), one after
+	// another. u8 [bytes] holds bits, least significant first, where 0 hides a key. f32, f16 or
+	// bf16 [elements] or [QHeads, elements] holds a bias, where -inf hides a key.
+	Mask *Tensor
+	// [n] or longer: where each begins in mask; nil is all 0
+	MaskOffsets *Tensor
+	// the last channels of each query, if Q holds only the first
+	QTail *Tensor
+	// f32 [width / 2]: rotate the first Width channels of q by p * frequency, and those of key j,
+	// which the cache holds unrotated, by j * frequency.
+	RoPEFrequencies *Tensor
+	// i32 [tokens, KVHeads, Config.PageBudget], with any strides: the places in its request's list
+	// of pages that each query may see, all different, in any order. -1 is padding.
+	SelectedPages *Tensor
+}
+
+func (s *Args) toC(c *call, name string) *C.attn_args {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_args{
+		struct_size:      C.sizeof_attn_args,
+		flags:            C.uint32_t(s.Flags),
+		q:                s.Q.toC(c, name, ".q"),
+		out:              s.Out.toC(c, name, ".out"),
+		lse:              s.LSE.toC(c, name, ".lse"),
+		scratch:          s.Scratch.toC(c, name, ".scratch"),
+		scale:            C.float(s.Scale),
+		out_scale:        C.float(s.OutScale),
+		soft_cap:         C.float(s.SoftCap),
+		sinks:            s.Sinks.toC(c, name, ".sinks"),
+		alibi_slopes:     s.ALiBiSlopes.toC(c, name, ".alibi_slopes"),
+		mask:             s.Mask.toC(c, name, ".mask"),
+		mask_offsets:     s.MaskOffsets.toC(c, name, ".mask_offsets"),
+		q_tail:           s.QTail.toC(c, name, ".q_tail"),
+		rope_frequencies: s.RoPEFrequencies.toC(c, name, ".rope_frequencies"),
+		selected_pages:   s.SelectedPages.toC(c, name, ".selected_pages"),
+	}
+}
+
+// Slots (attn_slots): Outputs of [Plan.Slots], each optional, each [tokens]. Rows past the
+// batch's last token get -1, as does the slot of a token whose position is negative.
+type Slots struct {
+	// where each query's own key and value belong in the cache
+	Slots *Tensor
+	// each query's p
+	Positions *Tensor
+	// each query's request
+	Requests *Tensor
+}
+
+func (s *Slots) toC(c *call, name string) *C.attn_slots {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_slots{
+		struct_size: C.sizeof_attn_slots,
+		slots:       s.Slots.toC(c, name, ".slots"),
+		positions:   s.Positions.toC(c, name, ".positions"),
+		requests:    s.Requests.toC(c, name, ".requests"),
+	}
+}
+
+// Write is attn_write.
+type Write struct {
+	// [tokens, KVHeads, dim]: f32, f16, bf16 or the cache's type
+	K *Tensor
+	// likewise; nil just if Cache.V is nil or lies within Cache.K
+	V *Tensor
+	// [tokens], all different; -1 skips a token
+	Slots *Tensor
+	// the last channels of each key, if K holds only the first
+	KTail *Tensor
+}
+
+func (s *Write) toC(c *call, name string) *C.attn_write {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_write{
+		struct_size: C.sizeof_attn_write,
+		k:           s.K.toC(c, name, ".k"),
+		v:           s.V.toC(c, name, ".v"),
+		slots:       s.Slots.toC(c, name, ".slots"),
+		k_tail:      s.KTail.toC(c, name, ".k_tail"),
+	}
+}
+
+// Copy is attn_copy.
+type Copy struct {
+	Flags CopyFlags
+	// [count]; -1 on either side skips a pair
+	Sources *Tensor
+	// [count], all different, and none also a source in one pool
+	Targets *Tensor
+}
+
+func (s *Copy) toC(c *call, name string) *C.attn_copy {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_copy{
+		struct_size: C.sizeof_attn_copy,
+		flags:       C.uint32_t(s.Flags),
+		sources:     s.Sources.toC(c, name, ".sources"),
+		targets:     s.Targets.toC(c, name, ".targets"),
+	}
+}
+
+// States (attn_states): A state is an output with its LSE. Merging the states of disjoint sets
+// of keys gives the state of their union. A state whose LSE is -inf is neutral, whatever its
+// output holds.
+type States struct {
+	// [LSEBase2]
+	Flags OutputFlags
+	// [tokens, heads, dim], or many: [states, tokens, heads, dim]
+	A *Tensor
+	// f32, a's shape less its last axis
+	ALSE *Tensor
+	// optional: one or many more
+	B    *Tensor
+	BLSE *Tensor
+	// [tokens, heads, dim]; it may be one of the inputs
+	Out *Tensor
+	// optional; it may be one of the inputs
+	LSE *Tensor
+}
+
+func (s *States) toC(c *call, name string) *C.attn_states {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_states{
+		struct_size: C.sizeof_attn_states,
+		flags:       C.uint32_t(s.Flags),
+		a:           s.A.toC(c, name, ".a"),
+		a_lse:       s.ALSE.toC(c, name, ".a_lse"),
+		b:           s.B.toC(c, name, ".b"),
+		b_lse:       s.BLSE.toC(c, name, ".b_lse"),
+		out:         s.Out.toC(c, name, ".out"),
+		lse:         s.LSE.toC(c, name, ".lse"),
+	}
+}
+
+// Advance is attn_advance.
+type Advance struct {
+	// new tokens for each live request; 0 is 1
+	QLen int32
+	// [n], updated
+	KVLens *Tensor
+	// optional, [n + 1], written
+	QOffsets *Tensor
+	// optional, [n]: the length at which each request stops
+	KVLimits *Tensor
+	// optional, [n]: tokens of the last step to drop first
+	Rejected *Tensor
+}
+
+func (s *Advance) toC(c *call, name string) *C.attn_advance {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_advance{
+		struct_size: C.sizeof_attn_advance,
+		q_len:       C.int32_t(s.QLen),
+		kv_lens:     s.KVLens.toC(c, name, ".kv_lens"),
+		q_offsets:   s.QOffsets.toC(c, name, ".q_offsets"),
+		kv_limits:   s.KVLimits.toC(c, name, ".kv_limits"),
+		rejected:    s.Rejected.toC(c, name, ".rejected"),
+	}
+}
+
+// Packing is attn_packing.
+type Packing struct {
+	Flags PackFlags
+	// u8 [count], with any stride: not 0 gives a bit of 1
+	Cells *Tensor
+	// optional, [n + 1], ascending: segments of Cells
+	Offsets *Tensor
+	// u8 [bytes]
+	Out *Tensor
+	// with offsets, [n + 1], written: as Args.MaskOffsets
+	OutOffsets *Tensor
+}
+
+func (s *Packing) toC(c *call, name string) *C.attn_packing {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_packing{
+		struct_size: C.sizeof_attn_packing,
+		flags:       C.uint32_t(s.Flags),
+		cells:       s.Cells.toC(c, name, ".cells"),
+		offsets:     s.Offsets.toC(c, name, ".offsets"),
+		out:         s.Out.toC(c, name, ".out"),
+		out_offsets: s.OutOffsets.toC(c, name, ".out_offsets"),
+	}
+}
+
+// Selection is attn_selection.
+type Selection struct {
+	// [tokens, QHeads, dim]
+	Q *Tensor
+	// [tokens]: each query's newest key; below 0 selects nothing
+	Positions *Tensor
+	// optional, [tokens]: each query's request; nil is 0, 1, ...
+	Requests *Tensor
+	// f32 [tokens, KVHeads, the most pages of a request], written as far as each has pages.
+	Scores *Tensor
+	// i32 [tokens, KVHeads, budget], written: as Args.SelectedPages
+	Pages *Tensor
+}
+
+func (s *Selection) toC(c *call, name string) *C.attn_selection {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_selection{
+		struct_size: C.sizeof_attn_selection,
+		q:           s.Q.toC(c, name, ".q"),
+		positions:   s.Positions.toC(c, name, ".positions"),
+		requests:    s.Requests.toC(c, name, ".requests"),
+		scores:      s.Scores.toC(c, name, ".scores"),
+		pages:       s.Pages.toC(c, name, ".pages"),
+	}
+}
+
+// Rotation (attn_rotation): Pair i turns by position * frequency i. Give Frequencies, or Table,
+// or neither: then frequency i is theta^(-2i / width) / factor.
+type Rotation struct {
+	Flags RoPEFlags
+	// [tokens]; a token at -1 is padding, and is not turned
+	Positions *Tensor
+	// optional, [tokens, QHeads, dim]
+	Q *Tensor
+	// optional, [tokens, KVHeads, dim]
+	K *Tensor
+	// nil rotates in place
+	QOut *Tensor
+	// likewise
+	KOut *Tensor
+	// f32 [width / 2]
+	Frequencies *Tensor
+	// [positions, width], of any of the three types: cosines, then sines. A position past it is
+	// [FaultIndex].
+	Table *Tensor
+	// the leading channels that turn; 0 is what the tensors say
+	Width int32
+	// 0 is 10,000
+	Theta float32
+	// 0 is 1
+	Factor float32
+	// Llama 3.1's scaling, if OriginalLength is not 0: Factor applies in full to a pair that turns
+	// fewer than LowTurns times in that many positions, not at all to one that turns more than
+	// HighTurns times, and in between by linear interpolation.
+	OriginalLength int32
+	// 0 is 1
+	LowTurns float32
+	// 0 is 4
+	HighTurns float32
+}
+
+func (s *Rotation) toC(c *call, name string) *C.attn_rotation {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_rotation{
+		struct_size:     C.sizeof_attn_rotation,
+		flags:           C.uint32_t(s.Flags),
+		positions:       s.Positions.toC(c, name, ".positions"),
+		q:               s.Q.toC(c, name, ".q"),
+		k:               s.K.toC(c, name, ".k"),
+		q_out:           s.QOut.toC(c, name, ".q_out"),
+		k_out:           s.KOut.toC(c, name, ".k_out"),
+		frequencies:     s.Frequencies.toC(c, name, ".frequencies"),
+		table:           s.Table.toC(c, name, ".table"),
+		width:           C.int32_t(s.Width),
+		theta:           C.float(s.Theta),
+		factor:          C.float(s.Factor),
+		original_length: C.int32_t(s.OriginalLength),
+		low_turns:       C.float(s.LowTurns),
+		high_turns:      C.float(s.HighTurns),
+	}
+}
+
+// Norm is attn_norm.
+type Norm struct {
+	Flags NormFlags
+	// [rows, width] or [tokens, heads, width]
+	X *Tensor
+	// [width]
+	Weight *Tensor
+	// optional, x's shape: gains x, and is then normed as stored
+	Residual *Tensor
+	// x's shape; it may be x
+	Out *Tensor
+	// 0 is 1e-6
+	Epsilon float32
+}
+
+func (s *Norm) toC(c *call, name string) *C.attn_norm {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_norm{
+		struct_size: C.sizeof_attn_norm,
+		flags:       C.uint32_t(s.Flags),
+		x:           s.X.toC(c, name, ".x"),
+		weight:      s.Weight.toC(c, name, ".weight"),
+		residual:    s.Residual.toC(c, name, ".residual"),
+		out:         s.Out.toC(c, name, ".out"),
+		epsilon:     C.float(s.Epsilon),
+	}
+}
+
+// Gating is attn_gating.
+type Gating struct {
+	Activation Activation
+	// [rows, width]
+	Gate *Tensor
+	// [rows, width]
+	Up *Tensor
+	// [rows, width]; it may be gate or up
+	Out *Tensor
+}
+
+func (s *Gating) toC(c *call, name string) *C.attn_gating {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_gating{
+		struct_size: C.sizeof_attn_gating,
+		activation:  C.attn_activation(s.Activation),
+		gate:        s.Gate.toC(c, name, ".gate"),
+		up:          s.Up.toC(c, name, ".up"),
+		out:         s.Out.toC(c, name, ".out"),
+	}
+}
+
+// Lookup is attn_lookup.
+type Lookup struct {
+	// [entries, width], of any type
+	Table *Tensor
+	// [rows]
+	IDs *Tensor
+	// [rows, width]
+	Out *Tensor
+}
+
+func (s *Lookup) toC(c *call, name string) *C.attn_lookup {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_lookup{
+		struct_size: C.sizeof_attn_lookup,
+		table:       s.Table.toC(c, name, ".table"),
+		ids:         s.IDs.toC(c, name, ".ids"),
+		out:         s.Out.toC(c, name, ".out"),
+	}
+}
+
+// Product is attn_product.
+type Product struct {
+	Flags ProductFlags
+	// [rows, inputs]
+	X *Tensor
+	// [adapters, inputs, outputs]; either last axis has stride 1
+	Weights *Tensor
+	// [n + 1], ascending: segments of rows; nil makes each row one
+	Offsets *Tensor
+	// [n]: each segment's weights, or -1 to skip; nil is 0, 1, ...
+	Adapters *Tensor
+	// [rows, outputs]
+	Out *Tensor
+	// 0 is 1
+	Scale float32
+}
+
+func (s *Product) toC(c *call, name string) *C.attn_product {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_product{
+		struct_size: C.sizeof_attn_product,
+		flags:       C.uint32_t(s.Flags),
+		x:           s.X.toC(c, name, ".x"),
+		weights:     s.Weights.toC(c, name, ".weights"),
+		offsets:     s.Offsets.toC(c, name, ".offsets"),
+		adapters:    s.Adapters.toC(c, name, ".adapters"),
+		out:         s.Out.toC(c, name, ".out"),
+		scale:       C.float(s.Scale),
+	}
+}
+
+// Sampling (attn_sampling): The filters apply after the temperature, in the order of their
+// fields, and each keeps every token that ties with the last one kept. Each setting comes by
+// value, or as [n] for each request.
+//
+// A draw depends on the request's own row, seed and offset alone, and where Seeds is [1] on its
+// number too. Nothing advances the offsets: a request's length makes a good one.
+type Sampling struct {
+	Flags SampleFlags
+	// [rows, vocabulary]; NaN counts as -inf
+	Logits *Tensor
+	// optional, [n]: each request's row of logits; -1 gives token -1
+	Rows *Tensor
+	// [1] or [n]; may be nil if nothing is drawn
+	Seeds *Tensor
+	// optional, [1] or [n]
+	Offsets *Tensor
+	// 0 is greedy: the first of the most likely tokens
+	Temperature float32
+	// keeps so many; 0 keeps all
+	TopK int32
+	// keeps the fewest that hold this much; 0 keeps all
+	TopP float32
+	// keeps those at least this fraction as likely as the first
+	MinP float32
+	// f32
+	Temperatures *Tensor
+	// i32 or i64
+	TopKs *Tensor
+	// f32
+	TopPs *Tensor
+	// f32
+	MinPs *Tensor
+	// optional, [n], written; -1 if no token is possible
+	Tokens *Tensor
+	// optional, f32 [n, vocabulary]: what is drawn from
+	Probabilities *Tensor
+}
+
+func (s *Sampling) toC(c *call, name string) *C.attn_sampling {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_sampling{
+		struct_size:   C.sizeof_attn_sampling,
+		flags:         C.uint32_t(s.Flags),
+		logits:        s.Logits.toC(c, name, ".logits"),
+		rows:          s.Rows.toC(c, name, ".rows"),
+		seeds:         s.Seeds.toC(c, name, ".seeds"),
+		offsets:       s.Offsets.toC(c, name, ".offsets"),
+		temperature:   C.float(s.Temperature),
+		top_k:         C.int32_t(s.TopK),
+		top_p:         C.float(s.TopP),
+		min_p:         C.float(s.MinP),
+		temperatures:  s.Temperatures.toC(c, name, ".temperatures"),
+		top_ks:        s.TopKs.toC(c, name, ".top_ks"),
+		top_ps:        s.TopPs.toC(c, name, ".top_ps"),
+		min_ps:        s.MinPs.toC(c, name, ".min_ps"),
+		tokens:        s.Tokens.toC(c, name, ".tokens"),
+		probabilities: s.Probabilities.toC(c, name, ".probabilities"),
+	}
+}
+
+// Chain is attn_chain.
+type Chain struct {
+	// [n, k]
+	DraftTokens *Tensor
+	// f32 [n, k, vocabulary]; nil for a greedy draft
+	DraftProbabilities *Tensor
+	// f32 [n, k + 1, vocabulary]
+	TargetProbabilities *Tensor
+	// as in [Sampling], whose draws are independent
+	Seeds   *Tensor
+	Offsets *Tensor
+	// [n, k + 1], written: drafts kept, one new token, then -1
+	Tokens *Tensor
+	// optional, [n], written: k less the drafts kept
+	Rejected *Tensor
+	// optional, [n], written: drafts that would be kept if first
+	Passed *Tensor
+}
+
+func (s *Chain) toC(c *call, name string) *C.attn_chain {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_chain{
+		struct_size:          C.sizeof_attn_chain,
+		draft_tokens:         s.DraftTokens.toC(c, name, ".draft_tokens"),
+		draft_probabilities:  s.DraftProbabilities.toC(c, name, ".draft_probabilities"),
+		target_probabilities: s.TargetProbabilities.toC(c, name, ".target_probabilities"),
+		seeds:                s.Seeds.toC(c, name, ".seeds"),
+		offsets:              s.Offsets.toC(c, name, ".offsets"),
+		tokens:               s.Tokens.toC(c, name, ".tokens"),
+		rejected:             s.Rejected.toC(c, name, ".rejected"),
+		passed:               s.Passed.toC(c, name, ".passed"),
+	}
+}

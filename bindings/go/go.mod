@@ -1,0 +1,3 @@
+module libattn.example/attn
+
+go 1.24

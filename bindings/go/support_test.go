@@ -1,0 +1,172 @@
+package attn_test
+
+import (
+	"errors"
+	"io"
+	"math"
+	"math/rand/v2"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"libattn.example/attn"
+)
+
+// A rig is a context and a stream on the CPU, or with ATTN_TEST_TARGET=cuda on the first GPU. Its
+// methods end the test at an unexpected error.
+type rig struct {
+	*testing.T
+	ctx    *attn.Context
+	stream *attn.Stream
+	random *rand.Rand
+}
+
+func testDevice() attn.Device {
+	if os.Getenv("ATTN_TEST_TARGET") == "cuda" {
+		return attn.DeviceCUDA
+	}
+	return attn.DeviceCPU
+}
+
+func newRig(t *testing.T) *rig {
+	ctx, err := attn.NewContext(&attn.ContextOptions{Device: testDevice()})
+	(&rig{T: t}).own(ctx, err)
+	return rigOn(t, ctx, 0)
+}
+
+func rigOn(t *testing.T, ctx *attn.Context, seed uint64) *rig {
+	stream, err := ctx.NewStream()
+	r := &rig{t, ctx, stream, rand.New(rand.NewPCG(seed, 1))}
+	r.own(stream, err)
+	return r
+}
+
+func (r *rig) ok(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) own(handle io.Closer, err error) {
+	r.Helper()
+	r.ok(err)
+	r.Cleanup(func() { handle.Close() })
+}
+
+func (r *rig) refused(err error, status attn.Status, words string) {
+	r.Helper()
+	if !errors.Is(err, status) || !strings.Contains(err.Error(), words) {
+		r.Fatalf("got %v, want %v with %q", err, status, words)
+	}
+}
+
+func (r *rig) tensor(tensor *attn.Tensor, err error) *attn.Tensor {
+	r.Helper()
+	r.own(tensor, err)
+	return tensor
+}
+
+func (r *rig) plan(config attn.Config) *attn.Plan {
+	r.Helper()
+	plan, err := r.ctx.NewPlan(&config)
+	r.own(plan, err)
+	return plan
+}
+
+func put[E attn.Element](r *rig, dtype attn.DType, data []E, shape ...int) *attn.Tensor {
+	r.Helper()
+	if shape == nil {
+		shape = []int{len(data)}
+	}
+	tensor := r.tensor(r.ctx.Alloc(dtype, shape...))
+	r.ok(attn.Upload(r.ctx, data, tensor, r.stream))
+	return tensor
+}
+
+func get[E attn.Element](r *rig, tensor *attn.Tensor) []E {
+	r.Helper()
+	desc, err := tensor.Describe()
+	r.ok(err)
+	data := make([]E, count(desc.Shape))
+	r.ok(attn.Download(r.ctx, tensor, data, r.stream))
+	return data
+}
+
+func count(shape []int) int {
+	n := 1
+	for _, extent := range shape {
+		n *= extent
+	}
+	return n
+}
+
+func (r *rig) ints(values ...int32) *attn.Tensor { return put(r, attn.I32, values) }
+
+// floats makes an f32 or bf16 tensor. Without values, it holds NaN.
+func (r *rig) floats(dtype attn.DType, values []float64, shape ...int) *attn.Tensor {
+	r.Helper()
+	singles, halves := make([]float32, count(shape)), make([]uint16, count(shape))
+	for i := range singles {
+		singles[i] = float32(math.NaN())
+		if values != nil {
+			singles[i] = float32(values[i])
+		}
+		halves[i] = uint16(math.Float32bits(singles[i]) >> 16)
+	}
+	if dtype == attn.BF16 {
+		return put(r, dtype, halves, shape...)
+	}
+	return put(r, dtype, singles, shape...)
+}
+
+func (r *rig) f32(values []float64, shape ...int) *attn.Tensor {
+	return r.floats(attn.F32, values, shape...)
+}
+
+// draw gives numbers in [-2, 2) that bf16 holds exactly.
+func (r *rig) draw(n int) []float64 {
+	values := make([]float64, n)
+	for i := range values {
+		values[i] = float64(r.random.IntN(256)-128) / 64
+	}
+	return values
+}
+
+// near compares an f32 or bf16 tensor with exact values, allowing for that type's rounding.
+func (r *rig) near(tensor *attn.Tensor, want []float64) {
+	r.Helper()
+	desc, err := tensor.Describe()
+	r.ok(err)
+	var got []float32
+	tolerance := 1e-5
+	if desc.DType == attn.BF16 {
+		tolerance = 1.0 / 128
+		for _, half := range get[uint16](r, tensor) {
+			got = append(got, math.Float32frombits(uint32(half)<<16))
+		}
+	} else {
+		got = get[float32](r, tensor)
+	}
+	if len(got) != len(want) {
+		r.Fatalf("got %d elements, want %d", len(got), len(want))
+	}
+	for i, x := range want {
+		if !(math.Abs(float64(got[i])-x) <= tolerance*max(1, math.Abs(x))) {
+			r.Fatalf("element %d is %v, want %v", i, got[i], x)
+		}
+	}
+}
+
+func (r *rig) equal(tensor *attn.Tensor, want ...int32) {
+	r.Helper()
+	same(r, get[int32](r, tensor), want)
+}
+
+func same[T any](r *rig, got, want T) {
+	r.Helper()
+	if !reflect.DeepEqual(got, want) {
+		r.Fatalf("got %v, want %v", got, want)
+	}
+}
