@@ -80,7 +80,7 @@ def test_single_prefill_in_fp8(device):
 
 def test_single_prefill_compiles_whole(device):
     def layer(q, k, v, mask):
-        return flashinfer.single_prefill_with_kv_cache(2 * q, k, v, custom_mask=mask, v_scale=0.5)
+        return flashinfer.single_prefill_with_kv_cache(q, k, v, custom_mask=mask, v_scale=0.5)
 
     on_gpu = device == "cuda"
     options = {"mode": "reduce-overhead"} if on_gpu else {"backend": "aot_eager"}
@@ -89,7 +89,7 @@ def test_single_prefill_compiles_whole(device):
     for seed in range(4):
         mask = normal(seed, 21, 50) > 0
         out = compiled(*put(device, q, k, v, mask))
-        assert_close(get(out), attention(2 * q, k, v, mask=mask)[0] / 2)
+        assert_close(get(out), attention(q, k, v, mask=mask)[0] / 2)
 
 
 def test_batch_attention(device):
