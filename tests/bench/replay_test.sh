@@ -46,6 +46,10 @@ expect 2 'trace.csv:2: ContextTokens is "0"' "${header}0,0,5\n"
 expect 2 'trace.csv:2: GeneratedTokens is "-1"' "${header}0,5,-1\n"
 expect 2 'trace.csv:2: GeneratedTokens is ""' "${header}0,5,\n"
 expect 2 'trace.csv:2: GeneratedTokens is "99999999999"' "${header}0,5,99999999999\n"
+expect 2 'trace.csv:8: field 1 is "Total", so the line is no request' "$header${rows}Total,215,62\n"
+expect 2 'trace.csv:8: field 1 is "Mittelwert"' "$header${rows}Mittelwert,36,10\n"
+expect 2 'trace.csv:8: field 1 is ""' "$header$rows,215,62\n"
+expect 2 'trace.csv:3: field 1 is "TOTAL"' 'id,ContextTokens,GeneratedTokens\na,5,5\nTOTAL,5,5\n'
 expect 2 '--steps: "0" is not' "$header$rows" --steps 0
 expect 2 '--flops: "fast" is not' "$header$rows" --flops fast
 expect 2 '--device: "tpu" is neither' "$header$rows" --device tpu

@@ -21,6 +21,7 @@ struct reader {
     long line;
     int fields;          /* in the header; 0 until it is read */
     int columns[WANTED]; /* where each wanted one is */
+    int time_column;     /* -1 if there is none */
 };
 
 /* Cuts off the text up to the next comma outside quotes, less its padding. NULL at the end. */
@@ -47,6 +48,8 @@ static void read_header(struct reader *reader, char *text) {
                 found[i]++;
             }
         }
+        if (strcasecmp(field, "TIMESTAMP") == 0)
+            reader->time_column = reader->fields;
         reader->fields++;
     }
     for (int i = 0; i < WANTED; i++)
@@ -67,13 +70,23 @@ static int32_t read_count(const struct reader *reader, int column, const char *f
     return (int32_t)count;
 }
 
+/* A spreadsheet's row of totals or means has counts too, but a label in place of a time. */
+static void refuse_summary(const struct reader *reader, int column, const char *field) {
+    const int no_time = column == reader->time_column && !strpbrk(field, "0123456789");
+    if (no_time || strcasecmp(field, "Total") == 0)
+        errx(2, "%s:%ld: field %d is \"%.40s\", so the line is no request; remove summary rows",
+             reader->path, reader->line, column + 1, field);
+}
+
 static struct trace_request read_request(const struct reader *reader, char *text) {
     const char *wanted[WANTED] = {"", ""};
     int fields = 0;
-    for (const char *field = next_field(&text); field; field = next_field(&text), fields++)
+    for (const char *field = next_field(&text); field; field = next_field(&text), fields++) {
+        refuse_summary(reader, fields, field);
         for (int i = 0; i < WANTED; i++)
             if (fields == reader->columns[i])
                 wanted[i] = field;
+    }
     if (fields != reader->fields)
         errx(2, "%s:%ld: the line has %d fields, and the header has %d", reader->path, reader->line,
              fields, reader->fields);
@@ -97,7 +110,7 @@ struct trace trace_read(const char *path) {
     FILE *file = fopen(path, "r");
     if (!file)
         err(2, "%s", path);
-    struct reader reader = {.path = path};
+    struct reader reader = {.path = path, .time_column = -1};
     struct trace trace = {0};
     char *text = NULL;
     size_t capacity = 0;
