@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Time libattn beside its installed peers (run), or alone over many shapes of batch (sweep), or
-remake the report of either (report).
+"""Time libattn beside its installed peers and its baselines (run), or alone over many shapes of
+batch (sweep), or remake the report of either (report).
 """
 
 from __future__ import annotations
@@ -8,25 +8,33 @@ from __future__ import annotations
 import argparse
 import importlib.util
 import json
+import re
 import sys
 from pathlib import Path
-from typing import Callable, Collection, Sequence
+from typing import Callable, Collection, Mapping, Sequence
 
 import report
 from cases import AZURE, CASES, MOONCAKE
+from pairs import PAIRS
 
+GROUPS: dict[str, Collection[str]] = {"main": CASES, **PAIRS}
+EVERY_CASE = [name for group in GROUPS.values() for name in group]
 PEERS = {"cuda": [report.OURS, "flashinfer", "fa3", "cudnn"], "cpu": [report.OURS, "sdpa"]}
 
 
-def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:
-    """Reads a list with commas, where a letter stands for the numbered names that it begins."""
+def _some_of(
+    known: Collection[str], groups: Mapping[str, Collection[str]]
+) -> Callable[[str], list[str]]:
+    """Reads a list of names and groups. A name's start, up to a number or hyphen, is a group."""
 
     def parse(text: str) -> list[str]:
-        names = []
+        names: list[str] = []
         for word in text.split(","):
-            found = [name for name in known if word in (name, name.rstrip("0123456789"))]
+            pattern = re.escape(word) + (r"(-.+)?" if word[-1:].isdigit() else r"(\d+|-.+)?")
+            found = groups.get(word) or [name for name in known if re.fullmatch(pattern, name)]
             if not found:
-                raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(known)}")
+                choices = ", ".join([*groups, *known])
+                raise argparse.ArgumentTypeError(f"{word!r} is not one of {choices}")
             names += found
         return list(dict.fromkeys(names))
 
@@ -38,8 +46,8 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("command", nargs="?", choices=["run", "sweep", "report"], default="run")
     add("file", nargs="?", type=Path, help="report: the JSON file of a run")
-    add("--cases", type=_some_of(CASES), help="such as d4,p,m1")
-    add("--peers", type=_some_of(report.NAMES), help="such as libattn,cudnn")
+    add("--cases", type=_some_of(EVERY_CASE, GROUPS), help="such as d4,p,dim-decode,operators")
+    add("--peers", type=_some_of(report.NAMES, {}), help="such as libattn,cudnn")
     add("--traces", type=Path, metavar="DIR", help=f"has {AZURE} and {MOONCAKE}")
     add("--device", choices=list(PEERS), default="cuda", help="cpu only tries the benchmark out")
     add("--arch-cap", type=int, default=0, metavar="N", help="as smN; FlashInfer on fa2")
@@ -59,10 +67,12 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
             parser.error("sweep takes no --cases or --peers: it times libattn on its own batches")
         options.peers, options.costs = [report.OURS], False
     options.json = options.json or Path("build/sweep.json" if sweep else "build/bench.json")
-    options.cases = options.cases or list(CASES)
     options.peers = options.peers or PEERS[options.device]
     if not set(options.peers) <= set(PEERS[options.device]):
         parser.error(f"the peers on {options.device} are {', '.join(PEERS[options.device])}")
+    if report.OURS not in options.peers and not set(options.cases or ()) <= set(CASES):
+        parser.error("features and operators time libattn, which --peers leaves out")
+    options.cases = options.cases or (EVERY_CASE if report.OURS in options.peers else list(CASES))
     return options
 
 
@@ -74,7 +84,7 @@ def run(options: argparse.Namespace) -> report.Json:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 1 if libattn failed or was wrong in a run."""
+    """Returns 1 if libattn or a baseline failed or was wrong in a run."""
     options = parse_options(arguments)
     results = json.loads(options.file.read_text()) if options.file else run(options)
     swept = "axes" in results
@@ -83,11 +93,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     chart = options.chart or (options.file or options.json).with_suffix(".png" if swept else ".svg")
     if not importlib.util.find_spec("matplotlib"):
         print("skipped the chart: matplotlib is not installed", file=sys.stderr)
-    elif any(case["times"] for case in results["cases"].values()):
+    elif any(case["times"] for case in report.peer_cases(results).values()):
         (report.sweep_chart if swept else report.chart)(results, chart)
         print(f"wrote {chart}", file=sys.stderr)
 
-    ours = [case["times"].get(report.OURS) for case in results["cases"].values()]
+    sides = (report.OURS, report.BASELINE)
+    ours = [case["times"].get(side) for case in results["cases"].values() for side in sides]
     return int(not options.file and any(time and not time.get("right") for time in ours))
 
 

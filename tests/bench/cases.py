@@ -7,9 +7,10 @@ import csv
 import dataclasses
 import json
 from pathlib import Path
-from typing import Iterable, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 RAGGED = 0  # as a page size
+BITS = {"bf16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "u4x2": 4}
 
 
 class Trace(NamedTuple):
@@ -27,19 +28,38 @@ class Case:
 
     title: str
     requests: list[tuple[int, int]]  # (queries, keys), prefills first
-    flashinfer: str  # its fastest back ends on an H100
+    flashinfer: str = ""  # its fastest back ends on an H100
     q_heads: int = 32
     kv_heads: int = 8
     dim: int = 128
     page_size: int = 16
     causal: bool = True
-    fp8: bool = False
+    kv_dtype: str = "bf16"  # u4x2 has an f16 scale and zero for each token and head
     trace: Trace | None = None  # where the requests come from
+    v_dim: int = 0  # if it is not dim
+    mla: bool = False  # the values are the keys' first channels
+    shared: int = 0  # leading keys, whose pages all requests share
+    window: int = 0  # the pages before it have been freed
+    soft_cap: float = 0
+    sinks: bool = False
+    rope: bool = False
+    tree: bool = False  # each request's queries are a binary tree, level by level
+    page_budget: int = (
+        0  # each KV head of a decode sees so many random pages, and the newest is one
+    )
+    quest: bool = False  # each call has to find those pages first
+    invariant: bool = False
 
     def before_sm90(self) -> Case:
         """The same batch, against the FlashInfer back end that older GPUs run."""
+        if self.mla or self.shared:
+            return dataclasses.replace(self, flashinfer=self.flashinfer.replace("fa3", "fa2"))
         decodes_alone = self.trace is None and self.max_q_len == 1
         return dataclasses.replace(self, flashinfer="tensor-cores" if decodes_alone else "fa2")
+
+    @property
+    def out_dim(self) -> int:
+        return self.v_dim or self.dim
 
     @property
     def tokens(self) -> int:
@@ -53,21 +73,34 @@ class Case:
     def max_kv_len(self) -> int:
         return max(keys for _, keys in self.requests)
 
+    def _keys_read(self, queries: int, keys: int) -> int:
+        if self.window:
+            return min(keys, self.window + queries - 1)
+        return min(keys, self.page_budget * self.page_size or keys)
+
     @property
     def cache_bytes(self) -> int:
-        elements = 2 * sum(keys for _, keys in self.requests) * self.kv_heads * self.dim
-        return elements if self.fp8 else 2 * elements
+        """Of the distinct keys and values that a call needs."""
+        tokens = self.shared + sum(self._keys_read(*r) - self.shared for r in self.requests)
+        channels = self.dim if self.mla else self.dim + self.out_dim
+        row = channels * BITS[self.kv_dtype] // 8 + (8 if self.kv_dtype == "u4x2" else 0)
+        bounds = sum(keys // self.page_size for _, keys in self.requests) if self.quest else 0
+        return self.kv_heads * (tokens * row + bounds * 4 * self.dim)
 
     @property
     def moved_bytes(self) -> int:
         """Each input read once, and each output written once."""
-        return self.cache_bytes + 4 * self.tokens * self.q_heads * self.dim
+        return self.cache_bytes + 2 * self.tokens * self.q_heads * (self.dim + self.out_dim)
 
     @property
     def flops(self) -> int:
         """For the pairs of a query and a key that it sees."""
-        hidden = sum(q * (q - 1) // 2 for q, _ in self.requests) if self.causal else 0
-        return 4 * self.q_heads * self.dim * (sum(q * kv for q, kv in self.requests) - hidden)
+        pairs = sum(
+            self._keys_read(1, keys - later * self.causal)
+            for queries, keys in self.requests
+            for later in range(queries)
+        )
+        return 2 * self.q_heads * (self.dim + self.out_dim) * pairs
 
 
 def decodes(count: int, keys: int) -> list[tuple[int, int]]:
@@ -80,6 +113,7 @@ def prompts(count: int, tokens: int) -> list[tuple[int, int]]:
 
 AZURE = "AzureLLMInferenceTrace_conv.csv"
 MOONCAKE = "mooncake_conversation_trace.jsonl"
+MLA: dict[str, Any] = {"kv_heads": 1, "dim": 576, "v_dim": 512, "page_size": 64, "mla": True}
 
 CASES = {
     "d1": Case("decode 1x1024", decodes(1, 1024), "xqa"),
@@ -91,7 +125,7 @@ CASES = {
     "d7": Case("decode 32/32 1x16384", decodes(1, 16384), "decode", kv_heads=32),
     "d8": Case("decode 56/8 64x2048", decodes(64, 2048), "tensor-cores", q_heads=56),
     "d9": Case("decode 16/16 dim 256 16x2048", decodes(16, 2048), "decode", 16, 16, dim=256),
-    "d10": Case("decode fp8 64x4096", decodes(64, 4096), "xqa", fp8=True),
+    "d10": Case("decode fp8 64x4096", decodes(64, 4096), "xqa", kv_dtype="e4m3"),
     "d11": Case("decode page 1 64x4096", decodes(64, 4096), "tensor-cores", page_size=1),
     "d12": Case("decode 8/1 64x4096", decodes(64, 4096), "xqa", q_heads=8, kv_heads=1),
     "p1": Case("ragged 64/8 1x1024", prompts(1, 1024), "fa3", q_heads=64, page_size=RAGGED),
@@ -119,16 +153,36 @@ CASES = {
     "t1": Case("Azure trace, step 1000", [], "persistent", trace=Trace(AZURE, 1000, 256)),
     "t2": Case("Azure trace, step 3000", [], "persistent", trace=Trace(AZURE, 3000, 256)),
     "t3": Case("Mooncake trace, step 1000", [], "persistent", trace=Trace(MOONCAKE, 1000, 64)),
+    "c1": Case("decode 64x(8192 shared + 128)", decodes(64, 8320), "cascade", shared=8192),
+    "l1": Case("MLA 128 heads 64x4096", decodes(64, 4096), "mla-fa3", q_heads=128, **MLA),
+    "l2": Case("MLA 16 heads 64x4096", decodes(64, 4096), "mla-fa3", q_heads=16, **MLA),
 }
+
+# On an H100, for each letter's cases in turn.
+_TARGETS_US: dict[str, list[float]] = {
+    "d": [6.5, 49, 25, 342, 344, 133, 90, 174, 173, 180, 348, 49],
+    "p": [38, 440, 760, 11500, 455, 780, 1490, 320, 220],
+    "a": [215, 344],
+    "m": [57, 560, 347],
+    "t": [430, 475, 1220],
+    "c": [35],
+    "l": [128, 102],
+}
+TARGETS_US = {f"{x}{n}": us for x, times in _TARGETS_US.items() for n, us in enumerate(times, 1)}
 
 
 def read_trace(path: Path) -> list[tuple[int, int]]:
     """Each request's prompt and output lengths, from Azure's CSV or Mooncake's JSON lines."""
     with path.open(newline="") as file:
-        if path.suffix == ".csv":
-            rows = csv.DictReader(file)
-            return [(int(row["ContextTokens"]), int(row["GeneratedTokens"])) for row in rows]
-        return [(row["input_length"], row["output_length"]) for row in map(json.loads, file)]
+        if path.suffix != ".csv":
+            return [(row["input_length"], row["output_length"]) for row in map(json.loads, file)]
+        rows, lengths = csv.DictReader(file), []
+        for row in rows:
+            if not any(map(str.isdigit, row["TIMESTAMP"])):
+                where = f"{path}:{rows.line_num}"
+                raise ValueError(f"{where}: {row['TIMESTAMP']!r} is no time; remove summary rows")
+            lengths.append((int(row["ContextTokens"]), int(row["GeneratedTokens"])))
+        return lengths
 
 
 def engine_step(lengths: Iterable[tuple[int, int]], trace: Trace) -> list[tuple[int, int]]:
@@ -151,11 +205,11 @@ def engine_step(lengths: Iterable[tuple[int, int]], trace: Trace) -> list[tuple[
     return [r for r in batch if r[0] > 1] + [r for r in batch if r[0] == 1]
 
 
-def resolve(case: Case, traces: Path | None) -> Case | None:
-    """The case with its requests, or None if they come from a trace that is not there."""
+def resolve(case: Case, traces: Path | None) -> Case:
+    """The case with its requests. Raises ValueError if their trace is missing or bad."""
     if case.trace is None:
         return case
     if traces is None or not (traces / case.trace.file).exists():
-        return None
+        raise ValueError("--traces does not give its trace")
     lengths = read_trace(traces / case.trace.file)
     return dataclasses.replace(case, requests=engine_step(lengths, case.trace))

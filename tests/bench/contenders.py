@@ -14,7 +14,7 @@ import os
 import sys
 import types
 from pathlib import Path
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, Iterator
 
 import torch
 from torch import Tensor
@@ -22,25 +22,39 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import attn
 from cases import RAGGED, Case
-from problem import Problem
+from job import Run, frequencies
+from problem import Problem, tree_of
 
-Run = Callable[[int], Tensor]
 Ways = Dict[str, Callable[[Problem], Run]]
 
 
 def config_of(case: Case) -> attn.Config:
     """A decode batch gets a decode-only plan, and any other a plan that takes every mix."""
+    inputs = {
+        attn.Input.SOFT_CAP: case.soft_cap,
+        attn.Input.SINKS: case.sinks,
+        attn.Input.MASK | attn.Input.POSITIONS: case.tree,
+        attn.Input.PREFIXES: case.shared,
+        attn.Input.TOKEN_SCALES: case.kv_dtype == "u4x2",
+        attn.Input.ROPE: case.rope,
+    }
     return attn.Config(
         q_heads=case.q_heads,
         kv_heads=case.kv_heads,
         qk_dim=case.dim,
+        v_dim=case.v_dim,
         q_dtype=attn.DType.BF16,
-        k_dtype=attn.DType.E4M3 if case.fp8 else attn.DType.BF16,
+        k_dtype=case.kv_dtype,
         page_size=case.page_size,
         max_requests=len(case.requests),
         max_tokens=case.tokens,
         max_q_len=1 if case.max_q_len == 1 else 0,
+        window=case.window,
+        page_budget=case.page_budget,
+        inputs=sum(flags for flags, wanted in inputs.items() if wanted),
         causal=case.causal,
+        mask_tail=case.tree,
+        batch_invariant=case.invariant,
     )
 
 
@@ -51,17 +65,48 @@ class Libattn:
     def ways(self, case: Case) -> Ways:
         return {attn.query(self._context.target, config_of(case)).kernel: self.set_up}
 
+    def _inputs(self, p: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What the case's features add to the schedule, and to each run."""
+        case, batch, args = p.case, {}, {"selected_pages": p.selected}
+        if case.shared:
+            group = [0, len(case.requests), case.shared]
+            batch["prefixes"] = torch.tensor([group], device=p.device)
+        if case.tree:
+            tree = tree_of(case.max_q_len, p.device)
+            batch["positions"] = (p.index.kv_lens[:, None] - len(tree) + tree.sum(1) - 1).flatten()
+            args["mask"] = torch.empty((tree.numel() + 7) // 8, dtype=torch.uint8, device=p.device)
+            self._context.pack_bits(tree.flatten(), args["mask"])
+        if case.sinks:
+            args["sinks"] = p.sinks
+        if case.rope:
+            args["rope_frequencies"] = frequencies(case.dim, p.device)
+        return batch, {**args, "soft_cap": case.soft_cap}
+
+    @staticmethod
+    def _caches(p: Problem) -> Iterator[attn.Cache]:
+        x = p.index
+        more: dict[str, Any] = {"layout": attn.Layout.RAGGED}
+        if p.case.page_size != RAGGED:
+            more = {"layout": attn.Layout.CSR, "pages": x.pages, "starts": x.page_offsets}
+        for k, v in p.pools:
+            if p.case.quest:
+                more["k_min"], more["k_max"] = k.codes.aminmax(dim=1)
+            yield attn.Cache(**k.arguments("k"), **v.arguments("v"), **more)
+
     def set_up(self, p: Problem) -> Run:
         x, plan = p.index, attn.Plan(self._context, config_of(p.case))
-        plan.schedule(q_offsets=x.q_offsets, kv_lens=x.kv_lens)
-        pages: dict[str, Any] = {"layout": attn.Layout.RAGGED}
-        if p.case.page_size != RAGGED:
-            pages = {"layout": attn.Layout.CSR, "pages": x.pages, "starts": x.page_offsets}
-        caches = [attn.Cache(k, v, **pages) for k, v in zip(p.k, p.v)]
+        caches, (batch, args) = list(self._caches(p)), self._inputs(p)
+        plan.schedule(q_offsets=x.q_offsets, kv_lens=x.kv_lens, **batch)
+        if p.case.quest:
+            pages = args["selected_pages"] = torch.full_like(args["selected_pages"], -1)
+            scores = torch.empty(*pages.shape[:2], x.table.shape[1], device=p.device)
+            newest = x.kv_lens - 1
 
-        def run(layer: int) -> Tensor:
-            plan.run(caches[layer], p.q[layer], p.out[layer])
-            return p.out[layer]
+        def run(i: int) -> Tensor:
+            if p.case.quest:
+                self._context.select_pages(caches[i], p.q[i], newest, scores=scores, pages=pages)
+            plan.run(caches[i], p.q[i], p.out[i], **args)
+            return p.out[i]
 
         return run
 
@@ -94,6 +139,9 @@ class FlashInfer:
             "fa2": functools.partial(self._prefill, backend="fa2"),
             "fa3": functools.partial(self._prefill, backend="fa3"),
             "persistent": self._persistent,
+            "cascade": self._cascade,
+            "mla-fa2": functools.partial(self._mla, backend="fa2"),
+            "mla-fa3": functools.partial(self._mla, backend="fa3"),
         }
 
     def ways(self, case: Case) -> Ways:
@@ -107,7 +155,7 @@ class FlashInfer:
 
     @staticmethod
     def _plan(wrapper: Any, p: Problem, indices: list[Tensor], *sizes: int, **more: Any) -> None:
-        dtypes = {"q_data_type": torch.bfloat16, "kv_data_type": p.kv_dtype}
+        dtypes = {"q_data_type": torch.bfloat16, "kv_data_type": p.k[0].dtype}
         wrapper.plan(
             *indices, p.case.q_heads, p.case.kv_heads, p.case.dim, *sizes, **dtypes, **more
         )
@@ -118,16 +166,43 @@ class FlashInfer:
         self._plan(wrapper, p, [x.page_offsets, x.pages, x.last_page_len], p.case.page_size)
         return lambda i: wrapper.run(p.q[i], (p.k[i], p.v[i]), out=p.out[i])
 
-    def _prefill(self, p: Problem, *, backend: str) -> Run:
-        x, causal, workspace = p.index, p.case.causal, self._workspace(p)
-        if p.case.page_size == RAGGED:
-            wrapper = self._module.BatchPrefillWithRaggedKVCacheWrapper(workspace, backend=backend)
-            self._plan(wrapper, p, [x.q_offsets, x.token_offsets], causal=causal)
-            return lambda i: wrapper.run(p.q[i], p.k[i], p.v[i], out=p.out[i])
-        wrapper = self._module.BatchPrefillWithPagedKVCacheWrapper(workspace, backend=backend)
+    def _paged_wrapper(self, p: Problem, backend: str) -> Any:
+        x, kind = p.index, self._module.BatchPrefillWithPagedKVCacheWrapper
+        wrapper = kind(self._workspace(p), backend=backend)
         indices = [x.q_offsets, x.page_offsets, x.pages, x.last_page_len]
-        self._plan(wrapper, p, indices, p.case.page_size, causal=causal)
-        return lambda i: wrapper.run(p.q[i], (p.k[i], p.v[i]), out=p.out[i])
+        self._plan(wrapper, p, indices, p.case.page_size, causal=p.case.causal)
+        return wrapper
+
+    def _prefill(self, p: Problem, *, backend: str) -> Run:
+        if p.case.page_size != RAGGED:
+            wrapper = self._paged_wrapper(p, backend)
+            return lambda i: wrapper.run(p.q[i], (p.k[i], p.v[i]), out=p.out[i])
+        x, kind = p.index, self._module.BatchPrefillWithRaggedKVCacheWrapper
+        wrapper = kind(self._workspace(p), backend=backend)
+        self._plan(wrapper, p, [x.q_offsets, x.token_offsets], causal=p.case.causal)
+        return lambda i: wrapper.run(p.q[i], p.k[i], p.v[i], out=p.out[i])
+
+    def _cascade(self, p: Problem) -> Run:
+        """The steps of its cascade wrapper, which cannot be told to use fa2, the faster here."""
+        levels = [self._paged_wrapper(level, "fa2") for level in p.prefix_and_rests()]
+
+        def run(i: int) -> Tensor:
+            prefix, rests = (w.run(p.q[i], (p.k[i], p.v[i]), return_lse=True) for w in levels)
+            self._module.merge_state_in_place(*rests, *prefix)
+            out: Tensor = rests[0]
+            return out
+
+        return run
+
+    def _mla(self, p: Problem, *, backend: str) -> Run:
+        x, case, parts = p.index, p.case, [p.case.v_dim, p.case.dim - p.case.v_dim]
+        kind = self._module.mla.BatchMLAPagedAttentionWrapper
+        wrapper = kind(self._workspace(p), backend=backend)
+        indices = (x.q_offsets, x.page_offsets, x.pages, x.kv_lens)
+        layer = (case.q_heads, *parts, case.page_size, False, case.dim**-0.5)
+        wrapper.plan(*indices, *layer, torch.bfloat16, torch.bfloat16)
+        q = [[part.contiguous() for part in torch.split(q, parts, -1)] for q in p.q]
+        return lambda i: wrapper.run(*q[i], *torch.split(p.k[i][:, :, 0], parts, -1), out=p.out[i])
 
     def _persistent(self, p: Problem) -> Run:
         x, wrapper = p.index, self._module.BatchAttention()
@@ -167,7 +242,7 @@ class FlashAttention3:
     def ways(self, case: Case) -> Ways:
         if case.page_size == RAGGED:
             return {"varlen": self._varlen, "dense": self._dense}
-        return {} if case.fp8 else {"paged": self._paged}
+        return {"paged": self._paged} if case.kv_dtype == "bf16" and not case.mla else {}
 
     def _varlen(self, p: Problem) -> Run:
         call, case = self._module.flash_attn_varlen_func, p.case
@@ -202,7 +277,8 @@ class Sdpa:
     def ways(self, case: Case) -> Ways:
         # It has no causal mask for queries that follow cached keys.
         fits = len(set(case.requests)) == 1 and case.max_q_len in (1, case.max_kv_len)
-        return {"SDPA": self._set_up} if fits and not case.fp8 else {}
+        plain = case.kv_dtype == "bf16" and not (case.mla or case.shared)
+        return {"SDPA": self._set_up} if fits and plain else {}
 
     def _set_up(self, p: Problem) -> Run:
         case = p.case

@@ -15,7 +15,7 @@ from contenders import config_of
 from problem import Problem
 from timing import Clock
 
-SCHEDULED = Case("256 decodes", decodes(256, 1024), "")
+SCHEDULED = Case("256 decodes", decodes(256, 1024))
 LAUNCHED = dataclasses.replace(SCHEDULED, requests=decodes(4, 16))  # the host's part is the same
 
 

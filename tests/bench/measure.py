@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib
 import importlib.util
 import json
@@ -11,25 +12,30 @@ import multiprocessing
 import sys
 import time
 import traceback
-from typing import Any
+from typing import Any, Callable
 
 import torch
 
 import attn
 import contenders
-from cases import CASES, Case, resolve
+import operators
+from cases import CASES, TARGETS_US, Case, resolve
 from costs import other_costs
+from job import Job
+from pairs import PAIRS, Pair, Side
 from problem import Problem
-from report import NAMES, OURS, Json, cell
+from report import BASELINE, NAMES, OURS, Json, cell, speedup
 from timing import Clock, CudaClock
 
 PACKAGES = {"flashinfer": "flashinfer", "fa3": "flash_attn_interface"}
 DIED = "the process ended"
+MOST_ERROR = 0.004
+ABSENT = "MissingJITCacheError"  # FlashInfer lacks a module, and may not compile it
 
 
 def _most_error(library: str, case: Case) -> float:
     """Some peers round their queries to fp8 along with the cache."""
-    return 0.004 if library == OURS else 0.08 if case.fp8 else 0.01
+    return MOST_ERROR if library == OURS else 0.01 if case.kv_dtype == "bf16" else 0.08
 
 
 def _progress(text: str, end: str = "\n") -> None:
@@ -50,9 +56,11 @@ class Benchmark:
 
     def __init__(self, options: argparse.Namespace, results: Json, start: float) -> None:
         self._options, self.results, self._start = options, results, start
-        self._cases = {name: CASES[name] for name in options.cases}
-        if options.arch_cap:
-            self._cases = {name: case.before_sm90() for name, case in self._cases.items()}
+        known: dict[str, Case | Pair] = {
+            name: case.before_sm90() if options.arch_cap else case for name, case in CASES.items()
+        }
+        known.update(pair for group in PAIRS.values() for pair in group.items())
+        self._cases = {name: known[name] for name in options.cases}
         self._resumed, self._on_gpu = "machine" in results, options.device == "cuda"
         if self._on_gpu and not torch.cuda.is_available():
             sys.exit("bench: torch finds no GPU; see cpu.py for the CPU")
@@ -109,42 +117,91 @@ class Benchmark:
         """Raises if a kernel has faulted, after which this process cannot use the GPU."""
         self._clock.synchronize()
 
-    def _time(self, library: str, problem: Problem, floor_us: float) -> Json | None:
+    def _floor_us(self, work: Case | Job) -> float:
+        tb_s, tflop_s = self._options.tb_s, self._options.tflop_s
+        return float(max(work.moved_bytes / tb_s, work.flops / tflop_s)) / 1e6
+
+    def _time(self, make: Callable[[], Job], most_error: float = MOST_ERROR) -> Json:
+        try:
+            job = make()
+            floor_us = self._floor_us(job)
+            rough_us = max(floor_us, job.rough_us) if self._on_gpu else math.inf
+            us, out = self._clock.call_us(job.run, job.layers, rough_us)
+            error = job.error(out)
+        except Exception as failure:
+            if type(failure).__name__ == ABSENT:
+                return {"failure": "it has no compiled module for this case", "absent": True}
+            return {"failure": _describe(failure)}
+        known = error if math.isfinite(error) else None  # JSON has no infinity
+        right = error <= most_error
+        return {"way": job.way, "us": us, "floor_us": floor_us, "error": known, "right": right}
+
+    def _time_library(self, library: str, problem: Problem) -> Json | None:
         """The library's fastest way that is right, or else what became of its first."""
-        times: list[Json] = []
         try:
             ways = self._libraries[library].ways(problem.case)
         except attn.Error as refusal:
             return {"failure": _describe(refusal)}
-        for way, set_up in ways.items():
-            try:
-                rough_us = floor_us if self._on_gpu else math.inf
-                us, out = self._clock.call_us(set_up(problem), problem.layers, rough_us)
-                error = problem.error(out)
-            except Exception as failure:
-                times.append({"failure": _describe(failure)})
-                continue
-            right = error <= _most_error(library, problem.case)
-            known = error if math.isfinite(error) else None  # JSON has no infinity
-            times.append({"way": way, "us": us, "error": known, "right": right})
+        most_error = _most_error(library, problem.case)
+        times = [self._time(functools.partial(problem.job, *w), most_error) for w in ways.items()]
         return min(times, key=lambda t: t["us"] if t.get("right") else math.inf, default=None)
 
-    def _measure(self, name: str, case: Case) -> None:
-        memory_us = case.moved_bytes / self._options.tb_s / 1e6
-        floor_us = max(memory_us, case.flops / self._options.tflop_s / 1e6)
-        about = {"title": case.title, "paged": bool(case.page_size), "floor_us": floor_us}
-        times = self.results["cases"].setdefault(name, {**about, "times": {}})["times"]
-        problem = Problem(case, self._clock.device, self._clock.cache_bytes)
-        for library in [library for library in self._libraries if library not in times]:
-            times[library] = {"failure": DIED}
-            self._save()
-            if found := self._time(library, problem, floor_us):
-                times[library] = found
-                _progress(f"  {NAMES[library]} {cell(found)}", end="")
-            else:
-                del times[library]
-            self._save()
-            self._end_if_broken()
+    def _problem(self, case: Case) -> Problem:
+        return Problem(case, self._clock.device, self._clock.cache_bytes)
+
+    def _time_side(self, side: Side) -> Json | None:
+        if isinstance(side, Case):
+            return self._time_library(OURS, self._problem(side))
+        return self._time(lambda: operators.job_of(side, self._context, self._clock))
+
+    def _enter(self, times: Json, name: str, timed: Callable[[], Json | None]) -> None:
+        if name in times:
+            return
+        times[name] = {"failure": DIED}
+        self._save()
+        if found := timed():
+            times[name] = found
+            _progress(f"  {NAMES.get(name, name)} {cell(found)}", end="")
+        else:
+            del times[name]
+        self._save()
+        self._end_if_broken()
+
+    def _measure_case(self, name: str, case: Case) -> None:
+        about = {"title": case.title, "paged": bool(case.page_size), "times": {}}
+        entry = self.results["cases"].setdefault(name, about)
+        entry.update(floor_us=self._floor_us(case), target_us=TARGETS_US.get(name))
+        problem = self._problem(case)
+        for library in self._libraries:
+            timed = functools.partial(self._time_library, library, problem)
+            self._enter(entry["times"], library, timed)
+
+    def _measure_pair(self, name: str, pair: Pair) -> None:
+        subject, baseline, target = pair
+        about: Json = {
+            "title": subject.title,
+            "group": next(group for group in PAIRS if name in PAIRS[group]),
+            "baseline": baseline.title if baseline else "memory bandwidth",
+            "target": target,
+            "times": {},
+        }
+        entry = self.results["cases"].setdefault(name, about)
+        times = entry["times"]
+        self._enter(times, OURS, lambda: self._time_side(subject))
+        if baseline:
+            self._enter(times, BASELINE, lambda: self._time_side(baseline))
+        elif "floor_us" in times[OURS]:
+            times[BASELINE] = {"us": times[OURS]["floor_us"], "right": True}
+        entry["speed"] = speedup(entry, [BASELINE])
+
+    def _resolve(self, item: Case | Pair) -> Case | Pair:
+        """Raises ValueError, with the reason, for one that this run cannot measure."""
+        traces = self._options.traces
+        if isinstance(item, Case):
+            return resolve(item, traces)
+        if isinstance(item.subject, Case) and isinstance(item.baseline, Case):
+            return Pair(resolve(item.subject, traces), resolve(item.baseline, traces), item.target)
+        return item
 
     def _measure_costs(self) -> None:
         remarks = self.results["skipped"]
@@ -165,15 +222,19 @@ class Benchmark:
         options, finished = self._options, list(self.results["cases"])[:-1]
         if options.costs and OURS in self._libraries and not self._resumed:
             self._measure_costs()
-        for number, name in enumerate(self._cases, 1):
+        for number, (name, item) in enumerate(self._cases.items(), 1):
             if name in finished:
                 continue
-            case = resolve(self._cases[name], options.traces)
-            if case is None:
-                self._skip(f"{name}: --traces does not give its trace")
+            try:
+                item = self._resolve(item)
+            except ValueError as reason:
+                self._skip(f"{name}: {reason}")
                 continue
             _progress(f"[{number}/{len(self._cases)}] {name}:", end="")
-            self._measure(name, case)
+            if isinstance(item, Pair):
+                self._measure_pair(name, item)
+            else:
+                self._measure_case(name, item)
             torch.cuda.empty_cache()
             _progress(f"  ({time.monotonic() - self._start:.0f} s)")
         self._save()

@@ -5,22 +5,39 @@ from __future__ import annotations
 import copy
 import dataclasses
 import math
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
 from cases import RAGGED, Case
+from job import Job, Run, layer_count, relative_error, rotate, spread
+from pool import Pool, random_pool
 
-SAMPLES = 8  # requests, and rows of each
-MAX_LAYERS = 64
+FREED = -1  # in a list of pages
 
 
 def _offsets(counts: Tensor) -> Tensor:
     return torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int()
 
 
-def _spread(count: int) -> list[int]:
-    return sorted({round(i * (count - 1) / (SAMPLES - 1)) for i in range(SAMPLES)})
+def _pages_of(case: Case) -> tuple[list[Tensor], int]:
+    """Each request's pages, or tokens if ragged, and how many the pool needs."""
+    size = max(case.page_size, 1)
+    shared = case.shared // size
+    freed = [max(kv - q + 1 - (case.window or kv + 1), 0) // size for q, kv in case.requests]
+    own = [math.ceil(kv / size) - shared - gone for (_, kv), gone in zip(case.requests, freed)]
+    order = torch.arange if case.page_size == RAGGED else torch.randperm
+    prefix, *rests = torch.split(order(shared + sum(own)), [shared, *own])
+    lists = [torch.cat([prefix, torch.full([n], FREED), rest]) for n, rest in zip(freed, rests)]
+    return [pages.int() for pages in lists], shared + sum(own)
+
+
+def tree_of(nodes: int, device: torch.device) -> Tensor:
+    """bool [nodes, nodes]: each node of a binary tree sees itself and its ancestors."""
+    number = torch.arange(1, nodes + 1, device=device)
+    lineage = number[:, None] >> torch.arange(nodes.bit_length(), device=device)
+    return (lineage[..., None] == number).any(1)
 
 
 class Index:
@@ -46,68 +63,118 @@ class Problem:
     def __init__(self, case: Case, device: torch.device, cache_bytes: int) -> None:
         torch.manual_seed(0)
         self.case, self.device = case, device
-        self.layers = min(max(cache_bytes // case.cache_bytes + 1, 2), MAX_LAYERS)
-        self.kv_dtype = torch.float8_e4m3fn if case.fp8 else torch.bfloat16
-
-        counts = [math.ceil(keys / max(case.page_size, 1)) for _, keys in case.requests]
-        order = torch.arange if case.page_size == RAGGED else torch.randperm
-        self.pages = list(order(sum(counts)).int().split(counts))  # type: ignore[no-untyped-call]
+        self.layers = layer_count(case.cache_bytes, cache_bytes)
+        self.pages, count = _pages_of(case)
         self.index = Index(case, self.pages, device)
 
-        slots = (sum(counts),) if case.page_size == RAGGED else (sum(counts), case.page_size)
-        self.q = self._normal((case.tokens, case.q_heads, case.dim), torch.bfloat16)
-        self.k = self._normal((*slots, case.kv_heads, case.dim), self.kv_dtype)
-        self.v = self._normal((*slots, case.kv_heads, case.dim), self.kv_dtype)
-        self.out = [torch.empty_like(q) for q in self.q]
+        slots = (count,) if case.page_size == RAGGED else (count, case.page_size)
+        self.pools = [self._layer((*slots, case.kv_heads)) for _ in range(self.layers)]
+        self.k, self.v = ([pool.codes for pool in side] for side in zip(*self.pools))
+        shape = (case.tokens, case.q_heads, case.dim)
+        self.q = [torch.randn(shape, dtype=torch.bfloat16, device=device) for _ in self.pools]
+        self.out = [q.new_empty(*shape[:2], case.out_dim) for q in self.q]
+        # Each takes about as much weight as all keys do, so that leaving it out would show.
+        self.sinks = math.log(case.max_kv_len) + torch.randn(case.q_heads, device=device)
+        self.selected = self._select() if case.page_budget else None
         self._rows, self._expected = self._sample()
 
-    def _normal(self, shape: tuple[int, ...], dtype: torch.dtype) -> list[Tensor]:
-        return [
-            torch.randn(shape, dtype=torch.bfloat16, device=self.device).to(dtype)
-            for _ in range(self.layers)
-        ]
+    def _layer(self, rows: tuple[int, ...]) -> tuple[Pool, Pool]:
+        case = self.case
+        k = random_pool(rows, case.dim, case.kv_dtype, self.device)
+        if case.mla:
+            return k, k._replace(codes=k.codes[..., : case.out_dim])
+        return k, random_pool(rows, case.out_dim, case.kv_dtype, self.device)
 
-    def _tokens_of(self, pool: Tensor, request: int) -> Tensor:
-        """A request's keys or values as float32 [tokens, heads, dim]."""
-        own = pool.view(torch.uint8)[self.pages[request].to(self.device).long()].view(pool.dtype)
-        return own.flatten(0, -3)[: self.case.requests[request][1]].float()
+    def _select(self) -> Tensor:
+        """[requests, kv_heads, budget], for equal requests. For Quest, these pages score best."""
+        case, table = self.case, self.index.table.long()
+        luck = torch.rand(len(table), case.kv_heads, table.shape[1], device=self.device)
+        luck[..., -1] = 1
+        places = luck.topk(case.page_budget).indices.sort().values
+        if case.quest:
+            pages = table[:, None].expand_as(luck).gather(2, places)
+            for k in self.k:
+                k[pages, :, torch.arange(case.kv_heads, device=self.device)[:, None]] *= 2
+        return places.int()
+
+    def _visible(self, request: int, queries: Tensor) -> Tensor:
+        """bool [kv_heads or 1, 1, queries, keys]: what these queries of a request see."""
+        case, (q_len, kv_len) = self.case, self.case.requests[request]
+        keys = torch.arange(kv_len, device=self.device)
+        age = (kv_len - q_len + queries)[:, None] - keys
+        seen = ((age >= 0) | (not case.causal)) & (age < (case.window or kv_len))
+        if case.tree:
+            seen[:, -q_len:] = tree_of(q_len, self.device)[queries]
+        if self.selected is None:
+            return seen[None, None]
+        listed = (self.selected[request][..., None] == keys // case.page_size).any(1)
+        return seen & listed[:, None, None]
+
+    def _attend(self, request: int, queries: Tensor, q: Tensor) -> Tensor:
+        """The last layer's output for these queries of a request, by the definition."""
+        case, (q_len, kv_len) = self.case, self.case.requests[request]
+        pages = self.pages[request].to(self.device).long()
+        k, v = (pool.read(pages)[:kv_len] for pool in self.pools[-1])
+        if case.rope:
+            q = rotate(q, kv_len - q_len + queries)
+            k = rotate(k, torch.arange(kv_len, device=self.device))
+        q = q.view(len(q), case.kv_heads, -1, case.dim)
+        scores = torch.einsum("qhgd,khd->hgqk", q, k) * case.dim**-0.5
+        if case.soft_cap:
+            scores = case.soft_cap * torch.tanh(scores / case.soft_cap)
+        scores = scores.masked_fill(~self._visible(request, queries), -math.inf)
+        lse = scores.logsumexp(-1, keepdim=True)
+        if case.sinks:
+            lse = lse.logaddexp(self.sinks.view(case.kv_heads, -1, 1, 1))
+        return torch.einsum("hgqk,khd->qhgd", (scores - lse).exp(), v)
 
     def _sample(self) -> tuple[list[int], Tensor]:
-        """Some rows of the last layer's output, and their values by the definition."""
-        case, rows, expected = self.case, [], []
-        starts = self.index.q_offsets.tolist()
-        for request in _spread(len(case.requests)):
-            queries, keys = case.requests[request]
-            k, v = (self._tokens_of(x[-1], request).transpose(0, 1) for x in (self.k, self.v))
-            for query in _spread(queries):
-                seen = keys - queries + query + 1 if case.causal else keys
-                rows.append(starts[request] + query)
-                q = self.q[-1][rows[-1]].float().view(case.kv_heads, -1, case.dim)
-                weights = torch.softmax(q @ k[:, :seen].mT * case.dim**-0.5, dim=-1)
-                expected.append((weights @ v[:, :seen]).flatten())
-        return rows, torch.stack(expected)
+        """Some rows of the last layer's output, and their right values."""
+        rows, expected, starts = [], [], self.index.q_offsets.tolist()
+        for request in spread(len(self.case.requests)):
+            queries = spread(self.case.requests[request][0])
+            own = [starts[request] + query for query in queries]
+            places = torch.tensor(queries, device=self.device)
+            expected.append(self._attend(request, places, self.q[-1][own].float()))
+            rows += own
+        return rows, torch.cat(expected)
 
     def error(self, out: Tensor) -> float:
-        """The root mean square of the sampled rows' relative L2 errors, for the last layer."""
-        if not out.isfinite().all():
-            return math.inf
-        got = out.reshape(self.case.tokens, -1)[self._rows].float()
-        squares = (got - self._expected).square().sum(1) / self._expected.square().sum(1)
-        return float(squares.mean().sqrt())
+        """Of the last layer's output."""
+        return relative_error(out.reshape(self.case.tokens, -1), self._rows, self._expected)
+
+    def job(self, way: str, set_up: Callable[[Problem], Run]) -> Job:
+        case = self.case
+        return Job(way, set_up(self), self.layers, self.error, case.moved_bytes, case.flops)
+
+    def prefix_and_rests(self) -> tuple[Problem, Problem]:
+        """A batch of decodes as one request on the shared keys, and as many on their own."""
+        case, shared = self.case, self.case.shared // self.case.page_size
+        rests = [(queries, keys - case.shared) for queries, keys in case.requests]
+        return (
+            self._part([(case.tokens, case.shared)], [self.pages[0][:shared]], causal=False),
+            self._part(rests, [pages[shared:] for pages in self.pages]),
+        )
 
     def prefills_and_decodes(self) -> tuple[Problem, Problem]:
         """The two halves of a mixed batch, on the same tensors."""
-        first_decode = sum(queries > 1 for queries, _ in self.case.requests)
-        first_row = int(self.index.q_offsets[first_decode])
+        requests = self.case.requests
+        split = sum(queries > 1 for queries, _ in requests)
+        first_row = int(self.index.q_offsets[split])
         return (
-            self._part(slice(first_decode), slice(first_row)),
-            self._part(slice(first_decode, None), slice(first_row, None)),
+            self._part(requests[:split], self.pages[:split], slice(first_row)),
+            self._part(requests[split:], self.pages[split:], slice(first_row, None)),
         )
 
-    def _part(self, requests: slice, rows: slice) -> Problem:
+    def _part(
+        self,
+        requests: list[tuple[int, int]],
+        pages: list[Tensor],
+        rows: slice = slice(None),
+        **changes: Any,
+    ) -> Problem:
         part = copy.copy(self)
-        part.case = dataclasses.replace(self.case, requests=self.case.requests[requests])
-        part.pages = self.pages[requests]
-        part.index = Index(part.case, part.pages, self.device)
+        part.case = dataclasses.replace(self.case, requests=requests, **changes)
+        part.pages, part.index = pages, Index(part.case, pages, self.device)
         part.q, part.out = [q[rows] for q in self.q], [out[rows] for out in self.out]
         return part

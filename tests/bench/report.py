@@ -1,8 +1,11 @@
 """Tables and a chart from a run's results. Nothing here needs torch or a GPU.
 
 The results are JSON: "machine" describes the run, "costs" has microseconds by name, "skipped" has
-remarks, and each of "cases" has "title", "paged", "floor_us" and "times". That has for each library
-either "way", "us", "error" and "right", or "failure".
+remarks, and each of "cases" has "title", "paged", "floor_us", "target_us" and "times". That has for
+each library either "way", "us", "floor_us", "error" and "right", or "failure" and perhaps "absent".
+
+A pair is among the cases, with "title", "group", the title of its "baseline", "speed", "target",
+and "times" for libattn and the baseline.
 
 A sweep adds "axes", which is {axis: {line: {case: x}}}, and "plans", {batch: {plan: case}}.
 """
@@ -16,15 +19,21 @@ from typing import Any, Dict, Sequence
 
 Json = Dict[str, Any]
 
-OURS = "libattn"
+OURS, BASELINE = "libattn", "baseline"
 NAMES = {OURS: OURS, "flashinfer": "FlashInfer", "fa3": "FA3", "cudnn": "cuDNN", "sdpa": "SDPA"}
 COLOURS = {OURS: "#0072b2", "flashinfer": "#e69f00", "fa3": "#009e73"}
 GIVEN_A_COPY = ("cudnn", "sdpa")
 ANY_PLAN, DECODE_PLAN = "plan for any batch", "decode-only plan"
 
 
+def peer_cases(results: Json) -> Json:
+    """The cases that are not pairs."""
+    return {name: case for name, case in results["cases"].items() if "group" not in case}
+
+
 def _libraries(results: Json) -> list[str]:
-    return [name for name in NAMES if any(name in c["times"] for c in results["cases"].values())]
+    cases = peer_cases(results).values()
+    return [name for name in NAMES if any(name in case["times"] for case in cases)]
 
 
 def _right_us(case: Json, library: str) -> float | None:
@@ -48,13 +57,22 @@ def cell(time: Json | None) -> str:
     if time is None:
         return ""
     if "failure" in time:
-        return "failed"
+        return "absent" if time.get("absent") else "failed"
     return f"{time['us']:,.1f}" + ("" if time["right"] else " (wrong)")
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> str:
     rule = ["---" if column < text_columns else "--:" for column in range(len(head))]
     return "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *rows)) if rows else ""
+
+
+def _verdict(target: str, met: bool) -> str:
+    return target if met else f"{target} (missed)"
+
+
+def _error_cell(case: Json) -> str:
+    error = case["times"].get(OURS, {}).get("error")
+    return "" if error is None else f"{error:.4f}"
 
 
 def _case_row(name: str, case: Json, libraries: Sequence[str]) -> list[str]:
@@ -66,12 +84,30 @@ def _case_row(name: str, case: Json, libraries: Sequence[str]) -> list[str]:
             row[-1] += f" ({time['way']})"
         if time and library in GIVEN_A_COPY and case["paged"]:
             row[-1] += " †"
-    ratio, error = _speedup_over_best(case), case["times"].get(OURS, {}).get("error")
-    return [*row, f"{ratio:.2f}" if ratio else "", "" if error is None else f"{error:.4f}"]
+    ratio, target, us = _speedup_over_best(case), case.get("target_us"), _right_us(case, OURS)
+    verdict = _verdict(f"{target:,g}", us is not None and us <= target) if target else ""
+    return [*row, f"{ratio:.2f}" if ratio else "", verdict, _error_cell(case)]
+
+
+def _pair_row(name: str, pair: Json) -> list[str]:
+    speed, target = pair.get("speed"), pair["target"]
+    times = [cell(pair["times"].get(side)) for side in (OURS, BASELINE)]
+    verdict = _verdict(f"{target:#.3g}", (speed or 0) >= target) if target else ""
+    row = [name, pair["title"], pair["baseline"], *times, f"{speed:#.3g}" if speed else ""]
+    return [*row, verdict, _error_cell(pair)]
+
+
+def _pair_tables(results: Json) -> list[str]:
+    groups: dict[str, list[list[str]]] = {}
+    for name, case in results["cases"].items():
+        if "group" in case:
+            groups.setdefault(case["group"], []).append(_pair_row(name, case))
+    head = ["What", "Against", OURS, "Baseline", "Speed", "Target", "Error"]
+    return [_table([group.capitalize(), *head], rows, 3) for group, rows in groups.items()]
 
 
 def _means(results: Json) -> str:
-    cases = list(results["cases"].values())
+    cases = list(peer_cases(results).values())
     ratios = {"The best peer": [_speedup_over_best(case) for case in cases]}
     for peer in _libraries(results):
         if peer != OURS:
@@ -88,7 +124,7 @@ def _means(results: Json) -> str:
 def _page(results: Json, legend: str, tables: Sequence[str]) -> str:
     machine = results["machine"]
     remarks = [
-        f"{name}: {NAMES[library]} failed: {time['failure']}"
+        f"{name}: {NAMES.get(library, library)} {cell(time)}: {time['failure']}"
         for name, case in results["cases"].items()
         for library, time in case["times"].items()
         if "failure" in time
@@ -105,22 +141,24 @@ def _page(results: Json, legend: str, tables: Sequence[str]) -> str:
 
 def markdown(results: Json) -> str:
     libraries = _libraries(results)
-    head = ["Case", "What", "Floor", *map(NAMES.__getitem__, libraries), "Speed-up", "Error"]
-    rows = [_case_row(name, case, libraries) for name, case in results["cases"].items()]
+    head = ["Case", "What", "Floor", *map(NAMES.__getitem__, libraries)]
+    head += ["Speed-up", "Target", "Error"]
+    rows = [_case_row(name, case, libraries) for name, case in peer_cases(results).items()]
     costs = [[name, f"{us:,.1f}"] for name, us in results["costs"].items()]
     legend = (
         "The speed-up is libattn's over the best peer, and the error is its relative L2 error. "
-        "† is on a contiguous copy of the paged cache, and does not count as the best peer."
+        "† is on a contiguous copy of the paged cache, and does not count as the best peer. "
+        "A speed is the baseline's time over libattn's. Targets are for an H100."
     )
-    tables = [_table(head, rows, 2), _means(results), _table(["Other costs", "µs"], costs, 1)]
-    return _page(results, legend, tables)
+    tables = [_table(head, rows, 2), _means(results), *_pair_tables(results)]
+    return _page(results, legend, [*tables, _table(["Other costs", "µs"], costs, 1)])
 
 
 def chart(results: Json, path: Path) -> None:
     """Draw each library's share of the floor's speed, case by case. It needs matplotlib."""
     from matplotlib.figure import Figure
 
-    cases, libraries = results["cases"], _libraries(results)
+    cases, libraries = peer_cases(results), _libraries(results)
     figure = Figure(figsize=(max(0.4 * len(cases), 6), 3.8), layout="constrained")
     axes, width = figure.subplots(), 0.8 / max(len(libraries), 1)
     for place, library in enumerate(libraries):

@@ -10,7 +10,8 @@ import statistics
 from typing import Any, Dict, Iterable
 
 from cases import Case, decodes, prompts
-from contenders import Libattn, Run, Ways
+from contenders import Libattn, Ways
+from job import Run
 from measure import Benchmark
 from problem import Problem
 from report import ANY_PLAN, DECODE_PLAN, OURS, Json
@@ -32,7 +33,7 @@ ON_BOTH_PLANS = ((1, 1024), (16, 1024), (1, 32768), (64, 4096))  # requests and 
 
 
 def _batch(requests: list[tuple[int, int]], **shape: Any) -> Case:
-    return Case("", requests, "", **shape)
+    return Case("", requests, **shape)
 
 
 def _log_normal(count: int, mean: int, sigma: float) -> list[int]:

@@ -1,6 +1,7 @@
 """The benchmark at tiny sizes, on the CPU."""
 
 import dataclasses
+import itertools
 import json
 import os
 import types
@@ -10,7 +11,8 @@ import pytest
 import attn
 import bench
 import report
-from cases import AZURE, CASES, MOONCAKE, Case, Trace, engine_step
+from cases import AZURE, CASES, MOONCAKE, TARGETS_US, Case, Trace, engine_step
+from pairs import PAIRS, Pair
 
 torch = pytest.importorskip("torch")
 contenders = pytest.importorskip("contenders")
@@ -22,11 +24,22 @@ torch.set_num_threads(1)  # its threads spin, which is slow on a busy machine
 
 
 def tiny(case):
+    if not isinstance(case, Case):
+        return case and case._replace(rows=64, width=min(case.width, 2048))
     ends = case.requests[:1] + case.requests[1:][-2:]
-    requests = [(min(queries, 40 if queries == keys else 5), 40) for queries, keys in ends]
-    group = case.q_heads // case.kv_heads
-    trace = case.trace and case.trace._replace(step=3, running=4, budget=16)
-    return dataclasses.replace(case, requests=requests, q_heads=group, kv_heads=1, trace=trace)
+    length = 150 if case.window or case.page_budget else 40
+    requests = [(min(queries, 40 if queries == keys else 5), length) for queries, keys in ends]
+    kv_heads = 2 if case.page_budget or case.sinks else 1
+    return dataclasses.replace(
+        case,
+        requests=requests,
+        q_heads=min(case.q_heads // case.kv_heads, 16) * kv_heads,
+        kv_heads=kv_heads,
+        trace=case.trace and case.trace._replace(step=3, running=4, budget=16),
+        shared=min(case.shared, 32),
+        window=min(case.window, 50),
+        page_budget=min(case.page_budget, 3),
+    )
 
 
 @pytest.fixture
@@ -34,7 +47,10 @@ def run(tmp_path, monkeypatch):
     """Runs the command on tiny cases, and gives its status and results."""
     for name, case in CASES.items():
         monkeypatch.setitem(CASES, name, tiny(case))
-    monkeypatch.setattr("problem.MAX_LAYERS", 2)
+    for group in PAIRS.values():
+        for name, (subject, baseline, target) in group.items():
+            monkeypatch.setitem(group, name, Pair(tiny(subject), tiny(baseline), target))
+    monkeypatch.setattr("job.MAX_LAYERS", 2)
     monkeypatch.setattr(timing, "RESTED_REPLAYS", 1)
     monkeypatch.setattr(timing, "SUSTAINED_US", 1000)
 
@@ -50,12 +66,15 @@ def test_whole_run_and_report(run, tmp_path, capsys):
     (tmp_path / AZURE).write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n" + "0,14,9\n" * 9)
     status, results = run(f"--traces={tmp_path}")
     assert status == 0
-    assert list(results["cases"]) == list(CASES)[:-1]
+    assert list(results["cases"]) == [name for name in bench.EVERY_CASE if name != "t3"]
     assert results["skipped"] == ["t3: --traces does not give its trace"]
     assert all(t["right"] for case in results["cases"].values() for t in case["times"].values())
     assert list(results["cases"]["p5"]["times"]) == ["libattn", "sdpa"]
     assert list(results["cases"]["m1"]["times"]) == ["libattn"]
     assert len(results["costs"]) == 7
+    assert all(results["cases"][name]["speed"] > 0 for group in PAIRS.values() for name in group)
+    norm = results["cases"]["norm-residual"]["times"]
+    assert norm["baseline"]["us"] == pytest.approx(4 * 64 * 2048 * 2 / 3.24e6)
 
     table = capsys.readouterr().out
     assert bench.main(["report", str(tmp_path / "results.json")]) == 0
@@ -84,6 +103,84 @@ def test_bad_results_are_shown(run, monkeypatch, capsys, set_up, shown):
     assert status == 1
     assert results["cases"]["d1"]["times"]["sdpa"]["right"]
     assert shown in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "dropped"),
+    [
+        ("cap-decode", "soft_cap"),
+        ("sinks-prefill", "sinks"),
+        ("fused-decode", "rope_frequencies"),
+        ("tree", "mask"),
+        ("norm-gemma", "one_plus_weight"),
+        ("norm-residual", "residual"),
+        ("gate-gelu", "activation"),
+        ("rope-alone", "k_out"),
+        ("rope-write", "q_out"),
+        ("sample-p", "top_p"),
+        ("sample-p", "temperature"),
+        ("sample-kp", "top_k"),
+    ],
+)
+def test_a_call_that_ignores_an_option_is_wrong(run, monkeypatch, name, dropped):
+    def ignoring(call):
+        return lambda *args, **more: call(*args, **{k: more[k] for k in more if k != dropped})
+
+    monkeypatch.setattr(attn.Plan, "run", ignoring(attn.Plan.run))
+    for method in ("rms_norm", "gate", "rope", "rope_write", "sample"):
+        monkeypatch.setattr(attn.Context, method, ignoring(getattr(attn.Context, method)))
+    status, results = run(f"--cases={name}", "--no-costs")
+    assert status == 1
+    assert results["cases"][name]["times"]["libattn"]["right"] is False
+    assert results["cases"][name]["speed"] is None
+
+
+@pytest.mark.parametrize(
+    ("name", "method"), [("quest", "select_pages"), ("lora", "segment_matmul")]
+)
+def test_a_step_that_is_left_out_is_wrong(run, monkeypatch, capsys, name, method):
+    monkeypatch.setattr(attn.Context, method, lambda *_, **__: None)
+    assert run(f"--cases={name}", "--no-costs")[0] == 1
+    assert "(wrong)" in capsys.readouterr().out
+
+
+def test_a_peer_that_lacks_a_module_is_absent(run, monkeypatch, capsys):
+    def lacking(*_):
+        raise type("MissingJITCacheError", (RuntimeError,), {})
+
+    monkeypatch.setattr(contenders.Sdpa, "_set_up", lacking)
+    status, results = run("--cases=d1,l2", "--no-costs")
+    assert status == 0
+    assert results["cases"]["l2"]["times"]["libattn"]["right"]
+    assert "- d1: SDPA absent: it has no compiled module" in capsys.readouterr().out
+
+
+def test_a_trace_with_a_summary_row_is_refused(run, tmp_path):
+    (tmp_path / AZURE).write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n0,14,9\nTotal,14,9\n")
+    _, results = run("--cases=t1,invariant", f"--traces={tmp_path}", "--no-costs")
+    reason = f"{tmp_path / AZURE}:3: 'Total' is no time; remove summary rows"
+    assert results["skipped"] == [f"t1: {reason}", f"invariant: {reason}"]
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        ("d1,l", ["d1", "l1", "l2"]),
+        ("c,cap", ["c1", "cap-decode", "cap-prefill"]),
+        ("dim-decode-192,tree", ["dim-decode-192", "tree"]),
+        ("quest,operators", list({"quest": None, **PAIRS["operators"]})),
+        ("main", list(CASES)),
+    ],
+)
+def test_selecting_cases(words, names):
+    assert bench.parse_options([f"--cases={words}"]).cases == names
+
+
+def test_pairs_need_libattn(capsys):
+    assert bench.parse_options(["--peers=cudnn"]).cases == list(CASES)
+    with pytest.raises(SystemExit):
+        bench.parse_options(["--peers=cudnn", "--cases=tree"])
+    assert "which --peers leaves out" in capsys.readouterr().err
 
 
 def test_the_run_outlives_a_library_that_ends_its_process(run, monkeypatch):
@@ -225,8 +322,16 @@ def stand_in_fa3():
     return contenders.FlashAttention3(module)
 
 
-@pytest.mark.parametrize("name", ["d3", "d4", "d6", "d7", "p2", "p5", "p7", "a2", "m2"])
-@pytest.mark.parametrize("peer", [stand_in_flashinfer, stand_in_fa3])
+BOTH_TAKE = ["d3", "d4", "d6", "d7", "p2", "p5", "p7", "a2", "m2", "c1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "peer"),
+    [
+        *itertools.product(BOTH_TAKE, [stand_in_flashinfer, stand_in_fa3]),
+        ("l2", stand_in_flashinfer),
+    ],
+)
 def test_peers_are_given_the_right_problem(name, peer):
     problem = Problem(tiny(CASES[name]), torch.device("cpu"), cache_bytes=0)
     ways = peer().ways(problem.case)
@@ -246,6 +351,12 @@ def test_work_of_a_case():
     case = Case("", [(3, 5)], "", q_heads=2, kv_heads=1, dim=8)
     assert case.flops == (3 + 4 + 5) * 2 * (8 + 8) * 2
     assert case.moved_bytes == (2 * 5 * 8 + 2 * 3 * 2 * 8) * 2
+    assert dataclasses.replace(case, window=2).flops == (2 + 2 + 2) * 2 * (8 + 8) * 2
+    assert CASES["c1"].cache_bytes == (8192 + 64 * 128) * 8 * 256 * 2
+    assert CASES["l1"].cache_bytes == 64 * 4096 * 576 * 2
+    assert PAIRS["features"]["window-decode"].subject.cache_bytes == CASES["d4"].cache_bytes
+    assert PAIRS["features"]["cache-u4x2"].subject.cache_bytes == 64 * 4096 * 8 * 2 * (64 + 4)
+    assert list(TARGETS_US) == list(CASES)
 
 
 def test_speedups():
@@ -258,6 +369,14 @@ def test_speedups():
         "a": case(True, libattn=10, flashinfer=90, fa3=80, cudnn=5),
         "b": case(False, libattn=10, fa3=-1, cudnn=20),
     }
+    cases["a"]["target_us"], cases["b"]["target_us"] = 10, 9.5
+    pair = {"group": "features", "baseline": "plain", "speed": 0.9}
+    cases["c"] = {**case(True, libattn=10, baseline=9), **pair, "target": 1 / 1.1}
+    cases["d"] = {**cases["c"], "target": 0.9}
     text = report.markdown({"machine": machine, "cases": cases, "costs": {}, "skipped": []})
     assert "| The best peer | 2 | 4.00 | 2.00 | 8.00 |" in text
     assert "| cuDNN | 2 | 1.00 | 0.50 | 2.00 |" in text
+    assert "| 8.00 | 10 | 0.0000 |" in text
+    assert "| 2.00 | 9.5 (missed) | 0.0000 |" in text
+    assert "| c |  | plain | 10.0 | 9.0 | 0.900 | 0.909 (missed) | 0.0000 |" in text
+    assert "| d |  | plain | 10.0 | 9.0 | 0.900 | 0.900 | 0.0000 |" in text

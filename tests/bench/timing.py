@@ -63,7 +63,7 @@ class Clock:
 
         replay = self._record(rounds)
         if last[0] is not None:
-            last[0].fill_(math.nan)
+            last[0].fill_(math.nan if last[0].is_floating_point() else -1)
         warm_us = self._replay_us(replay, 2)[-1]
         if self._sustained:
             count = max(math.ceil(SUSTAINED_US / warm_us / 2), 3)

@@ -1,0 +1,103 @@
+"""The speeds that are measured against a baseline, where the cases are against peers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Iterator, Mapping, NamedTuple, Union
+
+from cases import CASES, RAGGED, Case, decodes, prompts
+
+
+class Operator(NamedTuple):
+    """The job that a function of operators.py makes."""
+
+    title: str
+    function: str
+    rows: int
+    width: int
+    options: Mapping[str, Any] = {}
+
+
+Side = Union[Case, Operator]
+
+
+class Pair(NamedTuple):
+    subject: Side
+    baseline: Side | None  # None is the time of the subject's bytes at the memory's bandwidth
+    target: float | None  # the least speed on an H100, as the baseline's time over the subject's
+
+
+def _with(base: Case, what: str, target: float | None, **changes: Any) -> Pair:
+    return Pair(replace(base, title=what, **changes), base, target)
+
+
+def _scores() -> Iterator[tuple[str, Pair]]:
+    for phase, base in (("decode", CASES["d4"]), ("append", CASES["a1"])):
+        long = [(queries, 131072) for queries, _ in base.requests]
+        what = "window of 4096 on 131072 keys"
+        yield f"window-{phase}", _with(base, what, 1 / 1.1, requests=long, window=4096)
+    for phase, base in (("decode", CASES["d4"]), ("prefill", CASES["p5"])):
+        yield f"cap-{phase}", _with(base, "soft cap", 1 / 1.15, soft_cap=5.0)
+        yield f"sinks-{phase}", _with(base, "sinks", 1 / 1.15, sinks=True)
+        yield f"fused-{phase}", _with(base, "fused RoPE", None, rope=True)
+    base = Case("append 32x(16 on 4096)", [(16, 4096)] * 32)
+    yield "tree", _with(base, "tree mask with positions", 1 / 1.1, tree=True, causal=False)
+    for count in (1, 8):
+        base = Case(f"decode {count}x32768", decodes(count, 32768))
+        yield f"selected-{count}", _with(base, "1/8 of the pages", 5, page_budget=256)
+    yield "invariant", _with(CASES["t1"], "batch invariance", 1 / 1.2, invariant=True)
+
+
+def _head_dims() -> Iterator[tuple[str, Pair]]:
+    phases = {
+        "decode": Case("decode 32x2048", decodes(32, 2048)),
+        "prefill": Case("ragged 4x2048", prompts(4, 2048), page_size=RAGGED),
+    }
+    for phase, batch in phases.items():
+        at = {dim: replace(batch, title=f"{batch.title}, dim {dim}", dim=dim) for dim in (128, 256)}
+        for dim, bucket in ((72, 128), (80, 128), (96, 128), (112, 128), (192, 256), (224, 256)):
+            yield f"dim-{phase}-{dim}", _with(at[bucket], f"dim {dim}", 1, dim=dim)
+        yield f"dim-{phase}-192/128", _with(at[256], "dim 192/128", 1, dim=192, v_dim=128)
+        same_work = {"dim": 512, "q_heads": 16, "kv_heads": 4}
+        yield f"dim-{phase}-512", _with(at[256], "dim 512, half the heads", None, **same_work)
+
+
+def _formats() -> Iterator[tuple[str, Pair]]:
+    for kind, target in (("e4m3", 1.85), ("e5m2", 1.85), ("i8", 1.85), ("u4x2", 3)):
+        yield f"cache-{kind}", _with(CASES["d4"], f"{kind} cache", target, kv_dtype=kind)
+    yield "cache-prefill", _with(CASES["p5"], "e4m3 cache", None, kv_dtype="e4m3")
+
+
+def _streaming() -> Iterator[tuple[str, Pair]]:
+    def pair(what: str, function: str, rows: int, width: int, **options: Any) -> Pair:
+        operator = Operator(f"{what}, {rows}x{width}", function, rows, width, options)
+        return Pair(operator, None, 0.8)
+
+    yield "rope-alone", pair("RoPE of 32/8 heads", "rope", 16384, 128)
+    yield "rope-write", pair("RoPE of 32/8 heads and the cache write", "rope_write", 16384, 128)
+    yield "norm-plain", pair("RMSNorm", "norm", 16384, 4096)
+    yield "norm-residual", pair("RMSNorm with a residual", "residual_norm", 16384, 4096)
+    yield "norm-gemma", pair("Gemma's RMSNorm", "norm", 16384, 4096, one_plus_weight=True)
+    for name, what in (("silu", "SiLU"), ("gelu", "GELU"), ("gelu_tanh", "GELU by tanh")):
+        yield f"gate-{name}", pair(f"{what} and multiply", "gate", 4096, 14336, activation=name)
+
+
+def _serving() -> Iterator[tuple[str, Pair]]:
+    for name, what, top_k in (("p", "top-p 0.9", 0), ("kp", "top-k 50 and top-p 0.9", 50)):
+        filters = {"top_k": top_k, "top_p": 0.9}
+        ours = Operator(f"{what}, 64x131072 f32", "sample", 64, 131072, filters)
+        theirs = ours._replace(title="sorting in PyTorch", function="sample_by_sorting")
+        yield f"sample-{name}", Pair(ours, theirs, 3)
+    for step in ("shrink", "expand"):
+        what = f"LoRA {step}, rank 16, 64x4096, 64 adapters"
+        ours = Operator(what, "lora", 64, 4096, {"rank": 16, "shrink": step == "shrink"})
+        theirs = ours._replace(title="a loop of cuBLAS calls", function="lora_by_loop")
+        yield f"lora-{step}", Pair(ours, theirs, 5)
+    base = Case("decode 32/32 1x32768", decodes(1, 32768), kv_heads=32)
+    yield "quest", _with(base, "score, select and attend 2048 keys", 4, page_budget=128, quest=True)
+
+
+PAIRS = {
+    "features": dict([*_scores(), *_formats(), *_head_dims()]),
+    "operators": dict([*_streaming(), *_serving()]),
+}
