@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 KIB = 1024
 MAX_HEAD_DIM = 576
+ANY = "DTYPE_DEFAULT"
+CODES = ("E4M3", "E5M2", "I8", "U4X2")
 
 
 # Sets of the features in contract/features.h.
@@ -33,8 +35,8 @@ class Variant(NamedTuple):
     family: str
     tier: str
     arch: int
-    q_dtype: str = "DTYPE_DEFAULT"
-    kv_dtype: str = "DTYPE_DEFAULT"
+    q_dtype: str = ANY
+    kv_dtype: str = ANY
     head_dim: int = MAX_HEAD_DIM
     threads: int = 0
     shared_bytes: int = 0
@@ -72,15 +74,19 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
     def variant(
         kind: str, family: str, tier: str, features: tuple[str, ...], **shape: int
     ) -> Variant:
-        types = q if kv == q else f"{q}_{kv}"
+        types = q if kv == q else f"{q}_{'any' if kv == ANY else kv}"
         name = f"attn_sm{arch}_{kind}_{types}_d{dim}".lower()
+        # Short rows come in longer blocks, or what each block costs would outweigh its bytes.
+        shape["stream_keys"] = 32 if kv != q and dim < 256 else 16
         return Variant(name, family, tier, arch, q, kv, dim, features=features, **shape)
 
-    if arch == 90:
+    if arch == 90 and kv != ANY:
         # Code that a short decode only branches around still costs it half a microsecond to fetch.
         shape = {"threads": 256, "shared_bytes": 162 * KIB, "stream_lanes": 8}
-        yield variant("decode", "MMA", "TUNED", BASIC, **shape)
-        yield variant("sparse", "MMA", "TUNED", SCORES, **shape)
+        scales = () if kv == q else ("ATTN_INPUT_TOKEN_SCALES",)
+        yield variant("decode", "MMA", "TUNED", BASIC + scales, **shape)
+        if kv in (q, "E4M3"):
+            yield variant("sparse", "MMA", "TUNED", SCORES + scales, **shape)
     if arch == 90 and kv == q:
         yield variant(
             "mixed",
@@ -104,7 +110,9 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
     }
     if arch == 80 and kv == q:
         yield variant("mixed", "MMA", "TUNED", TUNED, tile_rows=64 if dim == 256 else 128, **shape)
-    yield variant("general", "MMA", "GENERAL", SCORES, tile_rows=16 * warps, **shape)
+    if kv not in CODES:
+        features = SCORES if kv == q else SCORES + LOADS
+        yield variant("general", "MMA", "GENERAL", features, tile_rows=16 * warps, **shape)
 
 
 def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:
@@ -114,7 +122,7 @@ def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:
         for arch in archs
         for dim in sorted(dims)
         for q in (["F16"] if arch == 75 else ["F16", "BF16"])
-        for kv in (q, "E4M3")
+        for kv in (q, *CODES, ANY)
         for variant in tensor_core_variants(arch, dim, q, kv)
     ]
     return sorted(found, key=lambda variant: variant.tier != "TUNED")

@@ -1,8 +1,9 @@
 /* Widening a cache's codes to the MMA's type: exactly, in registers, and two at a time.
  *
  * Codes<format>::kPacked codes fill 16 bits. pair(word, i) gives a word's codes i and i + kPacked,
- * each less kCentre. Nothing moves between the halves of a word, so channels come out of order, and
- * the queries and the output follow that order instead: see QueryRun and neighbour. */
+ * each as (code - kCentre) / kUnit. Nothing moves between the halves of a word, so channels come
+ * out of order, and the queries and the output follow that order instead: see QueryRun and
+ * neighbour. */
 #pragma once
 
 #include "common/traits.cuh"
@@ -39,6 +40,7 @@ struct Codes {
     static_assert(kDtype == Traits::kQDtype, "no widening for this format");
     static constexpr int kPacked = 1;
     static constexpr int kCentre = 0;
+    static constexpr int kUnit = 1;
 
     static DEVICE uint32_t pair(uint32_t word, int) {
         return word;
@@ -52,6 +54,7 @@ template <int kMantissa, int kBias>
 struct Fp8Codes {
     static constexpr int kPacked = 2;
     static constexpr int kCentre = 0;
+    static constexpr int kUnit = 1;
 
     static DEVICE uint32_t pair(uint32_t word, int i) {
         if constexpr (kBias == kMmaBias) {
@@ -72,36 +75,41 @@ struct Codes<ATTN_E4M3> : Fp8Codes<3, 7> {};
 template <>
 struct Codes<ATTN_E5M2> : Fp8Codes<2, 15> {};
 
-/* The last place of this number is 1, so an integer in its mantissa adds to it. */
-constexpr uint32_t kIntegerBase = ((kMmaBias + kMmaMantissa) << kMmaMantissa) * kBothHalves;
-
+/* A byte goes into the mantissa of a base whose last place is 1, and the base is then taken off. */
 template <>
 struct Codes<ATTN_I8> {
     static constexpr int kPacked = 2;
     static constexpr int kCentre = 0;
+    static constexpr int kUnit = 1;
 
-    /* bf16 has room for seven bits. There the eighth doubles the base of 128 that is taken off. */
+    /* bf16 has room for seven bits. There the eighth doubles what is taken off. */
     static DEVICE uint32_t pair(uint32_t word, int i) {
+        constexpr uint32_t kBase = power_of_two_pair(kMmaMantissa);
         constexpr uint32_t kEighth = 0x80 * kBothHalves;
         word >>= 8 * i;
         if constexpr (kBf16)
-            return subtract_pair(mask_and_flip(word, 0x7F * kBothHalves, kIntegerBase),
-                                 mask_and_flip(word, kEighth, kIntegerBase));
+            return subtract_pair(mask_and_flip(word, 0x7F * kBothHalves, kBase),
+                                 mask_and_flip(word, kEighth, kBase));
         else
-            return subtract_pair(mask_and_flip(word, 0xFF * kBothHalves, kIntegerBase | kEighth),
-                                 kIntegerBase | kEighth);
+            return subtract_pair(mask_and_flip(word, 0xFF * kBothHalves, kBase | kEighth),
+                                 kBase | kEighth);
     }
 };
 
-/* Centred, or the rounding of a weight would grow with the code's distance from the row's zero. */
+/* A nibble in either half of a low byte is a subnormal number, or as good as one, so only every
+ * other byte needs a shift. Codes are centred, or else the rounding of a weight would count in
+ * proportion to the code, not to the value. */
 template <>
 struct Codes<ATTN_U4X2> {
     static constexpr int kPacked = 4;
     static constexpr int kCentre = 8;
+    static constexpr int kUnit = 1 << (kMmaMantissa - 1);
 
     static DEVICE uint32_t pair(uint32_t word, int i) {
-        return subtract_pair(mask_and_flip(word >> 4 * i, 0xF * kBothHalves, kIntegerBase),
-                             kIntegerBase + kCentre * kBothHalves);
+        const int shift = i % 2 * 4;
+        return fma_pair(word >> i / 2 * 8 & 0xF * kBothHalves << shift,
+                        power_of_two_pair(kMmaBias - shift),
+                        power_of_two_pair(3 - (kMmaMantissa - 1)) | kBothSigns);
     }
 };
 

@@ -27,7 +27,7 @@ struct Job {
     /* This one reads the caller's tensors. */
     DEVICE void open(const run_params &params) {
         if (lane_index() == 0) {
-            scale = score_scale(&params, item.head) * (Traits::kFp8 ? Traits::kFp8Gain : 1.0F);
+            scale = score_scale(&params, item.head);
             inputs = item_open(&params, &item);
             plain =
                 scale_suffices(params, scale) ? item_plain_keys(&params, &item) : key_range{0, 0};
@@ -36,9 +36,7 @@ struct Job {
     }
 
     template <int kKeys>
-    DEVICE bool is_plain(const run_params &params, int first_key) const {
-        if (!pages_are_selected(&params.shape))
-            return first_key >= plain.begin && first_key + kKeys <= plain.end;
+    DEVICE bool selection_is_plain(const run_params &params, int first_key) const {
         bool all = true;
 #pragma unroll
         for (int done = 0; done < kKeys; done += kWarp) {
@@ -54,7 +52,9 @@ struct Job {
     DEVICE float prepare(float (&scores)[kBlocks][kCount], const run_params &params, int first_row,
                          int first_key) const {
         float left = scale;
-        if (RARELY(!is_plain<2 * kCount>(params, first_key))) {
+        if (MAY_HAVE(FEATURE_SELECTED_PAGES) && pages_are_selected(&params.shape)
+                ? RARELY(!selection_is_plain<2 * kCount>(params, first_key))
+                : RARELY(first_key < plain.begin || first_key + 2 * kCount > plain.end)) {
 #pragma unroll
             for (int block = 0; block < kBlocks; block++)
                 left = prepare_scores(scores[block], params, item, inputs, scale,

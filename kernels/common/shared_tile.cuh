@@ -9,10 +9,15 @@ DEVICE uint32_t shared_address(const void *pointer) {
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+template <class T>
+DEVICE T &shared_at(uint32_t address) {
+    return *static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
 /* Rows are cut into slabs of 128 bytes, and chunk c of row r lies at c ^ (r % 8) within its slab.
  * That is TMA's and wgmma's 128-byte swizzle, and it frees ldmatrix of bank conflicts. Rows of 64
- * bytes are swizzled in pairs. A tile starts on a multiple of 128 bytes, or for TMA and wgmma
- * 1,024. */
+ * or 32 bytes are swizzled in twos or fours. A tile starts on a multiple of 128 bytes, or for TMA
+ * and wgmma 1,024. */
 template <int kRows, int kRowBytes>
 struct SharedTile {
     static constexpr int kBytes = kRows * kRowBytes;
@@ -25,6 +30,10 @@ struct SharedTile {
     /* For a chunk of the first slab. */
     static DEVICE uint32_t offset(int row, int chunk) {
         return row * kLineBytes + (chunk ^ row / (8 / kLineChunks) % kLineChunks) * kChunkBytes;
+    }
+
+    static DEVICE uint32_t byte_offset(int row, uint32_t byte) {
+        return (offset(row, 0) ^ byte % kLineBytes) + byte / kLineBytes * kSlabBytes;
     }
 
     /* The place `rows` (a multiple of 8) and `chunks` further on, if no carry joins `chunks` to the

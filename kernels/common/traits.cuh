@@ -10,11 +10,9 @@
 struct Traits {
     static constexpr attn_dtype kQDtype = VARIANT_Q_DTYPE;
     static constexpr attn_dtype kKvDtype = VARIANT_KV_DTYPE; /* 0 if it is chosen at run time */
-    static constexpr bool kFp8 = kKvDtype == ATTN_E4M3;
-    static constexpr float kFp8Gain = 1.0F;
+    static constexpr bool kConverts = kKvDtype == ATTN_DTYPE_DEFAULT;
     static constexpr int kDim = VARIANT_HEAD_DIM;
     static constexpr int kQRowBytes = 2 * kDim;
-    static constexpr int kKvRowBytes = kFp8 ? kDim : 2 * kDim;
     static constexpr int kThreads = VARIANT_THREADS;
     static constexpr int kSharedBytes = VARIANT_SHARED_BYTES;
     static constexpr int kStreamRows = VARIANT_STREAM_ROWS;

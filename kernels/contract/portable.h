@@ -16,8 +16,14 @@
 #define FAST_DIVIDE __fdividef
 #define FAST_LOG2 __log2f
 #define NO_UNROLL _Pragma("unroll 1")
-#define WARP_LANE ((int32_t)threadIdx.x % 32)
+#define WARP_LANE warp_lane()
 #define WARP_LANES 32
+/* Read anew at each use, or it would hold a register through the main loops. */
+SHARED int32_t warp_lane() {
+    int32_t lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
 SHARED int32_t warp_max(int32_t value) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_max_sync(~0U, value);

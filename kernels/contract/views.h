@@ -67,6 +67,12 @@ SHARED char *pool_at(const struct pool_view *pool, int32_t page, int32_t slot, i
            (uint32_t)head * pool->head_stride;
 }
 
+/* Its low bits say how every row is aligned. */
+SHARED uint64_t pool_address_bits(const struct pool_view *pool) {
+    return (uintptr_t)pool->base |
+           (uint64_t)(pool->page_stride | pool->slot_stride | pool->head_stride);
+}
+
 SHARED float pool_scale(const struct pool_view *pool, int32_t head) {
     return pool->scale * head_value(&pool->scales, head, 1.0F);
 }

@@ -26,11 +26,19 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     __syncthreads();
     const bool started = stream::start(params, queues, shared->stream);
     wait_for_prior_kernel();
+#if VARIANT_TILE_ROWS
+    /* A block that starts on tiles comes back to the stream queue. As a loop this holds that code
+     * once, which halves the time to compile it, but takes registers that tuned tiles need. */
+    constexpr int kCopies = VARIANT_TIER == ATTN_TIER_TUNED ? 2 : 1;
+#pragma unroll kCopies
+    for (int late = 0; late < 2; late++) {
+        if (late ? queues.stream_rank < 0 : started)
+            stream::run(params, queues, shared->stream, !late);
+        if (!late)
+            tiles::run(params, queues, shared->tiles);
+    }
+#else
     if (started)
         stream::run(params, queues, shared->stream, true);
-#if VARIANT_TILE_ROWS
-    tiles::run(params, queues, shared->tiles, warp_index());
-    if (queues.stream_rank < 0)
-        stream::run(params, queues, shared->stream, false);
 #endif
 }

@@ -1,9 +1,9 @@
 /* The stream queue, on every architecture: decode, and appends of a few rows.
  *
  * Each warp is a pipeline of its own. It holds an item's queries in registers and streams blocks of
- * 16 keys and values through a private ring in shared memory, so nothing but the end of an item
- * synchronises warps, and while one warp waits for its next item the others keep memory busy. A
- * team of 1 to 8 warps divides an item's keys, and adds its results up through the same rings. */
+ * 16 or 32 keys and values through a private ring in shared memory, so nothing but the end of an
+ * item synchronises warps, and while one warp waits for its next item the others keep memory busy.
+ * A team of 1 to 8 warps divides an item's keys, and adds its results up through the same rings. */
 #pragma once
 
 #include <initializer_list>
@@ -17,16 +17,33 @@
 
 namespace stream {
 
-constexpr int kKeys = Traits::kStreamKeys;
 constexpr int kWarps = Traits::kStreamWarps;
 constexpr int kFirstTeamBarrier = 8;
-using Format = Codes<Traits::kKvDtype>;
-using Tile = SharedTile<kKeys, Traits::kKvRowBytes>;
+constexpr int kSteps = Traits::kDim / 16;
 
-/* A slot holds one block of keys or of values. Deeper rings only lengthen the queues in
- * memory, which then serves SMs less fairly and starves tiles. */
-constexpr int kRingBytes = Traits::kSharedBytes / kWarps > 16384 ? 16384 : 12288;
-constexpr int kSlots = kRingBytes / Tile::kBytes < 8 ? kRingBytes / Tile::kBytes : 8;
+/* Deeper rings only lengthen the queues in memory, which then serves SMs less fairly and starves
+ * tiles. The spare bytes are for scales and parked queries. */
+constexpr int kTileBytes = Traits::kSharedBytes / kWarps > 16384 ? 16384 : 12288;
+constexpr int kRingBytes = kTileBytes + (Traits::kDim == 256 ? 4096 : 2048);
+constexpr int kMostSlots = 8;
+
+/* A ring's layout for keys and values that the products read as `Format`. */
+template <class Format>
+struct Pipeline {
+    static constexpr int kKeys = Format::kPacked > 1 ? Traits::kStreamKeys : 16;
+    using Tile = SharedTile<kKeys, Traits::kQRowBytes / Format::kPacked>;
+    using KvLoader = Loader<Tile, kKeys, kKeys, Reuse::kNever, Format>;
+
+    /* A slot holds one block of keys or of values. */
+    static constexpr int kSlotBytes = KvLoader::kSlotBytes;
+    static constexpr int kSlots =
+        kTileBytes / Tile::kBytes < kMostSlots ? kTileBytes / Tile::kBytes : kMostSlots;
+    /* At dim 256 up to half of the query operands wait behind the slots, for want of registers. */
+    static constexpr int kParkedSteps =
+        Traits::kDim == 256 ? (kRingBytes - kSlots * kSlotBytes) / (kWarp * sizeof(uint4)) : 0;
+
+    static_assert(kSlots >= 2, "the ring must hold a block's keys and values");
+};
 
 /* What a warp leaves in its ring for its team. The pitch spreads the rows over the banks. */
 struct alignas(16) Result {
@@ -36,15 +53,8 @@ struct alignas(16) Result {
     bool came_last; /* of the teams that share a split item */
 };
 
-/* At dim 256 half of the query operands wait here, for want of registers. */
-constexpr int kSteps = Traits::kDim / 16;
-constexpr int kParkedSteps = Traits::kDim == 256 ? 8 : 0;
-
 union alignas(128) Ring {
-    struct {
-        char slots[kSlots][Tile::kBytes];
-        uint4 parked[kParkedSteps ? kParkedSteps : 1][kWarp];
-    };
+    char bytes[kRingBytes];
     Result result;
 };
 
@@ -53,8 +63,7 @@ struct Shared {
     Job jobs[kWarps];
 };
 
-static_assert(kKeys == 16 && Traits::kStreamRows == 16, "a block is one MMA step of P.V");
-static_assert(kSlots >= 2, "the ring must hold a block's keys and values");
+static_assert(Traits::kStreamRows == 16, "an item has the rows of one MMA");
 
 /* Asks the L2 cache for an item's first 32 keys and values, which keeps memory busy between the end
  * of the prior kernel and this one's first loads. The table may still be changing, which can only
@@ -76,22 +85,32 @@ DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
     __syncwarp();
 }
 
+using QueryTile = SharedTile<Traits::kStreamRows, Traits::kQRowBytes>;
+
+/* A converting kernel has them in a tile at `ring`. Others read the caller's. */
 template <int kPacked>
-DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params,
-                         const work_item &item) {
+DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params, const work_item &item,
+                         uint32_t ring) {
+    using Run = QueryRun<kPacked>;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const char *row = query_address(params, item, lane_row(half));
         const int dim = row ? params.cache.k.dim : 0;
 #pragma unroll
         for (int chunk = 0; chunk < Traits::kDim / 8 / kPacked; chunk++) {
-            const auto *runs = reinterpret_cast<const QueryRun<kPacked> *>(row) + lane_index() % 4;
-            const auto run = 8 * kPacked * chunk < dim ? runs[4 * chunk] : QueryRun<kPacked>{};
+            const int at = (4 * chunk + lane_index() % 4) * sizeof(Run);
+            Run run = {};
+            if constexpr (Traits::kConverts)
+                run = shared_at<Run>(ring + QueryTile::byte_offset(lane_row(half), at));
+            else if (8 * kPacked * chunk < dim)
+                run = *reinterpret_cast<const Run *>(row + at);
 #pragma unroll
             for (int i = chunk * kPacked; i < (chunk + 1) * kPacked; i++)
                 q[i / 2][half + i % 2 * 2] = run.pair(i % kPacked);
         }
     }
+    if constexpr (Traits::kConverts)
+        __syncwarp();
 }
 
 template <int kPacked>
@@ -119,52 +138,102 @@ DEVICE void leave_result(Result &result, const float (&values)[Traits::kDim / 2]
 }
 
 /* One warp's pass over item.keys. It leaves its result in the ring. */
+template <class Format>
 DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
+    using Pipe = Pipeline<Format>;
+    using Tile = typename Pipe::Tile;
+    using Fold = ScaleFold<Format>;
+    constexpr int kKeys = Pipe::kKeys;
+    constexpr int kSlots = Pipe::kSlots;
     const work_item &item = job.item;
-    const uint32_t slots = shared_address(ring.slots);
+    const uint32_t slots = shared_address(ring.bytes);
+    uint4 *parked =
+        reinterpret_cast<uint4 *>(ring.bytes + kSlots * Pipe::kSlotBytes) + lane_index();
     const int first_key = item.keys.begin & -kKeys;
-    Loader<Tile, kKeys, kKeys, Reuse::kNever> loader(params, job, first_key, 0);
+    typename Pipe::KvLoader loader(params, job, first_key, 0);
     uint32_t q[kSteps][4];
-    load_queries<Format::kPacked>(q, params, item);
+    load_queries<Format::kPacked>(q, params, item, slots);
 #pragma unroll 1
     for (int slot = 0; slot < kSlots; slot++)
-        loader.load(slot, slots + slot * Tile::kBytes);
+        loader.load(slot, slots + slot * Pipe::kSlotBytes);
+    Fold fold(q);
 #pragma unroll
-    for (int step = 0; step < kParkedSteps; step++)
-        ring.parked[step][lane_index()] = {q[step][0], q[step][1], q[step][2], q[step][3]};
+    for (int step = 0; step < Pipe::kParkedSteps; step++)
+        parked[step * kWarp] = {q[step][0], q[step][1], q[step][2], q[step][3]};
+    const auto query = [&](uint32_t (&operand)[4], int, int step) {
+        const uint4 from = step < Pipe::kParkedSteps
+                               ? parked[step * kWarp]
+                               : uint4{q[step][0], q[step][1], q[step][2], q[step][3]};
+        memcpy(operand, &from, sizeof operand);
+    };
+
+    /* Waits for load `index` and uses it, and then starts a later one in its slot. */
+    int slot = 0;
+    const auto with_slot = [&](int index, int key, auto use) {
+        const uint32_t tile = slots + slot * Pipe::kSlotBytes;
+        copies_wait<kSlots - 1>();
+        loader.finish(index, tile, key);
+        __syncwarp();
+        use(tile);
+        __syncwarp();
+        loader.load(index + kSlots, tile);
+        slot = slot + 1 < kSlots ? slot + 1 : 0;
+    };
 
     Softmax softmax;
     float values[1][Traits::kDim / 2] = {};
-    int slot = 0;
-    const auto refill = [&](int index) {
-        __syncwarp();
-        loader.load(index + kSlots, slots + slot * Tile::kBytes);
-        slot = slot + 1 < kSlots ? slot + 1 : 0;
-    };
 #pragma unroll 1
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[1][kKeys / 2];
-        warp_copies_wait<kSlots - 1>();
-        multiply_keys<Tile, Format>(
-            scores, slots + slot * Tile::kBytes, [&](uint32_t (&operand)[4], int, int step) {
-                const uint4 from = step < kParkedSteps
-                                       ? ring.parked[step][lane_index()]
-                                       : uint4{q[step][0], q[step][1], q[step][2], q[step][3]};
-                memcpy(operand, &from, sizeof operand);
-            });
-        refill(0);
-
+        with_slot(0, key, [&](uint32_t tile) {
+            multiply_keys<Tile, Format>(scores, tile, query);
+            if (Fold::applies(params.cache.k_slots))
+                fold.into_scores(scores[0], tile + Tile::kBytes);
+        });
         const float scale = job.prepare(scores, params, 0, key);
-        softmax.step(scores[0], scale).apply(values[0]);
-        uint32_t weights[1][1][4];
-        pack_weights(weights[0], scores[0]);
-
-        warp_copies_wait<kSlots - 1>();
-        multiply_values<Tile, Format>(values, slots + slot * Tile::kBytes, weights);
-        refill(1);
+        const Rescale rescale = softmax.step(scores[0], scale);
+        rescale.apply(values[0]);
+        with_slot(1, key, [&](uint32_t tile) {
+            if (Fold::applies(params.cache.v_slots))
+                fold.into_weights(scores[0], values[0], rescale, tile + Tile::kBytes);
+            uint32_t weights[1][kKeys / 16][4];
+            pack_weights(weights[0], scores[0]);
+            multiply_values<Tile, Format>(values, tile, weights);
+        });
     }
     warp_copies_wait<0>();
+    loader.close();
+    if (Fold::applies(params.cache.v_slots))
+        fold.finish(values[0]);
     leave_result<Format::kPacked>(ring.result, values[0], softmax, item.rows);
+}
+
+/* Whether keys and values are codes of one format that the products can take as they lie. */
+DEVICE bool has_bare_codes(const run_params &params) {
+    const cache_view &cache = params.cache;
+    const uint32_t bits = pool_address_bits(&cache.k) | pool_address_bits(&cache.v) |
+                          cache.k.row_bytes | cache.v.row_bytes;
+    return cache.k.dtype == cache.v.dtype && cache.k.dtype != Traits::kQDtype &&
+           bits % kChunkBytes == 0 && !cache.k_tail.dim && !params.rope.pairs;
+}
+
+/* A converting kernel holds a pass for each format, and one that converts for all else. */
+template <attn_dtype kKvDtype>
+DEVICE void attend_job(const run_params &params, const Job &job, Ring &ring) {
+    if constexpr (kKvDtype != ATTN_DTYPE_DEFAULT) {
+        attend<Codes<kKvDtype>>(params, job, ring);
+    } else {
+        const QueryConverter<QueryTile> queries(params, job.item, shared_address(ring.bytes), 0);
+        queries.copy();
+        copies_commit();
+        copies_wait<0>();
+        queries.convert();
+        if (has_bare_codes(params))
+            with_codes(params.cache.k.dtype,
+                       [&](auto format) { attend<decltype(format)>(params, job, ring); });
+        else
+            attend<Codes<>>(params, job, ring);
+    }
 }
 
 /* The warps that share an item. It is cheap to make anew, which frees its registers in between. */
@@ -201,7 +270,7 @@ class Team {
 
     DEVICE void work() const {
         shared_.jobs[warp_].open(params_);
-        attend(params_, shared_.jobs[warp_], shared_.rings[warp_]);
+        attend_job<Traits::kKvDtype>(params_, shared_.jobs[warp_], shared_.rings[warp_]);
     }
 
   private:

@@ -15,57 +15,52 @@ constexpr int kKeys = Traits::kTileKeys;
 constexpr int kWarpRows = Traits::kTileRows / kWarps;
 constexpr int kBlocks = kWarpRows / 16;
 constexpr int kWarpKeys = kKeys / kWarps; /* that a warp loads */
-using Format = Codes<Traits::kKvDtype>;
 using QueryTile = SharedTile<Traits::kTileRows, Traits::kQRowBytes>;
-using KvTile = SharedTile<kKeys, Traits::kKvRowBytes>;
+using KvTile = SharedTile<kKeys, Traits::kQRowBytes>;
+using KvLoader = Loader<KvTile, kKeys, kWarpKeys, Reuse::kLikely>;
 
-constexpr int kSlots = QueryTile::kBytes + 3 * KvTile::kBytes < Traits::kSharedBytes ? 3 : 2;
+constexpr int kSlotBytes = KvLoader::kSlotBytes;
+constexpr int kSlots = QueryTile::kBytes + 3 * kSlotBytes < Traits::kSharedBytes ? 3 : 2;
 
 struct Shared {
     char queries[QueryTile::kBytes];
-    char slots[kSlots][KvTile::kBytes];
+    char slots[kSlots][kSlotBytes];
     Job job;
     bool done;
 };
 
 static_assert(kWarpRows % 16 == 0 && kWarpRows <= kWarp && kWarpKeys % 8 == 0, "see copy_rows");
+static_assert(!Traits::kConverts || kWarpRows == 16, "see QueryConverter");
 
-DEVICE void load_query_operand(uint32_t (&operand)[4], const Shared &shared, int first_row,
-                               int step) {
-    if constexpr (Traits::kFp8) {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const uint32_t place =
-                QueryTile::offset(first_row + lane_row(half), lane_index() / 2 % 2);
-            const char *fours = shared.queries + QueryTile::moved(place, 0, 2 * step);
-            const auto run = reinterpret_cast<const QueryRun<2> *>(fours)[lane_index() % 2];
-            operand[half] = run.pair(0);
-            operand[half + 2] = run.pair(1);
-        }
-    } else {
-        load_operand<QueryTile>(operand, shared_address(shared.queries), first_row, step);
-    }
-}
-
-DEVICE void attend(const run_params &params, Shared &shared, int warp) {
+DEVICE void attend(const run_params &params, Shared &shared) {
+    const int warp = warp_index();
     const work_item &item = shared.job.item;
+    const uint32_t queries = shared_address(shared.queries);
     const int first_row = warp * kWarpRows;
     const int first_key = item.keys.begin & -kKeys;
-    Loader<KvTile, kKeys, kWarpKeys, Reuse::kLikely> loader(params, shared.job, first_key,
-                                                            warp * kWarpKeys);
-    copy_rows<QueryTile, kWarpRows>(shared_address(shared.queries), first_row,
-                                    query_address(params, item, first_row + lane_index()), 0,
-                                    2 * params.cache.k.dim);
+    KvLoader loader(params, shared.job, first_key, warp * kWarpKeys);
+    const QueryConverter<QueryTile> converter(params, item, queries, first_row);
+    if constexpr (Traits::kConverts)
+        converter.copy();
+    else
+        copy_rows<QueryTile, kWarpRows>(queries, first_row,
+                                        query_address(params, item, first_row + lane_index()), 0,
+                                        2 * params.cache.k.dim);
 #pragma unroll
     for (int slot = 0; slot < kSlots - 1; slot++)
         loader.load(slot, shared_address(shared.slots[slot]));
+    if constexpr (Traits::kConverts) {
+        copies_wait<kSlots - 2>();
+        converter.convert();
+    }
 
     /* Waits for load `index` and uses it, while starting a later one in the slot that all warps
      * have finished with. */
     int slot = 0;
-    const auto with_slot = [&](int index, auto use) {
+    const auto with_slot = [&](int index, int key, auto use) {
         const uint32_t free = shared_address(shared.slots[slot ? slot - 1 : kSlots - 1]);
         copies_wait<kSlots - 2>();
+        loader.finish(index, shared_address(shared.slots[slot]), key);
         __syncthreads();
         loader.begin(index + kSlots - 1, free);
         use(shared_address(shared.slots[slot]));
@@ -78,11 +73,10 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
 #pragma unroll 1
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[kBlocks][kKeys / 2];
-        with_slot(0, [&](uint32_t keys) {
-            multiply_keys<KvTile, Format>(
-                scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
-                    load_query_operand(operand, shared, first_row + 16 * block, step);
-                });
+        with_slot(0, key, [&](uint32_t keys) {
+            multiply_keys<KvTile>(scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
+                load_operand<QueryTile>(operand, queries, first_row + 16 * block, step);
+            });
         });
         const float scale = shared.job.prepare(scores, params, first_row, key);
         Rescale rescales[kBlocks];
@@ -100,28 +94,29 @@ DEVICE void attend(const run_params &params, Shared &shared, int warp) {
             }
         }
         /* No branch in here, so the exponentials fill the gaps between the MMAs. */
-        with_slot(1, [&](uint32_t tile) {
+        with_slot(1, key, [&](uint32_t tile) {
             uint32_t weights[kBlocks][kKeys / 16][4];
 #pragma unroll
             for (int block = 0; block < kBlocks; block++) {
                 softmax[block].weigh(scores[block], scale, rescales[block]);
                 pack_weights(weights[block], scores[block]);
             }
-            multiply_values<KvTile, Format>(values, tile, weights);
+            multiply_values<KvTile>(values, tile, weights);
         });
     }
     copies_wait<0>();
+    loader.close();
 #pragma unroll
     for (int block = 0; block < kBlocks; block++)
-        store_rows<Format>(values[block], params, item, first_row + 16 * block,
-                           [&](int half) { return softmax[block].row_state(half); });
+        store_rows(values[block], params, item, first_row + 16 * block,
+                   [&](int half) { return softmax[block].row_state(half); });
 }
 
 /* Works until the queue is empty. The whole block calls it. */
-DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, int warp) {
+DEVICE void run(const run_params &params, const Queues &queues, Shared &shared) {
     for (bool first = true;; first = false) {
         __syncthreads();
-        if (warp == 0) {
+        if (warp_index() == 0) {
             const int ticket = next_tile_ticket(params, queues, first);
             if (lane_index() == 0)
                 shared.done = ticket >= queues.tile.tickets;
@@ -133,7 +128,7 @@ DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, 
         __syncthreads();
         if (shared.done)
             break;
-        attend(params, shared, warp);
+        attend(params, shared);
     }
     __syncthreads();
 }

@@ -22,7 +22,7 @@ constexpr int kStages = kDim == 256 ? 2 : 3;
 constexpr bool kQueriesInRegisters = kDim <= 128;
 
 using QueryTile = SharedTile<Traits::kTileRows, Traits::kQRowBytes>;
-using KvTile = SharedTile<kKeys, Traits::kKvRowBytes>;
+using KvTile = SharedTile<kKeys, Traits::kQRowBytes>;
 
 struct Job : ::Job {
     key_range live; /* keys that are safe to load, though the item may not need them all */

@@ -43,7 +43,8 @@ static const char *const obstacle_reasons[] = {
     [OBSTACLE_KV_DTYPE] = "no faster kernel takes this k_dtype and v_dtype",
     [OBSTACLE_OUT_DTYPE] = "faster kernels need out_dtype to be q_dtype or f32",
     [OBSTACLE_HEAD_DIM] = "no faster kernel takes so large a qk_dim or v_dim",
-    [OBSTACLE_ROW_BYTES] = "faster kernels need qk_dim and v_dim to fill multiples of 16 bytes",
+    [OBSTACLE_ROW_BYTES] = "faster kernels need qk_dim and v_dim to be multiples of 8, and tuned "
+                           "ones, to fill multiples of 16 bytes",
     [OBSTACLE_ROWS] = "the faster kernel is for decode, and max_q_len is too large for it",
     [OBSTACLE_FEATURES] = "no faster kernel for these types and lengths takes ",
 };
@@ -53,6 +54,11 @@ static bool takes_format(const struct variant *variant, attn_dtype dtype) {
     if (variant->kv_dtype)
         return dtype == variant->kv_dtype;
     return dtype == variant->q_dtype || attn_dtype_size(dtype) == 1;
+}
+
+/* A kernel copies 16 bytes at a time, or if it converts, the codes of 8 channels. */
+static int32_t piece_bytes(const struct variant *variant, attn_dtype dtype) {
+    return variant->kv_dtype ? 16 : row_bytes_of(dtype, 8);
 }
 
 static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
@@ -68,8 +74,9 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         return OBSTACLE_OUT_DTYPE;
     if (max32(config->qk_dim, config->v_dim) > variant->head_dim)
         return OBSTACLE_HEAD_DIM;
-    if (row_bytes_of(config->k_dtype, config->qk_dim) % 16 ||
-        row_bytes_of(config->v_dtype, config->v_dim) % 16)
+    if ((config->qk_dim | config->v_dim) % 8 ||
+        row_bytes_of(config->k_dtype, config->qk_dim) % piece_bytes(variant, config->k_dtype) ||
+        row_bytes_of(config->v_dtype, config->v_dim) % piece_bytes(variant, config->v_dtype))
         return OBSTACLE_ROW_BYTES;
     if (variant->max_rows && !config->page_budget && config_most_rows(config) > variant->max_rows)
         return OBSTACLE_ROWS;
@@ -152,23 +159,18 @@ static uint64_t token_address_bits(const struct token_view *view) {
     return (uintptr_t)view->base | (uint64_t)(view->token_stride | view->head_stride);
 }
 
-static uint64_t pool_address_bits(const struct pool_view *pool) {
-    return (uintptr_t)pool->base |
-           (uint64_t)(pool->page_stride | pool->slot_stride | pool->head_stride);
-}
-
 /* A tail must start on a boundary too, and so must the place where it joins its row. */
-static uint64_t split_bits(const struct run_params *params) {
-    return token_address_bits(&params->q_tail) | pool_address_bits(&params->cache.k_tail) |
-           (params->q_tail.dtype ? row_bytes_of(params->q.dtype, params->q_dim) : 0) |
-           (params->cache.k_tail.dtype ? params->cache.k.row_bytes : 0);
-}
-
 const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params) {
-    const uint64_t bits = token_address_bits(&params->q) | token_address_bits(&params->out) |
-                          pool_address_bits(&params->cache.k) |
-                          pool_address_bits(&params->cache.v) | split_bits(params);
-    return bits % 16 == 0 ? choice->first : choice->fallback;
+    const struct cache_view *cache = &params->cache;
+    const struct variant *first = choice->first;
+    const uint64_t q = token_address_bits(&params->q) | token_address_bits(&params->q_tail);
+    const uint64_t k = pool_address_bits(&cache->k) | pool_address_bits(&cache->k_tail);
+    const bool aligned = q % piece_bytes(first, params->q.dtype) == 0 &&
+                         k % piece_bytes(first, cache->k.dtype) == 0 &&
+                         pool_address_bits(&cache->v) % piece_bytes(first, cache->v.dtype) == 0 &&
+                         token_address_bits(&params->out) % 16 == 0 &&
+                         (params->q_dim | cache->k.dim) % 8 == 0;
+    return aligned ? first : choice->fallback;
 }
 
 struct work_list choice_work_list(const struct choice *choice, char *memory) {
