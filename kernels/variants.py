@@ -65,7 +65,12 @@ CPU = Variant("attn_cpu", "CPU", "PLAIN", 0, stream_keys=64, tile_rows=192, tile
 PLAIN = Variant(
     "attn_plain", "PLAIN", "PLAIN", 0, threads=128, stream_rows=4, tile_rows=4, tile_keys=32
 )
-SOURCES = {"MMA": "sm80/attention.cu", "WGMMA": "sm90/attention.cu"}
+SOURCES = {
+    "MMA": "sm80/attention.cu",
+    "WGMMA": "sm90/attention.cu",
+    "WIDE_MMA": "wide/sm80.cu",
+    "WIDE_WGMMA": "wide/sm90.cu",
+}
 
 
 def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Variant]:
@@ -115,6 +120,28 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         yield variant("general", "MMA", "GENERAL", features, tile_rows=16 * warps, **shape)
 
 
+def wide_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Variant]:
+    """The kernel, if any, for heads of more than 256 channels. Its two queues are alike."""
+
+    def variant(family: str, tier: str, threads: int, kib: int, rows: int, keys: int) -> Variant:
+        types = q if kv == q else f"{q}_{kv}"
+        name = f"attn_sm{arch}_wide_{types}_d{dim}".lower()
+        return Variant(name, family, tier, arch, q, kv, dim, threads, kib * KIB)._replace(
+            stream_rows=rows,
+            stream_keys=keys,
+            tile_rows=rows,
+            tile_keys=keys,
+            folds_parts=int(tier == "TUNED"),
+            features=(*SCORES, "ATTN_INPUT_SPLIT_QK"),
+        )
+
+    if arch == 90 and kv == q:
+        yield variant("WIDE_WGMMA", "TUNED", threads=512, kib=227, rows=64, keys=32)
+    elif kv in (q, "E4M3"):
+        kib = 64 if arch == 75 else 99
+        yield variant("WIDE_MMA", "GENERAL", 384, kib, rows=32, keys=16 if kv == q else 32)
+
+
 def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:
     """Tensor-core kernels in the order of choice: by tier, then by head dim."""
     found = [
@@ -123,7 +150,7 @@ def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:
         for dim in sorted(dims)
         for q in (["F16"] if arch == 75 else ["F16", "BF16"])
         for kv in (q, *CODES, ANY)
-        for variant in tensor_core_variants(arch, dim, q, kv)
+        for variant in (wide_variants if dim > 256 else tensor_core_variants)(arch, dim, q, kv)
     ]
     return sorted(found, key=lambda variant: variant.tier != "TUNED")
 

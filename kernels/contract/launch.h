@@ -4,9 +4,11 @@
 #include "contract/attention.h"
 
 enum {
-    SCHEDULE_THREADS = 512, /* at most; at least a warp for each queue */
-    COMBINE_THREADS = 256,  /* one block an SM, which fits beside a decode kernel */
-    FOLD_PARTS = 16,        /* that a thread of a folding team loads at once */
+    SCHEDULE_THREADS = 512,    /* at most; at least a warp for each queue */
+    COMBINE_THREADS = 256,     /* one block an SM, which fits beside a decode kernel */
+    COMBINE_BLOCKS_PER_SM = 4, /* that fit on an idle one */
+    FOLD_PARTS = 16,           /* that a thread of a folding team loads at once */
+    WIDE_V_DIM = 512,          /* the most that a kernel for wide heads takes */
     PLAIN_THREADS = 128,
     PLAIN_BLOCKS_PER_SM = 4
 };
@@ -25,7 +27,14 @@ struct tile_maps {
     uint32_t has_out;
 };
 
+/* That of the sm90 kernel for wide heads. Its maps are like k above. */
+struct wide_maps {
+    struct tensor_map k, k_tail, v;
+    int32_t box_keys;
+};
+
 /* Both compilers must lay the parameters out alike. */
-static_assert(sizeof(struct schedule_params) == 520, "schedule_params");
-static_assert(sizeof(struct run_params) == 984, "run_params");
+static_assert(sizeof(struct schedule_params) == 536, "schedule_params");
+static_assert(sizeof(struct run_params) == 1000, "run_params");
 static_assert(sizeof(struct tile_maps) == 640, "tile_maps");
+static_assert(sizeof(struct wide_maps) == 512, "wide_maps");

@@ -31,6 +31,9 @@ struct queue_shape {
     struct divisor by_block_keys;
     int32_t lanes;        /* a worker's warps that can each take their own item: 1, 2, 4 or 8 */
     int32_t partial_rows; /* its share of scratch */
+    /* A lane folds an item that takes at most fold_loads loads, each of fold_parts of a row. */
+    int32_t fold_loads;
+    int32_t fold_parts;
     /* The cost model, in nanoseconds. Only speed depends on it. */
     float lane_key_ns;   /* one key of an item, for a lane that has memory to itself */
     float worker_key_ns; /* the same for all lanes together */

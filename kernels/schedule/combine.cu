@@ -82,7 +82,7 @@ static DEVICE void zero_padding(const run_params &params, int tokens) {
     }
 }
 
-extern "C" __global__ void __launch_bounds__(COMBINE_THREADS, 4)
+extern "C" __global__ void __launch_bounds__(COMBINE_THREADS, COMBINE_BLOCKS_PER_SM)
     attn_combine(const __grid_constant__ run_params params, bool after_folding_kernel) {
     release_next_kernel();
     __shared__ work_header header;

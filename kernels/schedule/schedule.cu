@@ -10,8 +10,6 @@
 static_assert(SPLIT_WAYS * TEAM_SHIFTS == kWarp, "a lane models each way to run a queue");
 static_assert(LENGTH_CLASSES == 2 * kWarp, "a lane sums two length classes");
 
-/* Rounds of loads that a warp does in about the time that the combine kernel would cost. */
-constexpr int kFoldRounds = 3;
 constexpr int kStagedEntries = 384;
 
 struct Shared {
@@ -204,7 +202,8 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch &batc
         atomicAdd(&shared.next_entry[load.kind][length_class(&load, parts)], 1);
         if (parts > 1 && load.kind == QUEUE_STREAM)
             atomicMax(&shared.fold_loads,
-                      entry.lengths.q_len * params.shape.group * ceil_div(parts, FOLD_PARTS));
+                      entry.lengths.q_len * params.shape.group *
+                          ceil_div(parts, params.shape.queues[QUEUE_STREAM].fold_parts));
     });
     __syncthreads();
     if (const int kind = threadIdx.x / kWarp; kind < QUEUE_KINDS) {
@@ -288,8 +287,8 @@ extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
         header.ready = 1;
         header.requests = batch.count();
         header.tokens = batch.count() ? header.tokens : 0;
-        if (shared.fold_loads > kFoldRounds << stream.team_shift || batch.groups() ||
-            shape.invariant_parts || shape.selected_keys)
+        if (shared.fold_loads > shape.queues[QUEUE_STREAM].fold_loads << stream.team_shift ||
+            batch.groups() || shape.invariant_parts || shape.selected_keys)
             header.queues[QUEUE_STREAM].folds = 0;
         header.most_parts = max(header.most_parts, shape.invariant_parts); /* it orders the sums */
         header.queues[QUEUE_STREAM].team_shift = stream.team_shift;

@@ -1,5 +1,6 @@
 #include "core/choice.h"
 
+#include "contract/launch.h"
 #include "core/config.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -61,6 +62,14 @@ static int32_t piece_bytes(const struct variant *variant, attn_dtype dtype) {
     return variant->kv_dtype ? 16 : row_bytes_of(dtype, 8);
 }
 
+/* A kernel for wide heads would spend most of its time on the padding of a narrow one. */
+static bool takes_dims(const struct variant *variant, const attn_config *config) {
+    const int32_t dim = max32(config->qk_dim, config->v_dim);
+    if (variant_is_wide(variant) && (dim <= WIDE_V_DIM / 2 || config->v_dim > WIDE_V_DIM))
+        return false;
+    return dim <= variant->head_dim;
+}
+
 static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return OBSTACLE_NONE;
@@ -72,7 +81,7 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         return OBSTACLE_KV_DTYPE;
     if (config->out_dtype != variant->q_dtype && config->out_dtype != ATTN_F32)
         return OBSTACLE_OUT_DTYPE;
-    if (max32(config->qk_dim, config->v_dim) > variant->head_dim)
+    if (!takes_dims(variant, config))
         return OBSTACLE_HEAD_DIM;
     if ((config->qk_dim | config->v_dim) % 8 ||
         row_bytes_of(config->k_dtype, config->qk_dim) % piece_bytes(variant, config->k_dtype) ||

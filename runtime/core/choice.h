@@ -12,8 +12,10 @@ struct image {
 enum family {
     FAMILY_CPU,
     FAMILY_PLAIN,
-    FAMILY_MMA,  /* both queues on mma.sync */
-    FAMILY_WGMMA /* the stream queue on mma.sync, tiles on wgmma and TMA */
+    FAMILY_MMA,        /* both queues on mma.sync */
+    FAMILY_WGMMA,      /* the stream queue on mma.sync, tiles on wgmma and TMA */
+    FAMILY_WIDE_MMA,   /* heads of more than 256 channels, on mma.sync */
+    FAMILY_WIDE_WGMMA, /* and on wgmma and TMA */
 };
 
 /* One attention kernel: a row of the table that kernels/variants.py generates. */
@@ -37,6 +39,10 @@ struct variant {
     bool folds_parts;  /* see work_queue.folds */
     uint32_t features; /* see contract/features.h */
 };
+
+static inline bool variant_is_wide(const struct variant *variant) {
+    return variant->family == FAMILY_WIDE_MMA || variant->family == FAMILY_WIDE_WGMMA;
+}
 
 /* Fastest first, up to a row with no kernel. */
 extern const struct variant variant_table[];

@@ -26,6 +26,7 @@ struct rates {
 // clang-format off
 /*                                       memory worker lane flops stream tile combine cache */
 static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 4500,  1000, 1000,  16 << 20};
+static const struct rates h100_wide =  { 3150,  45,    45,  5700, 2000,  2000, 2000,  16 << 20};
 static const struct rates h100_mma =   { 3150,  35,    12,  1200, 3000,  3000, 1000,  16 << 20};
 static const struct rates a100 =       { 1800,  25,     9,   900, 3000,  3000, 2000,  16 << 20};
 static const struct rates small_gpu =  {  600,  20,     6,   700, 3000,  3000, 2000,   3 << 20};
@@ -36,6 +37,8 @@ static const struct rates cpu =        {   60,   8,     8,    50, 1000,  5000, 5
 static const struct rates *rates_of(attn_arch arch, const struct variant *variant) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return variant->family == FAMILY_CPU ? &cpu : &plain;
+    if (variant->family == FAMILY_WIDE_WGMMA)
+        return &h100_wide;
     if (arch == ATTN_ARCH_SM90)
         return variant->tier == ATTN_TIER_TUNED ? &h100_wgmma : &h100_mma;
     return arch == ATTN_ARCH_SM80 ? &a100 : &small_gpu;
@@ -90,14 +93,21 @@ static int32_t tile_rows_of(const struct variant *variant, int32_t group) {
     return variant->tile_rows - (variant->family == FAMILY_WGMMA && idle <= 8 ? idle : 0);
 }
 
+/* Only a run shows whether K holds V. Wide keys that are longer than their values most often do. */
+static int32_t key_bytes_of(const attn_config *config, const struct variant *variant) {
+    const bool latent = variant_is_wide(variant) && config->v_dim < config->qk_dim;
+    return row_bytes_of(config->k_dtype, config->qk_dim) +
+           (latent ? 0 : row_bytes_of(config->v_dtype, config->v_dim));
+}
+
 struct work_shape shape_of(const attn_target *target, const attn_config *config,
                            const struct variant *variant) {
     const struct rates rates = *rates_of(target->arch, variant);
     const int32_t group = config->q_heads / config->kv_heads;
     const int32_t most_rows = config_most_rows(config);
     const int32_t workers = target->workers * blocks_per_sm(target->arch, variant);
-    const int32_t key_bytes = row_bytes_of(config->k_dtype, config->qk_dim) +
-                              row_bytes_of(config->v_dtype, config->v_dim);
+    const int32_t key_bytes = key_bytes_of(config, variant);
+    const bool wide = variant_is_wide(variant);
     const float partial_ns = 2.5F * sizeof(float) * (float)config->v_dim / rates.memory;
     struct work_shape shape = {
         .rule = rule_of(config),
@@ -119,7 +129,10 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .lanes = variant->stream_lanes,
         .partial_rows = partial_rows_of(config, workers, variant->stream_lanes,
                                         min32(variant->stream_rows, most_rows)),
-        .lane_key_ns = (float)key_bytes / rates.lane_memory,
+        /* Each limit takes about as long as the combine kernel would. */
+        .fold_loads = wide ? 32 : 3,
+        .fold_parts = wide ? 2 : FOLD_PARTS,
+        .lane_key_ns = (float)key_bytes / (wide ? rates.worker_memory : rates.lane_memory),
         .worker_key_ns = (float)key_bytes / rates.worker_memory,
         .item_ns = rates.stream_item_ns,
         .partial_ns = partial_ns,

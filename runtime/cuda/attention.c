@@ -39,17 +39,24 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                               attn_error *error) {
     const struct cuda_plan *cuda = plan->state;
     const uint32_t sms = plan->ctx->target.workers;
-    struct tile_maps maps;
+    union {
+        struct tile_maps tiles;
+        struct wide_maps wide;
+    } maps;
     if (variant->family == FAMILY_WGMMA)
-        TRY(tile_maps_encode(params, &maps, error));
+        TRY(tile_maps_encode(params, &maps.tiles, error));
+    if (variant->family == FAMILY_WIDE_WGMMA)
+        TRY(wide_maps_encode(params, &maps.wide, error));
     void *arguments[] = {(void *)params, &maps}; /* a kernel reads only as many as it has */
     void *combine_arguments[] = {(void *)params, (void *)&variant->folds_parts};
+    /* Wide rows are more to combine, and no block would fit beside their kernels anyway. */
+    const uint32_t combine_blocks = variant_is_wide(variant) ? COMBINE_BLOCKS_PER_SM * sms : sms;
     const struct cuda_launch launches[] = {
         {variant == plan->choice.first ? cuda->first : cuda->fallback,
          variant->family == FAMILY_PLAIN ? sms * PLAIN_BLOCKS_PER_SM
                                          : (uint32_t)params->shape.workers,
          variant->threads, variant->shared_bytes, arguments},
-        {cuda->combine, sms, COMBINE_THREADS, 0, combine_arguments},
+        {cuda->combine, combine_blocks, COMBINE_THREADS, 0, combine_arguments},
     };
     return cuda_submit(plan->ctx, plan, launches, 2, stream, error);
 }

@@ -27,7 +27,8 @@ static int32_t greatest_common_divisor(int32_t a, int32_t b) {
 
 /* The most keys that never straddle a page or a block, or 0 if TMA is of no use. */
 static int32_t box_keys_of(const struct cache_view *cache, int32_t block_keys) {
-    if (cache->page_count == 0 || !strides_fit(&cache->k) || !strides_fit(&cache->v))
+    if (cache->page_count == 0 || !strides_fit(&cache->k) || !strides_fit(&cache->v) ||
+        !strides_fit(&cache->k_tail))
         return 0;
     if (!cache_is_paged(cache))
         return cache->page_size >= block_keys ? block_keys : 0;
@@ -89,4 +90,18 @@ attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *
     if (maps->has_out)
         TRY(encode_rows(&maps->out, shape, &params->out, cache->v.dim, error));
     return ATTN_OK;
+}
+
+attn_status wide_maps_encode(const struct run_params *params, struct wide_maps *maps,
+                             attn_error *error) {
+    const struct cache_view *cache = &params->cache;
+    const bool splits_a_box = cache->k_tail.dim && cache->k.dim % BOX_CHANNELS;
+    const int32_t block_keys = params->shape.queues[QUEUE_STREAM].block_keys;
+    *maps = (struct wide_maps){.box_keys = splits_a_box ? 0 : box_keys_of(cache, block_keys)};
+    if (maps->box_keys == 0)
+        return ATTN_OK;
+    if (cache->k_tail.dim)
+        TRY(encode_pool(&maps->k_tail, cache, &cache->k_tail, maps->box_keys, error));
+    TRY(encode_pool(&maps->k, cache, &cache->k, maps->box_keys, error));
+    return encode_pool(&maps->v, cache, &cache->v, maps->box_keys, error);
 }

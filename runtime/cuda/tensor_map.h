@@ -6,3 +6,5 @@
 /* It needs a current context. */
 attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *maps,
                              attn_error *error);
+attn_status wide_maps_encode(const struct run_params *params, struct wide_maps *maps,
+                             attn_error *error);

@@ -11,7 +11,7 @@ if '@0@'.format(get_option('b_sanitize')) == 'none'
     has_every_kernel = (
         with_cuda
         and get_option('architectures').length() == 3
-        and get_option('head_dims').length() == 3
+        and get_option('head_dims').length() == 4
     )
     test(
         'artifacts',
