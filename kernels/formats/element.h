@@ -104,6 +104,7 @@ SHARED float float_round_up(attn_dtype dtype, float value) {
     if (dtype == ATTN_F32)
         return value;
     const uint16_t code = half_encode(dtype, value);
-    const int step = half_decode(dtype, code) < value ? (value > 0 ? 1 : -1) : 0;
-    return half_decode(dtype, (uint16_t)(code + step));
+    const float nearest = half_decode(dtype, code);
+    const uint16_t next = (uint16_t)(value > 0 ? code + 1 : code - 1);
+    return nearest < value ? half_decode(dtype, next) : nearest;
 }

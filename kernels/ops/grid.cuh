@@ -16,20 +16,26 @@ DEVICE uint32_t grid_threads() {
     return gridDim.x * OPERATOR_THREADS;
 }
 
+/* Only a hint: L2 is coherent, so what is read later is never stale. */
+DEVICE void fetch_to_l2(const char *at) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
+}
+
 /* Combines a value over each aligned group of `lanes` lanes, a power of two. The whole warp must
- * call it, and all of a group get the same bits. */
-template <class Combine>
+ * call it, and all of a group get the same bits. Lanes nearer than kFirstStep are kept apart. */
+template <int kFirstStep = 1, class Combine>
 DEVICE float group_reduce(float value, int lanes, Combine combine) {
 #pragma unroll
-    for (int step = 1; step < kWarp; step *= 2) {
+    for (int step = kFirstStep; step < kWarp; step *= 2) {
         const float other = __shfl_xor_sync(kAllLanes, value, step);
         value = step < lanes ? combine(value, other) : value;
     }
     return value;
 }
 
+template <int kFirstStep = 1>
 DEVICE float group_sum(float value, int lanes) {
-    return group_reduce(value, lanes, [](float a, float b) { return a + b; });
+    return group_reduce<kFirstStep>(value, lanes, [](float a, float b) { return a + b; });
 }
 
 DEVICE float group_max(float value, int lanes) {

@@ -1,18 +1,33 @@
 /* Bounds the pages that a write has touched: a few blocks for each token, and a thread for each
  * channel. */
-#include "ops/grid.cuh"
+#include "ops/chunk.cuh"
 #include "ops/kv_bounds.h"
+
+/* Neighbouring threads share a line of each key, so each asks for another slot's. */
+DEVICE void fetch_keys(const bounds_params &params, kv_place last, int32_t number) {
+    const pool_view &pool = params.cache.k;
+    const coordinates at = coordinates_of(number, params.dim);
+    const int32_t slot = last.slot - number % BOUNDS_BATCH;
+    if (kMayStartEarly && slot >= 0 && at.inner < pool.dim)
+        fetch_to_l2(pool_at(&pool, last.page, slot, at.outer) + at.inner * bits_of(pool.dtype) / 8);
+}
 
 OPERATOR_KERNEL attn_kv_bounds_kernel(const __grid_constant__ bounds_params params) {
     const coordinates block = coordinates_of(blockIdx.x, params.token_blocks);
     const int32_t channels = params.cache.kv_heads * params.dim.length;
+    const int32_t first = block.inner * OPERATOR_THREADS + threadIdx.x;
+    /* The write lets this kernel start only after its own wait, so the slots may be read already,
+     * and the page's older keys may start on their way. */
+    kv_place last;
+    const bool wanted = ends_page(&params.slots, block.outer, &last) && first < channels;
+    if (wanted)
+        fetch_keys(params, last, first);
     wait_for_prior_kernel();
     release_next_kernel();
-    kv_place last;
-    if (!ends_page(&params.slots, block.outer, &last))
+    if (!wanted)
         return;
 #pragma unroll 1
-    for (int32_t number = block.inner * OPERATOR_THREADS + threadIdx.x; number < channels;
+    for (int32_t number = first; number < channels;
          number += params.token_blocks.length * OPERATOR_THREADS)
         bound_channel(&params, last, number);
 }

@@ -42,13 +42,13 @@ SHARED struct span span_with(struct span span, float value) {
 SHARED struct span span_of_halves(const struct pool_view *pool, struct kv_place last, int32_t head,
                                   int32_t channel) {
     struct span span = {INFINITY, -INFINITY};
+    const char *column = pool_at(pool, last.page, 0, head) + channel * sizeof(uint16_t);
     NO_UNROLL
-    for (int64_t first = 0; first <= last.slot; first += BOUNDS_BATCH) {
+    for (int32_t top = last.slot; top >= 0; top -= BOUNDS_BATCH) {
         uint16_t codes[BOUNDS_BATCH];
-        for (int32_t i = 0; i < BOUNDS_BATCH; i++) {
-            const int32_t slot = (int32_t)first + min32(i, last.slot - (int32_t)first);
-            codes[i] = ((const uint16_t *)pool_at(pool, last.page, slot, head))[channel];
-        }
+        for (int32_t i = 0; i < BOUNDS_BATCH; i++)
+            codes[i] =
+                *(const uint16_t *)(column + (uint32_t)max32(top - i, 0) * pool->slot_stride);
         for (int32_t i = 0; i < BOUNDS_BATCH; i++)
             span = span_with(span, half_decode(pool->dtype, codes[i]));
     }

@@ -44,16 +44,33 @@ SHARED char *write_target(const struct write_side *side, struct kv_place place, 
     return pool_at(in_tail ? &side->to_tail : &side->to, place.page, place.slot, head);
 }
 
-/* A true division: multiplying by the reciprocal would round some values to the other code. */
+/* A true division: multiplying by the reciprocal alone would round some values to the other code.
+ * On a GPU a row shares the reciprocal, and the remainder corrects each product. */
 SHARED float write_unscale(float value, float scale) {
+#ifdef __CUDACC__
+    const float reciprocal = __frcp_rn(scale);
+    const float quotient = value * reciprocal;
+    const float remainder = fmaf(-quotient, scale, value);
+    return remainder != 0 && isfinite(remainder) ? fmaf(remainder, reciprocal, quotient) : quotient;
+#else
     return value / scale;
+#endif
 }
 
 /* The largest code of a format that needs a scale, or 0. */
 SHARED float largest_code(attn_dtype dtype) {
-    if (dtype == ATTN_E4M3 || dtype == ATTN_E5M2)
-        return dtype == ATTN_E4M3 ? 448.0F : 57344.0F;
-    return dtype == ATTN_I8 ? 127.0F : dtype == ATTN_U4X2 ? 15.0F : 0.0F;
+    switch (dtype) {
+    case ATTN_E4M3:
+        return 448.0F;
+    case ATTN_E5M2:
+        return 57344.0F;
+    case ATTN_I8:
+        return 127.0F;
+    case ATTN_U4X2:
+        return 15.0F;
+    default:
+        return 0.0F;
+    }
 }
 
 /* Rounds up to a finite number of the type. */

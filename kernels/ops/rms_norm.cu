@@ -79,6 +79,10 @@ DEVICE void norm_rows(const norm_params &params) {
             weights[i].load(params.weight.base, params.x.dtype, channel);
         }
     }
+    if constexpr (Chunk::kChannels > 1)
+#pragma unroll 1
+        for (uint32_t channel = first_unheld + step; channel < width; channel += step)
+            fetch_to_l2(row.x + (size_t)channel / Chunk::kChannels * VECTOR_BYTES);
     float squares = 0;
 #pragma unroll 1
     for (uint32_t channel = first_unheld; channel < width; channel += step)

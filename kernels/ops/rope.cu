@@ -7,4 +7,5 @@ DEVICE void rotate(const rope_params &params) {
     rotate_heads<Chunk>(params, block.outer, block.inner);
 }
 
-TYPED_KERNELS(OPERATOR_KERNEL, attn_rope, rope_params, rotate)
+/* With more registers, too few loads are in flight while blocks work out their angles. */
+TYPED_KERNELS(extern "C" __global__ __maxnreg__(40) void, attn_rope, rope_params, rotate)

@@ -11,15 +11,14 @@ template <class Chunk>
 struct page_bounds {
     Chunk low[SCORE_PAGES], high[SCORE_PAGES];
 
-    /* A page of -1 is left out. */
-    DEVICE void load(const key_bounds &bounds, const int32_t (&pages)[SCORE_PAGES], int32_t head,
+    DEVICE void load(const key_bounds &bounds, const uint32_t (&pages)[SCORE_PAGES], int32_t head,
                      int32_t channel) {
+        const char *lows = token_at(&bounds.min, 0, head);
+        const char *highs = token_at(&bounds.max, 0, head);
 #pragma unroll
         for (int p = 0; p < SCORE_PAGES; p++) {
-            if (pages[p] >= 0) {
-                low[p].load(token_at(&bounds.min, pages[p], head), bounds.min.dtype, channel);
-                high[p].load(token_at(&bounds.max, pages[p], head), bounds.min.dtype, channel);
-            }
+            low[p].load(lows + pages[p] * bounds.min.token_stride, bounds.min.dtype, channel);
+            high[p].load(highs + pages[p] * bounds.max.token_stride, bounds.min.dtype, channel);
         }
     }
 
@@ -32,31 +31,42 @@ struct page_bounds {
     }
 };
 
-/* The whole warp calls it, and all lanes of a group get the same scores. */
+/* Each lane gets its group's total of sums[lane % 4]. The first two exchanges each halve what a
+ * lane carries. */
+DEVICE float own_total(const float (&sums)[SCORE_PAGES], int32_t lanes) {
+    static_assert(SCORE_PAGES == 4, "two halvings");
+    const auto halve = [](float even, float odd, int bit) {
+        const bool is_odd = threadIdx.x & bit;
+        return (is_odd ? odd : even) + __shfl_xor_sync(kAllLanes, is_odd ? even : odd, bit);
+    };
+    return group_sum<SCORE_PAGES>(halve(halve(sums[0], sums[1], 1), halve(sums[2], sums[3], 1), 2),
+                                  lanes);
+}
+
+/* The score of pages[lane % SCORE_PAGES]. The whole warp calls it. */
 template <class Chunk>
-DEVICE void score_group(const select_params &params, const int32_t (&pages)[SCORE_PAGES],
-                        int32_t token, int32_t head, int32_t lane, float (&best)[SCORE_PAGES]) {
-    const int32_t first = lane * Chunk::kChannels;
+DEVICE float score_batch(const select_params &params, const uint32_t (&pages)[SCORE_PAGES],
+                         const char *q_row, int32_t head, int32_t lane) {
     const int32_t step = params.lanes.length * Chunk::kChannels;
-    page_bounds<Chunk> bounds = {};
+    page_bounds<Chunk> bounds;
+    float best = -INFINITY;
 #pragma unroll 1
-    for (int32_t member = 0; member < params.group; member++) {
-        const char *q_row = token_at(&params.q, token, head * params.group + member);
+    for (int32_t member = 0; member < params.group; member++, q_row += params.q.head_stride) {
         float sums[SCORE_PAGES] = {};
 #pragma unroll 1
-        for (int32_t channel = first; channel < params.dim; channel += step) {
+        for (int32_t channel = lane * Chunk::kChannels; channel < params.dim; channel += step) {
             Chunk q;
             q.load(q_row, params.q.dtype, channel);
             if (member == 0 || step < params.dim) /* a lane's only chunk serves every member */
                 bounds.load(params.bounds, pages, head, channel);
             bounds.add_scores(q, sums);
         }
-#pragma unroll
-        for (int p = 0; p < SCORE_PAGES; p++)
-            best[p] = fmaxf(member ? best[p] : -INFINITY, group_sum(sums[p], params.lanes.length));
+        best = fmaxf(best, own_total(sums, params.lanes.length));
     }
+    return best;
 }
 
+/* A group of lanes scores a run of columns for one KV head. Lane i looks up and writes column i. */
 template <class Chunk>
 DEVICE void score_pages(const select_params &params) {
     const coordinates block = coordinates_of(blockIdx.x, params.token_blocks);
@@ -65,35 +75,40 @@ DEVICE void score_pages(const select_params &params) {
     const coordinates group = coordinates_of(first_group + thread.outer, params.kv_heads);
     const int32_t token = block.outer;
     const int32_t head = group.inner;
-    const int32_t first_column = group.outer * SCORE_PAGES;
+    const int32_t lane = thread.inner;
+    const int32_t column = group.outer * params.run + lane;
+    const char *q_row = token_at(&params.q, token, head * params.group);
     wait_for_prior_kernel();
     release_next_kernel();
 
-    const page_list list = page_list_of(&params, token);
-    if (divide(first_group, params.kv_heads.by) * SCORE_PAGES >= list.count)
+    const page_list list = page_list_of(&params, token, params.fault);
+    if (divide(first_group, params.kv_heads.by) * params.run >= list.count)
         return;
-    int32_t pages[SCORE_PAGES];
+    const bool listed = lane < params.run && column < list.count;
+    const int32_t page = listed ? listed_page(&params, &list, column) : -1;
+    const bool valid = listed && kv_page_is_valid(&params.cache, page, list.request, params.fault);
+    float *out = listed ? (float *)column_at(&params.scores, token, head, column) : nullptr;
+    float score = -INFINITY;
+    /* Page 0 stands in for those that are missing. */
+#pragma unroll 1
+    for (int32_t first = 0; first < params.run && params.cache.page_count; first += SCORE_PAGES) {
+        uint32_t pages[SCORE_PAGES];
 #pragma unroll
-    for (int p = 0; p < SCORE_PAGES; p++)
-        pages[p] = listed_page(&params, &list, min(first_column + p, list.count - 1));
-#pragma unroll
-    for (int p = 0; p < SCORE_PAGES; p++)
-        if (!kv_page_is_valid(&params.cache, pages[p], list.request, params.fault))
-            pages[p] = -1;
-    float best[SCORE_PAGES];
-    score_group<Chunk>(params, pages, token, head, thread.inner, best);
-#pragma unroll
-    for (int p = 0; p < SCORE_PAGES; p++)
-        if (thread.inner == 0 && first_column + p < list.count)
-            *(float *)column_at(&params.scores, token, head, first_column + p) =
-                pages[p] < 0 ? -INFINITY : best[p];
+        for (int p = 0; p < SCORE_PAGES; p++)
+            pages[p] = __shfl_sync(kAllLanes, valid ? page : 0, first + p, params.lanes.length);
+        const float found = score_batch<Chunk>(params, pages, q_row, head, lane);
+        score = valid && lane >= first ? found : score;
+    }
+    if (out)
+        *out = score;
 }
 
-TYPED_KERNELS(OPERATOR_KERNEL, attn_select_pages_score, select_params, score_pages)
+TYPED_KERNELS(extern "C" __global__ __launch_bounds__(OPERATOR_THREADS, 3) void,
+              attn_select_pages_score, select_params, score_pages)
 
 /* ---- The best of them ---- */
 
-constexpr int kRun = 4; /* neighbouring columns that a thread has in each round */
+constexpr int kRun = 2048 / PICK_THREADS; /* neighbouring columns that a thread has in each round */
 constexpr int kRound = kRun * PICK_THREADS;
 constexpr int kDigitBits = 8;
 constexpr int kDigits = 32 / kDigitBits;
@@ -105,29 +120,32 @@ struct ranked_row {
     const column_view &scores;
     int32_t token, head;
     int32_t candidates; /* every page but the newest */
-    float held[kRun];
+    uint32_t held[kRun];
 
-    DEVICE void load(int32_t first, float (&values)[kRun]) const {
+    /* Columns past the candidates get rank 0. */
+    DEVICE void load(int32_t first, uint32_t (&ranks)[kRun]) const {
+        const char *at = column_at(&scores, token, head, first);
+        float values[kRun];
+#pragma unroll
+        for (int i = 0; i < kRun; i++, at += scores.column_stride)
+            values[i] = first + i < candidates ? *(const float *)at : 0.0F;
 #pragma unroll
         for (int i = 0; i < kRun; i++)
-            values[i] =
-                *(const float *)column_at(&scores, token, head, min(first + i, scores.columns - 1));
+            ranks[i] = first + i < candidates ? score_rank(values[i]) : 0;
     }
 
-    /* The whole block visits each round's columns, with a rank of 0 past the candidates. */
+    /* The whole block visits each round's columns. */
     template <class Visit>
     DEVICE void each_round(Visit visit) const {
+        uint32_t ranks[kRun];
+        memcpy(ranks, held, sizeof ranks);
 #pragma unroll 1
-        for (int32_t start = 0; start < candidates; start += kRound) {
-            const int32_t first = start + threadIdx.x * kRun;
-            float values[kRun] = {held[0], held[1], held[2], held[3]};
-            if (start > 0)
-                load(first, values);
-            uint32_t ranks[kRun];
-#pragma unroll
-            for (int i = 0; i < kRun; i++)
-                ranks[i] = first + i < candidates ? score_rank(values[i]) : 0;
-            visit(first, ranks);
+        for (int32_t start = 0;;) {
+            visit(start + threadIdx.x * kRun, ranks);
+            start += kRound;
+            if (start >= candidates)
+                return;
+            load(start + threadIdx.x * kRun, ranks);
         }
     }
 };
@@ -188,53 +206,56 @@ DEVICE threshold find_threshold(const ranked_row &row, int32_t kept,
 }
 
 DEVICE void list_kept(const ranked_row &row, threshold cut, const column_view &pages) {
-    constexpr int32_t kTie =
-        1 << 16; /* a round's counts of ties and of higher ranks share a word */
+    constexpr uint32_t kTie = 1 << 16; /* a round's counts of ties and higher ranks share a word */
+    char *list = token_at(&pages.rows, row.token, row.head);
     int32_t higher = 0;
     int32_t ties = 0;
     row.each_round([&](int32_t first, const uint32_t (&ranks)[kRun]) {
-        int32_t marks[kRun];
-        int32_t own = 0;
+        /* A column past the candidates may pass for a tie, but only after all that are kept. */
+        uint32_t own = 0;
+#pragma unroll
+        for (int i = 0; i < kRun; i++)
+            own += (ranks[i] & cut.mask) == cut.prefix ? kTie : (ranks[i] & cut.mask) > cut.prefix;
+        uint32_t total = 0;
+        const uint32_t earlier = running_sum<PICK_THREADS>(own, total) - own;
+        const int32_t earlier_ties = ties + earlier / kTie;
+        int32_t room = cut.ties - earlier_ties;
+        char *to =
+            list + (higher + earlier % kTie + min(earlier_ties, cut.ties)) * pages.column_stride;
 #pragma unroll
         for (int i = 0; i < kRun; i++) {
             const uint32_t known = ranks[i] & cut.mask;
-            own += marks[i] = ranks[i] && known == cut.prefix ? kTie : known > cut.prefix;
-        }
-        int32_t total = 0;
-        int32_t earlier = running_sum<PICK_THREADS>(own, total) - own;
-#pragma unroll
-        for (int i = 0; i < kRun; earlier += marks[i++]) {
-            const int32_t earlier_ties = ties + earlier / kTie;
-            const int32_t place = higher + earlier % kTie + min(earlier_ties, cut.ties);
-            if (marks[i] == 1 || (marks[i] == kTie && earlier_ties < cut.ties))
-                *(int32_t *)column_at(&pages, row.token, row.head, place) = first + i;
+            room -= known == cut.prefix;
+            if (known > cut.prefix || (known == cut.prefix && room >= 0)) {
+                *(int32_t *)to = first + i;
+                to += pages.column_stride;
+            }
         }
         higher += total % kTie;
         ties += total / kTie;
     });
 }
 
-extern "C" __global__
-__launch_bounds__(PICK_THREADS,
-                  2) void attn_select_pages_pick(const __grid_constant__ select_params params) {
+extern "C" __global__ __launch_bounds__(
+    PICK_THREADS,
+    1024 / PICK_THREADS) void attn_select_pages_pick(const __grid_constant__ select_params params) {
     __shared__ alignas(VECTOR_BYTES) int32_t bins[kDigits][kBins];
+    /* The scoring kernel lets this one start only after its own wait, so all but the scores may
+     * be read already. It has reported the faults. */
+    const coordinates at = coordinates_of(blockIdx.x, params.kv_heads);
+    const int32_t count = page_list_of(&params, at.outer, nullptr).count;
+    ranked_row row = {params.scores, at.outer, at.inner, max(count - 1, 0)};
+    const int32_t kept = min(row.candidates, params.pages.columns - 1);
     for (int i = threadIdx.x; i < kDigits * kBins; i += PICK_THREADS)
         bins[i / kBins][i % kBins] = 0;
     __syncthreads();
-    const coordinates at = coordinates_of(blockIdx.x, params.kv_heads);
-    ranked_row row = {params.scores, at.outer, at.inner};
     wait_for_prior_kernel();
     release_next_kernel();
 
-    /* The scores do not wait for the count that says how many of them mean anything. */
-    if (params.scores.columns)
-        row.load(threadIdx.x * kRun, row.held);
-    const int32_t count = page_list_of(&params, row.token).count;
-    row.candidates = max(count - 1, 0);
-    const int32_t kept = min(row.candidates, params.pages.columns - 1);
+    row.load(threadIdx.x * kRun, row.held);
     list_kept(row, find_threshold(row, kept, bins), params.pages);
 #pragma unroll 1
-    for (int64_t place = kept + threadIdx.x; place < params.pages.columns; place += PICK_THREADS)
-        *(int32_t *)column_at(&params.pages, row.token, row.head, (int32_t)place) =
+    for (int32_t place = kept + threadIdx.x; place < params.pages.columns; place += PICK_THREADS)
+        *(int32_t *)column_at(&params.pages, row.token, row.head, place) =
             place == kept ? count - 1 : -1;
 }

@@ -8,7 +8,7 @@
 
 enum {
     SCORE_PAGES = 4, /* that a group of lanes scores at once, for one KV head */
-    PICK_THREADS = 512
+    PICK_THREADS = 256
 };
 
 /* [tokens, kv_heads, columns], with any strides. */
@@ -35,6 +35,8 @@ struct select_params {
     struct radix kv_heads;
     /* The scoring kernel's. */
     int32_t kernel;
+    int32_t
+        run; /* columns for a group of lanes: a multiple of SCORE_PAGES, and no more than lanes */
     struct radix lanes;
     struct radix token_blocks;
     struct cache_view cache;
@@ -46,7 +48,8 @@ struct page_list {
     int32_t count; /* 0 if the token selects nothing */
 };
 
-SHARED struct page_list page_list_of(const struct select_params *params, int32_t token) {
+SHARED struct page_list page_list_of(const struct select_params *params, int32_t token,
+                                     uint64_t *fault) {
     const struct cache_view *cache = &params->cache;
     const int64_t position = index_load(&params->positions, token);
     const int64_t request = request_entry(&params->requests, token, token);
@@ -54,11 +57,11 @@ SHARED struct page_list page_list_of(const struct select_params *params, int32_t
         min64((int64_t)params->scores.columns * cache->page_size, ATTN_MAX_KV_LEN);
     const bool known = request >= 0 && request < params->request_count;
     if (position >= 0 && (!known || position >= most_keys))
-        fault_report(params->fault, ATTN_FAULT_INDEX, token, known ? position : request);
+        fault_report(fault, ATTN_FAULT_INDEX, token, known ? position : request);
     const int32_t keys = known && position >= 0 && position < most_keys ? (int32_t)position + 1 : 0;
-    struct page_list list = {kv_source_of(cache, (int32_t)request, keys, 0, params->fault),
+    struct page_list list = {kv_source_of(cache, (int32_t)request, keys, 0, fault),
                              (int32_t)request, 0};
-    if (list.source.length)
+    if (list.source.pages)
         list.count = divide(list.source.length - 1, cache->by_page_size) + 1;
     return list;
 }
@@ -66,7 +69,8 @@ SHARED struct page_list page_list_of(const struct select_params *params, int32_t
 /* A page's id as the table has it, for a column below list->count. */
 SHARED int32_t listed_page(const struct select_params *params, const struct page_list *list,
                            int32_t column) {
-    return list->source.pages[column * params->cache.table_column_stride];
+    ASSUME_GLOBAL(list->source.pages);
+    return list->source.pages[(uint32_t)column * params->cache.table_column_stride];
 }
 
 SHARED float channel_score(float q, float low, float high) {

@@ -55,10 +55,10 @@ static void choose_kernel(struct norm_params *params) {
                      params->width);
     const int32_t wanted =
         ceil_div(params->width, NORM_HELD_CHUNKS * chunk_channels(params->kernel));
+    /* A second warp that is mostly idle costs more than reading a few chunks twice. */
+    const int32_t warps = ceil_div(min32(wanted, NORM_MAX_THREADS), WARP_THREADS);
     params->lanes =
-        radix_of(wanted <= WARP_THREADS
-                     ? lanes_for(wanted)
-                     : WARP_THREADS * ceil_div(min32(wanted, NORM_MAX_THREADS), WARP_THREADS));
+        radix_of(2 * wanted < 3 * WARP_THREADS ? lanes_for(wanted) : warps * WARP_THREADS);
 }
 
 /* ---- Arguments ---- */

@@ -7,7 +7,9 @@
 #include "operators/pools.h"
 
 enum {
-    KERNEL_PICK = TYPED_KERNEL_COUNT
+    KERNEL_PICK = TYPED_KERNEL_COUNT,
+    /* Enough loads are in flight, and the second kernel's blocks fit beside them. */
+    BLOCKS_PER_SM = 2
 };
 
 /* ---- On the CPU ---- */
@@ -62,7 +64,7 @@ static void pick_pages(const struct select_params *params, struct coordinates ro
 static void select_row(const void *data, int64_t number) {
     const struct select_params *params = data;
     const struct coordinates row = coordinates_of((int32_t)number, params->kv_heads);
-    const struct page_list list = page_list_of(params, row.outer);
+    const struct page_list list = page_list_of(params, row.outer, params->fault);
     for (int32_t column = 0; column < list.count; column++) {
         const int32_t page = listed_page(params, &list, column);
         *score_at(params, row, column) =
@@ -98,17 +100,27 @@ const struct op select_pages_op = {
     plan_launches,
     {TYPED_KERNEL_NAMES("attn_select_pages_score"), {"attn_select_pages_pick", 0}}};
 
-static void choose_kernel(struct select_params *params) {
+/* At least one, since the second kernel counts on the first one's wait. */
+static int32_t token_blocks(const struct select_params *params) {
+    const int32_t groups = ceil_div(params->scores.columns, params->run) * params->kv_heads.length;
+    return max32(1, ceil_div(groups, OPERATOR_THREADS / params->lanes.length));
+}
+
+static void choose_kernel(const attn_target *target, struct select_params *params) {
     const struct key_bounds *bounds = &params->bounds;
     const uint64_t bits = row_address_bits(&params->q) | row_address_bits(&bounds->min) |
                           row_address_bits(&bounds->max);
     params->kernel = params->q.dtype == bounds->min.dtype
                          ? typed_kernel(params->q.dtype, bits, params->dim)
                          : KERNEL_ANY;
-    const int32_t lanes = lanes_for(params->dim / chunk_channels(params->kernel));
-    const int32_t groups = ceil_div(params->scores.columns, SCORE_PAGES) * params->kv_heads.length;
-    params->lanes = radix_of(lanes);
-    params->token_blocks = radix_of(ceil_div(groups, OPERATOR_THREADS / lanes));
+    params->lanes =
+        radix_of(lanes_for(max32(SCORE_PAGES, params->dim / chunk_channels(params->kernel))));
+    /* Longer runs share the cost of finding the request's pages, once the device is full. */
+    params->run = SCORE_PAGES;
+    while (params->run < params->lanes.length && (int64_t)params->q.tokens * token_blocks(params) >
+                                                     (int64_t)BLOCKS_PER_SM * target->workers)
+        params->run *= 2;
+    params->token_blocks = radix_of(token_blocks(params));
 }
 
 /* ---- Arguments ---- */
@@ -122,9 +134,9 @@ static attn_status view_selected_cache(const attn_ctx *ctx, const attn_cache *gi
                     "cache.layout: must be ATTN_LAYOUT_TABLE or ATTN_LAYOUT_CSR, which list pages");
     if (!params->bounds.min.dtype)
         return fail(error, ATTN_INVALID_ARGUMENT, "cache.k_min: must not be NULL");
-    params->request_count = cache->layout == ATTN_LAYOUT_CSR ? cache->starts.count
-                            : cache->rows.dtype              ? cache->rows.count
-                                                             : cache->table_rows;
+    const struct index_view *list =
+        cache->layout == ATTN_LAYOUT_CSR ? &cache->starts : &cache->rows;
+    params->request_count = list->dtype ? list->count : cache->table_rows;
     params->dim = key_dim(cache);
     params->kv_heads = radix_of(cache->kv_heads);
     return ATTN_OK;
@@ -180,6 +192,6 @@ attn_status attn_select_pages(attn_ctx *ctx, const attn_cache *cache,
     if (params.pages.columns == 0)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "selection.pages: must have room for the newest page at least");
-    choose_kernel(&params);
+    choose_kernel(&ctx->target, &params);
     return operate(ctx, &select_pages_op, &params, stream, error);
 }

@@ -27,9 +27,9 @@ static void check_gate(enum form form, attn_dtype dtype, attn_activation activat
     const struct axes shape = AXES(rows, width);
     const struct array *gate = operand(call, "gate", target == INTO_GATE, dtype, shape);
     const struct array *up = operand(call, "up", target == INTO_UP, dtype, shape);
-    const struct array *out = target == APART       ? operand(call, "out", OUTPUT, dtype, shape)
-                              : target == INTO_GATE ? gate
-                                                    : up;
+    const struct array *out = target == INTO_GATE ? gate : up;
+    if (target == APART)
+        out = operand(call, "out", OUTPUT, dtype, shape);
     for (int c = 0; rows > 1 && c < MIN(width, COUNT(extremes)); c++)
         PUT(extremes[c], gate, 1, c);
     const attn_gating gating = {sizeof gating, activation, gate->tensor, up->tensor, out->tensor};

@@ -114,7 +114,7 @@ static int by_column(const void *a, const void *b) {
 static int best_first(const void *a, const void *b) {
     const double x = ((const struct candidate *)a)->score;
     const double y = ((const struct candidate *)b)->score;
-    return x == y ? by_column(a, b) : x > y ? -1 : 1;
+    return x == y ? by_column(a, b) : (x < y) - (x > y);
 }
 
 static void expect_choice(const struct selector *selector, int token, int head, int count) {
@@ -125,12 +125,11 @@ static void expect_choice(const struct selector *selector, int token, int head, 
         list[column] = (struct candidate){GET(selector->scores, token, head, column), column};
     qsort(list, others, sizeof *list, best_first);
     qsort(list, kept, sizeof *list, by_column);
-    for (int place = 0; place < selector->setup.budget; place++)
+    for (int place = 0; place < selector->setup.budget; place++) {
+        const int after = place == kept ? count - 1 : -1;
         expect_rounded(selector->pages, AT(selector->pages, token, head, place),
-                       place < kept    ? list[place].column
-                       : place == kept ? count - 1
-                                       : -1,
-                       0);
+                       place < kept ? list[place].column : after, 0);
+    }
 }
 
 /* The token `spoilt`, if there is one, must select nothing. */
@@ -162,6 +161,7 @@ static const struct setup setups[] = {
     {ATTN_F16, ATTN_F16, 1, 1, 8, 3000, 4500, 700},
     {ATTN_F32, ATTN_F32, 1, 1, 4, 3, 2300, 1500},
     {ATTN_BF16, ATTN_BF16, 1, 1, 1, 1, 9, 600},
+    {ATTN_F16, ATTN_F32, 8, 1, 17, 17, 1501, 64}, /* more than a GPU scores at once */
 };
 
 START_TEST(selections) {

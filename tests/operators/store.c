@@ -119,7 +119,7 @@ static void expect_stored(const struct store *store, int side, int token, int64_
 static void expect_bound(const struct whole_cache *cache, int sign, int64_t last_slot, int head) {
     const struct array *bound = cache->parts[sign < 0 ? PART_K_MIN : PART_K_MAX];
     const double scale = pool_scale(&cache->shape);
-    double most[ATTN_MAX_HEAD_DIM];
+    double most[ATTN_MAX_HEAD_DIM] = {0};
     double slack = 0; /* for fp32's rounding of code * scale - zero */
     for (int64_t slot = last_slot / PAGE_SIZE * PAGE_SIZE; slot <= last_slot; slot++) {
         struct stored_row row;
@@ -131,7 +131,8 @@ static void expect_bound(const struct whole_cache *cache, int sign, int64_t last
                 slack = fmax(slack, 2e-7 * (fabs(value) + fabs(scale * row.zero)));
         }
     }
-    const double step = bound->dtype == ATTN_F32 ? 0 : bound->dtype == ATTN_F16 ? 0x1p-10 : 0x1p-7;
+    static const double steps[] = {[ATTN_F32] = 0, [ATTN_F16] = 0x1p-10, [ATTN_BF16] = 0x1p-7};
+    const double step = steps[bound->dtype];
     for (int c = 0; c < cache->shape.dim && harness.failures == 0; c++) {
         const double got = sign * GET(bound, last_slot / PAGE_SIZE, head, c);
         EXPECT(got >= most[c] - slack && got <= most[c] + slack + step * fmax(fabs(most[c]), 1e-4),

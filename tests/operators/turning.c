@@ -41,14 +41,16 @@ double turning_apply(const struct turning *turning, int token, int dim, double *
     const int64_t position = (int64_t)GET(turning->positions, token);
     if (position == -1 || (rotation->table && (position < 0 || position >= TABLE_POSITIONS)))
         return 0;
-    const int width = listed ? turning->listed_width : rotation->width ? rotation->width : dim;
+    const int stated = rotation->width ? rotation->width : dim;
+    const int width = listed ? turning->listed_width : stated;
+    const bool tabled = listed && rotation->table;
     double largest = 0;
     for (int pair = 0; pair < width / 2; pair++) {
         const double frequency =
-            rotation->frequencies ? GET(listed, pair) : frequency_of(rotation, pair, width);
+            listed && !tabled ? GET(listed, pair) : frequency_of(rotation, pair, width);
         const double angle = (double)position * frequency;
-        const double cosine = rotation->table ? GET(listed, position, pair) : cos(angle);
-        const double sine = rotation->table ? GET(listed, position, width / 2 + pair) : sin(angle);
+        const double cosine = tabled ? GET(listed, position, pair) : cos(angle);
+        const double sine = tabled ? GET(listed, position, width / 2 + pair) : sin(angle);
         const bool interleaved = rotation->flags & ATTN_ROPE_INTERLEAVED;
         double *first = &values[interleaved ? 2 * pair : pair];
         double *second = first + (interleaved ? 1 : width / 2);
