@@ -525,6 +525,19 @@ attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn
  *
  * Each is thread-safe and capturable, and reports faults through attn_ctx_status. */
 
+typedef struct attn_places {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *requests;  /* [tokens]; -1 gives slot -1 */
+    const attn_tensor *positions; /* [tokens]; so does one below 0 */
+    const attn_tensor *slots;     /* [tokens], written */
+} attn_places;
+
+/* Finds the slots of any keys, with no plan. One that the cache does not list is a fault, and gets
+ * -1. A ragged cache needs its `starts`. */
+attn_status attn_cache_slots(attn_ctx *ctx, const attn_cache *cache, const attn_places *places,
+                             attn_stream stream, attn_error *error);
+
 typedef struct attn_write {
     uint32_t struct_size;
     uint32_t reserved;

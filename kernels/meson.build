@@ -3,6 +3,7 @@
 # runtime/core/operator.h says which files each of these has.
 operators = [
     'batch_advance',
+    'cache_slots',
     'gate',
     'gather',
     'kv_bounds',

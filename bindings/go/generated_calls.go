@@ -398,6 +398,21 @@ func (plan *Plan) Slots(cache *Cache, slots *Slots, stream *Stream) error {
 	return c.err()
 }
 
+// CacheSlots (attn_cache_slots) finds the slots of any keys, with no plan. One that the cache
+// does not list is a fault, and gets -1. A ragged cache needs its Starts.
+func (ctx *Context) CacheSlots(cache *Cache, places *Places, stream *Stream) error {
+	var c call
+	defer c.release()
+	rawContext := ctx.toC(&c, "ctx", "")
+	rawCache := cache.toC(&c, "cache")
+	rawPlaces := places.toC(&c, "places")
+	rawStream := stream.toC(&c, "stream", "")
+	if c.ok() {
+		c.status = C.attn_cache_slots(rawContext, rawCache, rawPlaces, rawStream, &c.failure)
+	}
+	return c.err()
+}
+
 // KVWrite (attn_kv_write) stores new keys and values. It divides them by the cache's scales and
 // rounds to nearest even, saturating in 8- and 4-bit formats; input that already has such a
 // type is copied as it is. The cache's Pages, Starts and Rows are not needed.

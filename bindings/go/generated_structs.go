@@ -451,6 +451,28 @@ func (s *Slots) toC(c *call, name string) *C.attn_slots {
 	}
 }
 
+// Places is attn_places.
+type Places struct {
+	// [tokens]; -1 gives slot -1
+	Requests *Tensor
+	// [tokens]; so does one below 0
+	Positions *Tensor
+	// [tokens], written
+	Slots *Tensor
+}
+
+func (s *Places) toC(c *call, name string) *C.attn_places {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_places{
+		struct_size: C.sizeof_attn_places,
+		requests:    s.Requests.toC(c, name, ".requests"),
+		positions:   s.Positions.toC(c, name, ".positions"),
+		slots:       s.Slots.toC(c, name, ".slots"),
+	}
+}
+
 // Write is attn_write.
 type Write struct {
 	// [tokens, KVHeads, dim]: f32, f16, bf16 or the cache's type

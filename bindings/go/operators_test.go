@@ -20,6 +20,14 @@ func TestKVWriteAndCopy(t *testing.T) {
 	r.near(cache.V, []float64{10, 12, 2, 4, 10, 12, 2, 4})
 }
 
+func TestCacheSlots(t *testing.T) {
+	r := newRig(t)
+	cache := &attn.Cache{Layout: attn.LayoutCSR, K: r.f32(nil, 4, 2, 1, 2), Pages: r.ints(3, 0, 2), Starts: r.ints(0, 1)}
+	places := &attn.Places{Requests: r.ints(0, -1, 1), Positions: r.ints(1, 0, 2), Slots: r.ints(9, 9, 9)}
+	r.ok(r.ctx.CacheSlots(cache, places, r.stream))
+	r.equal(places.Slots, 7, -1, 4)
+}
+
 func TestMerge(t *testing.T) {
 	r := newRig(t)
 	states := &attn.States{ // with weights 2 and 6

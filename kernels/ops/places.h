@@ -1,4 +1,4 @@
-/* From a caller's slots and page ids to places in a pool. */
+/* Between a caller's slots and page ids, and places in a pool. */
 #pragma once
 
 #include "contract/operators.h"
@@ -27,6 +27,18 @@ SHARED bool place_of(const struct place_list *list, int32_t index, int64_t id, u
     place->page = at.outer;
     place->slot = at.inner;
     return true;
+}
+
+/* The slot of a request's key, or -1 if it has none. The lengths are as for kv_source_of. */
+SHARED int64_t kv_slot_of(const struct cache_view *cache, int32_t request, int32_t kv_len,
+                          int32_t kv_start, int32_t key, uint64_t *fault) {
+    const struct kv_source source = kv_source_of(cache, request, kv_len, kv_start, fault);
+    if (key < 0 || key >= source.length)
+        return SKIPPED_ID;
+    const struct kv_place place = kv_place_of(cache, &source, key);
+    if (!kv_page_is_valid(cache, place.page, request, fault))
+        return SKIPPED_ID;
+    return (int64_t)place.page * cache->page_size + place.slot;
 }
 
 /* A cache's k_min and k_max, whose tokens are pages. All zero if it has none. */

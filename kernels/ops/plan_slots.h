@@ -2,8 +2,8 @@
 #pragma once
 
 #include "contract/operators.h"
-#include "contract/pages.h"
 #include "contract/tokens.h"
+#include "ops/places.h"
 
 struct slots_params {
     struct work_list list;
@@ -30,20 +30,6 @@ SHARED int32_t slots_tokens(const struct slots_params *params) {
     return header->tokens;
 }
 
-/* The slot of a request's key, or -1 if it has none. */
-SHARED int64_t slot_of_key(const struct slots_params *params, int32_t request,
-                           const struct work_request *lengths, int32_t key) {
-    const struct cache_view *cache = &params->cache;
-    const struct kv_source source =
-        kv_source_of(cache, request, lengths->kv_len, lengths->kv_start, params->fault);
-    if (key < 0 || key >= source.length)
-        return -1;
-    const struct kv_place place = kv_place_of(cache, &source, key);
-    if (!kv_page_is_valid(cache, place.page, request, params->fault))
-        return -1;
-    return (int64_t)place.page * cache->page_size + place.slot;
-}
-
 SHARED void slots_output(const struct index_view *output, int32_t row, int64_t value) {
     if (row < output->count)
         index_store(output, row, value);
@@ -60,7 +46,8 @@ SHARED void slots_row(const struct slots_params *params, int32_t tokens, int32_t
         const int32_t key = lengths.kv_len - lengths.q_len + (row - lengths.q_start);
         position = params->list.tokens ? params->list.tokens[row].position : key;
         if (params->slots.dtype)
-            slot = slot_of_key(params, request, &lengths, key);
+            slot = kv_slot_of(&params->cache, request, lengths.kv_len, lengths.kv_start, key,
+                              params->fault);
     }
     slots_output(&params->slots, row, slot);
     slots_output(&params->positions, row, position);

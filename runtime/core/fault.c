@@ -50,7 +50,8 @@ static attn_status describe(attn_fault kind, int index, long long value, attn_er
                     "args.mask: request %d does not lie within it; it would need length %lld",
                     index, value);
     case ATTN_FAULT_POSITION:
-        return fail(error, status, "batch.positions: token %d has %lld, past ATTN_MAX_KV_LEN",
+        return fail(error, status,
+                    "batch.positions or places.positions: token %d has %lld, past ATTN_MAX_KV_LEN",
                     index, value);
     case ATTN_FAULT_PREFIX:
         return fail(
@@ -64,8 +65,8 @@ static attn_status describe(attn_fault kind, int index, long long value, attn_er
     case ATTN_FAULT_INDEX:
         return fail(
             error, status,
-            "rotation.positions, selection's lists, lookup.ids, product.adapters, sampling's "
-            "lists or chain.draft_tokens: entry %d is %lld, which is out of range",
+            "places.requests, rotation.positions, selection's lists, lookup.ids, product.adapters, "
+            "sampling's lists or chain.draft_tokens: entry %d is %lld, which is out of range",
             index, value);
     case ATTN_FAULT_SEGMENT:
         return fail(error, status,

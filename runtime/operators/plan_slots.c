@@ -3,6 +3,7 @@
 
 #include "core/cache.h"
 #include "operators/operator.h"
+#include "operators/pools.h"
 
 static void run_on_cpu(const attn_ctx *ctx, const void *data) {
     (void)ctx;
@@ -33,14 +34,6 @@ static attn_status view_slots_output(const attn_ctx *ctx, const char *name,
     return ATTN_OK;
 }
 
-static attn_status check_slots_fit(const struct slots_params *params, attn_error *error) {
-    const int64_t pool_slots = (int64_t)params->cache.page_count * params->cache.page_size;
-    if (params->slots.dtype == ATTN_I32 && pool_slots - 1 > INT32_MAX)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "slots.slots: must be i64, since the cache has %" PRId64 " slots", pool_slots);
-    return ATTN_OK;
-}
-
 attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn_slots *slots,
                             attn_stream stream, attn_error *error) {
     TRY(check_given("plan", plan, error));
@@ -59,6 +52,6 @@ attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn
     TRY(view_slots_output(ctx, "slots.requests", given.requests, &params.requests, &params, error));
     if (cache || given.slots)
         TRY(view_plan_cache(plan, cache, &params.cache, error));
-    TRY(check_slots_fit(&params, error));
+    TRY(check_slots_fit("slots.slots", &params.slots, &params.cache, error));
     return ctx->backend->operate(ctx, plan, &plan_slots_op, &params, stream, ERROR_OR_SPARE(error));
 }

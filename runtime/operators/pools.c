@@ -40,6 +40,15 @@ attn_status view_places(const attn_ctx *ctx, const char *name, const attn_tensor
     return view_indices(ctx, name, ids, count, 0, &list->ids, error);
 }
 
+attn_status check_slots_fit(const char *name, const struct index_view *slots,
+                            const struct cache_view *cache, attn_error *error) {
+    const int64_t pool_slots = (int64_t)cache->page_count * cache->page_size;
+    if (slots->dtype == ATTN_I32 && pool_slots - 1 > INT32_MAX)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "%s: must be i64, since the cache has %" PRId64 " slots", name, pool_slots);
+    return ATTN_OK;
+}
+
 bool values_are_in_keys(const struct cache_view *cache) {
     const struct pool_view *k = &cache->k;
     const struct pool_view *v = &cache->v;

@@ -14,6 +14,10 @@ attn_status view_places(const attn_ctx *ctx, const char *name, const attn_tensor
                         int32_t count, const struct cache_view *cache, struct place_list *list,
                         attn_error *error);
 
+/* Refuses an output list whose type cannot hold every slot of the cache. */
+attn_status check_slots_fit(const char *name, const struct index_view *slots,
+                            const struct cache_view *cache, attn_error *error);
+
 /* Whether each row of V lies within that of K, as in a latent cache. */
 bool values_are_in_keys(const struct cache_view *cache);
 

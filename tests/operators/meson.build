@@ -10,6 +10,7 @@ suites = [
     'sample',
     'segment_matmul',
     'select',
+    'slots',
     'step',
     'store',
     'verify_chain',

@@ -186,6 +186,15 @@ typedef struct attn_slots {
 } attn_slots;
 attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache, const attn_slots *slots,
                             attn_stream stream, attn_error *error);
+typedef struct attn_places {
+    uint32_t struct_size;
+    uint32_t reserved;
+    const attn_tensor *requests;
+    const attn_tensor *positions;
+    const attn_tensor *slots;
+} attn_places;
+attn_status attn_cache_slots(attn_ctx *ctx, const attn_cache *cache, const attn_places *places,
+                             attn_stream stream, attn_error *error);
 typedef struct attn_write {
     uint32_t struct_size;
     uint32_t reserved;

@@ -41,10 +41,10 @@ def test_append(device, layout, stacked):
     np.testing.assert_array_equal(get(cache), expected)
 
 
-@pytest.mark.parametrize(("index", "position"), [(0, 16), (0, -1), (2, 0), (-2, 0), (1, 16)])
+@pytest.mark.parametrize(("index", "position"), [(0, 32), (2, 0), (3, 0), (-2, 0), (1, 16)])
 def test_append_to_a_page_that_is_not_listed(device, index, position):
     cache, new = torch.zeros(4, 2, 16, 1, 8, device=device), torch.ones(1, 1, 8, device=device)
-    lists = put(device, *map(np.int32, ([index], [position], [3, 1], [0, 1, 3], [16, 16])))
+    lists = put(device, *map(np.int32, ([index], [position], [3, 1], [0, 1, 2], [16, 16])))
 
     def append():
         flashinfer.append_paged_kv_cache(new, new, *lists[:2], cache, *lists[2:])

@@ -56,6 +56,7 @@ NAMES_BY_STRUCT = {
     "attn_cache": parameters(attn.Cache),
     "attn_args": parameters(attn.Plan.run, attn.RunOptions),
     "attn_slots": parameters(attn.Plan.slots),
+    "attn_places": parameters(attn.Context.cache_slots),
     "attn_write": parameters(attn.Context.kv_write) & parameters(attn.Context.rope_write),
     "attn_copy": parameters(attn.Context.kv_copy),
     "attn_states": parameters(attn.Context.merge),

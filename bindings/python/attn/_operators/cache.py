@@ -12,6 +12,21 @@ from .base import Operators
 
 
 class CacheOperators(Operators):
+    def cache_slots(
+        self,
+        cache: Cache,
+        requests: Array,
+        positions: Array,
+        slots: Array,
+        *,
+        stream: StreamLike | None = None,
+    ) -> None:
+        """Write the slot of each request's key at each position. A request of -1 gives -1."""
+        places = self._fill(
+            "attn_places", ("slots",), requests=requests, positions=positions, slots=slots
+        )
+        self._operate(lib.attn_cache_slots, stream, places, caches=[cache])
+
     def kv_write(
         self,
         cache: Cache,

@@ -12,6 +12,7 @@ from .._cache import Cache
 from .._library import dtype_size
 from .._tensor import Tensor
 from .._view import View
+from ..constants import Layout
 from ..errors import InvalidArgumentError
 
 PagedCache = Union[torch.Tensor, Tuple[torch.Tensor, torch.Tensor]]
@@ -78,7 +79,7 @@ class _Spares(threading.local):
     """What a thread's cache writes point at their pools, since making these takes longer."""
 
     def __init__(self) -> None:
-        self.cache = Cache(None, None)
+        self.cache = Cache(None, None, layout=Layout.CSR)
         self.pools = functools.lru_cache(maxsize=None)(Pools)
 
 
@@ -86,14 +87,17 @@ _spares = _Spares()
 
 
 def spare_cache(**fields: Any) -> Cache:
-    """A Cache of these pools and scales, which is good until this thread asks for another."""
+    """A Cache of these fields, which is good until this thread asks for another."""
     return _spares.cache._borrow(**fields)
 
 
-def borrowed_cache(cache: PagedCache, kv_layout: str, scale: float = 1.0) -> tuple[Cache, int]:
-    """Likewise for a paged cache of FlashInfer's, with its page size."""
+def borrowed_pools(cache: PagedCache, kv_layout: str) -> dict[str, Any]:
+    """Its fields k and v, from a paged cache of FlashInfer's."""
     pools = _spares.pools(kv_layout)
     pools.borrow(cache)
-    return spare_cache(
-        k=pools.k, v=pools.v, k_scale=scale, v_scale=scale
-    ), pools.k.describe().shape[1]
+    return {"k": pools.k, "v": pools.v}
+
+
+def latent_pools(first: torch.Tensor, second: torch.Tensor) -> dict[str, Any]:
+    """Its fields k and k_tail, from the two parts of a latent cache."""
+    return {"k": first.unsqueeze(2), "k_tail": as_tail(second.unsqueeze(2))}

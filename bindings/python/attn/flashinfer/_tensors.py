@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .._cache import Cache
 from .._context import Context, shared_context
 from ..constants import Device
 from ..errors import InvalidArgumentError
@@ -67,16 +68,10 @@ def packed_masks(mask: Tensor, cells: Tensor, *, packed: bool) -> tuple[Tensor, 
     return bits, starts[:-1].masked_fill(ends[1:] > len(mask), _PAST_ANY_MASK)
 
 
-def find_slots(
-    requests: Tensor, positions: Tensor, kv_indices: Tensor, kv_indptr: Tensor, page_size: int
-) -> Tensor:
-    """Each token's slot: -1 for request -1, and outside any pool if the request lacks that page."""
-    last = len(kv_indptr) - 1
-    entries = kv_indptr[requests.clamp(0, last)] + positions // page_size
-    listed = (positions >= 0) & (entries < kv_indptr[(requests + 1).clamp(0, last)])
-    pages = pad(kv_indices, (0, 1), value=-2)[entries.clamp(-1, len(kv_indices))]
-    slots = pages.long() * page_size + positions % page_size
-    return torch.where(listed, slots, -2).masked_fill_(requests == -1, -1)
+def find_slots(cache: Cache, requests: Tensor, positions: Tensor) -> Tensor:
+    slots = torch.empty_like(requests, dtype=torch.int64)
+    context_of(slots).cache_slots(cache, requests, positions, slots)
+    return slots
 
 
 def check(device: str | torch.device = "cuda") -> None:

@@ -23,7 +23,7 @@ from ._settings import Scale, Settings, scale_factors
 from ._tensors import context_of
 
 # The public function adds a Python call to every run.
-_capturing = torch._C._cuda_isCurrentStreamCapturing if torch.cuda._is_compiled() else bool
+_capturing = torch._C._cuda_isCurrentStreamCapturing
 
 
 class _Layer(NamedTuple):

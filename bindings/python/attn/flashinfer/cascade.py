@@ -158,12 +158,14 @@ class _SharedPrefix:
         self.end_forward = self._own.end_forward
         self.check = self._own.check
 
-    def _with_prefix(self, own: Sequence[Tensor], *qkv: Tensor, **options: Any) -> Tensor:
-        out, lse = single_prefill_with_kv_cache_return_lse(
-            *qkv, kv_layout=self._kv_layout, **options
+    def _with_prefix(
+        self, own: Sequence[Tensor], q: Tensor, k: Tensor, v: Tensor, sm_scale: float | None = None
+    ) -> Tensor:
+        state: tuple[Tensor, Tensor] = single_prefill_with_kv_cache_return_lse(
+            q, k, v, kv_layout=self._kv_layout, sm_scale=sm_scale
         )
-        merge_state_in_place(out, lse, *own)
-        return out  # type: ignore[no-any-return]
+        merge_state_in_place(*state, *own)
+        return state[0]
 
 
 class BatchDecodeWithSharedPrefixPagedKVCacheWrapper(_SharedPrefix):

@@ -79,7 +79,8 @@ class BatchMLAPagedAttentionWrapper(Wrapper):
         kpe_scale: float | None = None,
     ) -> Any:
         """Compute one layer on caches of [pages, page_size, dim]."""
-        if not (profiler_buffer is kv_len is page_table is o_scale is ckv_scale_arr is None):
+        absent = profiler_buffer is kv_len is page_table is ckv_scale_arr is None
+        if not absent or o_scale is not None:
             refuse(profiler_buffer=profiler_buffer, kv_len=kv_len, page_table=page_table)
             refuse(o_scale=o_scale, ckv_scale_arr=ckv_scale_arr)
         scales: tuple[float | None, ...] = ()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..errors import InvalidArgumentError
-from ._layouts import PagedCache, as_tail, borrowed_cache, spare_cache
+from ._layouts import PagedCache, as_tail, borrowed_pools, latent_pools, spare_cache
 from ._tensors import context_of, find_slots, number_segments
 
 
@@ -48,8 +48,9 @@ def append_paged_kv_cache(
     kv_layout: str = "NHD",
 ) -> None:
     """Store keys and values, [tokens, kv_heads, dim]. A batch index of -1 skips a token."""
-    cache, page_size = borrowed_cache(paged_kv_cache, kv_layout)
-    slots = find_slots(batch_indices, positions, kv_indices, kv_indptr, page_size)
+    pools = borrowed_pools(paged_kv_cache, kv_layout)
+    cache = spare_cache(**pools, pages=kv_indices, starts=kv_indptr)
+    slots = find_slots(cache, batch_indices, positions)
     context = context_of(append_key)
     context.kv_write(cache, append_key, append_value, slots)
     context.check()
@@ -67,8 +68,9 @@ def append_paged_mla_kv_cache(
     kv_last_page_len: Tensor,
 ) -> None:
     """Store latent and rotary channels, [tokens, dim], in caches of [pages, page_size, dim]."""
-    cache = spare_cache(k=ckv_cache.unsqueeze(2), k_tail=as_tail(kpe_cache.unsqueeze(2)))
-    slots = find_slots(batch_indices, positions, kv_indices, kv_indptr, ckv_cache.shape[1])
+    pools = latent_pools(ckv_cache, kpe_cache)
+    cache = spare_cache(**pools, pages=kv_indices, starts=kv_indptr)
+    slots = find_slots(cache, batch_indices, positions)
     context = context_of(append_ckv)
     context.kv_write(
         cache, append_ckv.unsqueeze(1), None, slots, k_tail=as_tail(append_kpe.unsqueeze(1))

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from .._cache import Cache
-from ..errors import InvalidArgumentError
-from ._layouts import PagedCache, as_tail, borrowed_cache, spare_cache
+from ._layouts import PagedCache, as_tail, borrowed_pools, latent_pools, spare_cache
 from ._settings import positive
 from ._tensors import context_of, find_slots, number_segments
 
@@ -299,12 +298,10 @@ def rope_quantize_fp8_append_paged_kv_cache(
     """
     scale = 1 / positive("quant_scale_kv", quant_scale_kv)
     if k_rope.dim() == 2:
-        ckv, kpe = (pool.unsqueeze(2) for pool in paged_kv_cache)
-        cache, size = spare_cache(k=kpe, k_tail=as_tail(ckv), k_scale=scale), ckv.shape[1]
+        pools = latent_pools(paged_kv_cache[1], paged_kv_cache[0])
     else:
-        cache, size = borrowed_cache(paged_kv_cache, kv_layout, scale)
-    if size != page_size:
-        raise InvalidArgumentError(f"page_size: it is {page_size}, but the cache's is {size}")
-    slots = find_slots(batch_indices, positions, kv_indices, kv_indptr, page_size)
+        pools = borrowed_pools(paged_kv_cache, kv_layout)
+    cache = spare_cache(**pools, k_scale=scale, v_scale=scale, pages=kv_indices, starts=kv_indptr)
+    slots = find_slots(cache, batch_indices, positions)
     _rotate_into(cache, slots, k_rope, k_nope, v, locals())
     return _quantize(locals(), "q", "quant_scale_q")

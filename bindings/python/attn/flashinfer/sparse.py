@@ -31,7 +31,7 @@ class _SparseWrapper(Wrapper):
     def _pages(self, k: Tensor, v: Tensor, *page: int) -> tuple[Tensor, Tensor]:
         if not len(k) == len(v) == self._keys:
             raise InvalidArgumentError(f"k, v: they must have the planned {self._keys} keys")
-        return k.unflatten(0, (-1, *page)), v.unflatten(0, (-1, *page))
+        return torch.unflatten(k, 0, (-1, *page)), torch.unflatten(v, 0, (-1, *page))
 
 
 class BlockSparseAttentionWrapper(_SparseWrapper):
@@ -120,7 +120,7 @@ class BlockSparseAttentionWrapper(_SparseWrapper):
 
 def _regroup(x: Tensor, kv_heads: int) -> Tensor:
     """[kv_heads * a, b, ...] as [kv_heads * b, a, ...]."""
-    return x.unflatten(0, (kv_heads, -1)).transpose(1, 2).flatten(0, 1).contiguous()
+    return torch.unflatten(x, 0, (kv_heads, -1)).transpose(1, 2).flatten(0, 1).contiguous()
 
 
 class VariableBlockSparseAttentionWrapper(_SparseWrapper):

@@ -352,6 +352,24 @@ impl Default for attn_slots {
 }
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
+pub struct attn_places {
+    pub struct_size: u32,
+    pub reserved: u32,
+    pub requests: *const attn_tensor,
+    pub positions: *const attn_tensor,
+    pub slots: *const attn_tensor,
+}
+impl Default for attn_places {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
 pub struct attn_write {
     pub struct_size: u32,
     pub reserved: u32,
@@ -740,6 +758,13 @@ unsafe extern "C" {
         plan: *mut attn_plan,
         cache: *const attn_cache,
         slots: *const attn_slots,
+        stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_cache_slots(
+        ctx: *mut attn_ctx,
+        cache: *const attn_cache,
+        places: *const attn_places,
         stream: attn_stream,
         error: *mut attn_error,
     ) -> attn_status;

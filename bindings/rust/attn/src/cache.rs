@@ -53,6 +53,14 @@ options! {
 }
 
 options! {
+    /// The arguments of [`Stream::cache_slots`](crate::Stream::cache_slots).
+    Places<'a> = attn_places;
+    /// Each is `[tokens]`. It writes `slots`, with -1 for a request of -1 or a position below 0.
+    new(requests: &'a Tensor<impl Access>, positions: &'a Tensor<impl Access>, slots: &'a Tensor);
+    unlisted(reserved);
+}
+
+options! {
     /// New keys and values, for [`Stream::kv_write`](crate::Stream::kv_write).
     KvWrite<'a> = attn_write;
     /// `k` is `[tokens, kv_heads, dim]`. `slots` is `[tokens]`, where -1 skips a token.
@@ -97,6 +105,8 @@ options! {
 }
 
 operators! {
+    /// Finds the slots of any keys, with no plan.
+    cache_slots(cache: Cache<impl Access>, places: Places) = attn_cache_slots;
     /// Stores new keys and values in the cache's format.
     kv_write(cache: Cache, write: KvWrite) = attn_kv_write;
     /// [`rope`](Self::rope) and [`kv_write`](Self::kv_write) in one pass. The keys turn on their

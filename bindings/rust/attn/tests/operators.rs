@@ -23,6 +23,19 @@ fn kv_write_and_kv_copy_fill_slots() -> Result<()> {
 }
 
 #[test]
+fn cache_slots_follows_the_table() -> Result<()> {
+    let stream = stream()?;
+    let pool = stream.upload(&[0f32; 8], &[4, 2, 1, 1])?;
+    let table = stream.upload(&[3, 1, 0, 2], &[2, 2])?;
+    let requests = stream.upload(&[0, -1, 1], &[3])?;
+    let (positions, slots) = (stream.upload(&[1, 0, 2], &[3])?, stream.upload(&[9; 3], &[3])?);
+    let cache = Cache::new(Layout::Table, &pool).pages(&table);
+    stream.cache_slots(&cache, &Places::new(&requests, &positions, &slots))?;
+    assert_eq!(stream.read::<i32>(&slots)?, [7, -1, 4]);
+    Ok(())
+}
+
+#[test]
 fn merge_weighs_states_by_their_lse() -> Result<()> {
     let stream = stream()?;
     let (a, b) = (stream.upload(&[5f32, 0.], &[1, 1, 2])?, stream.upload(&[0f32, 5.], &[1, 1, 2])?);
