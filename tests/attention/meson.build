@@ -1,4 +1,5 @@
 attention_suites = files(
+    'endurance.c',
     'engines.c',
     'faults.c',
     'features.c',

@@ -70,7 +70,7 @@ static int run_suites(const char *target) {
         variants_suite,   shapes_suite,  memory_suite,   features_suite, formats_suite,
         rotation_suite,   wide_suite,    sight_suite,    prefixes_suite, selection_suite,
         invariance_suite, engines_suite, pitfalls_suite, repeats_suite,  graphs_suite,
-        random_suite,     faults_suite};
+        random_suite,     faults_suite,  endurance_suite};
     SRunner *runner = srunner_create(NULL);
     for (int i = 0; i < COUNT(suites); i++)
         srunner_add_suite(runner, suites[i]());

@@ -19,3 +19,4 @@ Suite *faults_suite(void);
 Suite *repeats_suite(void);
 Suite *graphs_suite(void);
 Suite *random_suite(void);
+Suite *endurance_suite(void);
