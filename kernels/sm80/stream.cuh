@@ -9,8 +9,8 @@
 #include <initializer_list>
 
 #include "common/epilogue.cuh"
+#include "common/fold.cuh"
 #include "common/job.cuh"
-#include "common/parts.cuh"
 #include "common/rows.cuh"
 #include "sm80/loader.cuh"
 #include "sm80/mma.cuh"
@@ -329,34 +329,12 @@ class Team {
 
     /* The last team to finish a part adds all the parts up, in their order. */
     DEVICE void fold_if_last(const work_item &item) const {
-        const int q_heads = params_.shape.kv_heads * params_.shape.group;
-        if (member_ == 0 && lane_index() == 0) {
-            uint32_t *arrivals =
-                params_.list.arrivals + item.first_partial - item.part * q_heads + item.head;
-            uint32_t earlier; /* the count wraps to 0 for the next run */
-            asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                         : "=r"(earlier)
-                         : "l"(arrivals), "r"(item.parts - 1)
-                         : "memory");
-            result(0).came_last = earlier == item.parts - 1;
-        }
+        if (member_ == 0 && lane_index() == 0)
+            result(0).came_last = part_came_last(params_, item);
         sync();
         const int fours = result(0).came_last ? item.rows * kFours : 0;
-        for (int i = member_ * kWarp + lane_index(); i < fours; i += size_ * kWarp) {
-            const work_row row = work_row_of(&params_.shape, &item, i / kFours);
-            const int channel = i % kFours * 4;
-            const work_merge merge = {row_token(&item, row),
-                                      row_partial(&params_.shape, &item, {row.query, 0}) -
-                                          item.part * q_heads,
-                                      item.parts};
-            Part<4> total;
-            total.add_scratch<FOLD_PARTS>(params_, merge, row.head, channel, 0, FOLD_PARTS);
-            const row_target target =
-                finish_final(&params_, merge.token, row.head, total.state, channel == 0);
-            const float *at = total.values.at;
-            if (channel < params_.cache.v.dim)
-                store_four(target, channel, {at[0], at[1], at[2], at[3]});
-        }
+        for (int i = member_ * kWarp + lane_index(); i < fours; i += size_ * kWarp)
+            fold_channels<4, FOLD_PARTS>(params_, item, i / kFours, i % kFours * 4);
         sync();
     }
 
