@@ -150,11 +150,11 @@ class CodeLoader {
         }
     }
 
-    DEVICE void begin(int, uint32_t) const {}
-
-    DEVICE void end(int index, uint32_t tile) {
+    DEVICE void begin(int index, uint32_t tile) {
         load(index, tile);
     }
+
+    DEVICE void end(int, uint32_t) const {}
 
     /* The block begins at `first_key`. */
     DEVICE void finish(int index, uint32_t tile, int first_key) {

@@ -43,6 +43,7 @@ struct Pipeline {
         Traits::kDim == 256 ? (kRingBytes - kSlots * kSlotBytes) / (kWarp * sizeof(uint4)) : 0;
 
     static_assert(kSlots >= 2, "the ring must hold a block's keys and values");
+    static_assert(kSlots * kSlotBytes <= kRingBytes, "the spare bytes must hold the scales");
 };
 
 /* What a warp leaves in its ring for its team. The pitch spreads the rows over the banks. */

@@ -20,7 +20,9 @@ using KvTile = SharedTile<kKeys, Traits::kQRowBytes>;
 using KvLoader = Loader<KvTile, kKeys, kWarpKeys, Reuse::kLikely>;
 
 constexpr int kSlotBytes = KvLoader::kSlotBytes;
-constexpr int kSlots = QueryTile::kBytes + 3 * kSlotBytes < Traits::kSharedBytes ? 3 : 2;
+constexpr int kRestBytes = 512; /* for the job and the queues */
+constexpr int kSlots =
+    QueryTile::kBytes + 3 * kSlotBytes + kRestBytes <= Traits::kSharedBytes ? 3 : 2;
 
 struct Shared {
     char queries[QueryTile::kBytes];
