@@ -10,21 +10,9 @@ need_rust() {
     export LD_LIBRARY_PATH=$1${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
-need_libclang() {
-    need_packages compgen -G '/usr/lib/*/libclang-[0-9]*.so*' -- libclang1
-}
-
-generate_rust() (
-    need_libclang
-    need_rust "$root/build/runtime"
-    cargo build --locked --bin generate &&
-        bindings=$("$cargo_programs/generate") &&
-        echo "$bindings" >bindings/rust/attn-sys/src/bindings.rs
-)
-
 test_rust() (
     local status=0
-    need_libclang
+    need_packages compgen -G '/usr/lib/*/libclang-[0-9]*.so*' -- libclang1 # for bindgen
     need_wheels test
     need_rust "$root/build/runtime"
     cargo build --locked --quiet || exit

@@ -1,5 +1,8 @@
 //! A model's `config.json`. A setting that would change the results is honoured or refused.
 
+use std::fs;
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 use attn::{DType, Rotation};
 use serde::Deserialize;
@@ -43,7 +46,7 @@ impl Config {
     pub fn load(files: &Files) -> Result<Self> {
         let path = files.get("config.json")?;
         let json = read_json(&path)?;
-        let mut config = Self::parse(&json).with_context(|| path.display().to_string())?;
+        let mut config = Self::parse(&json, &path).with_context(|| path.display().to_string())?;
         let generation = files.find("generation_config.json")?.map(|path| read_json(&path));
         config.stop_tokens = match &generation.transpose()?.unwrap_or(json)["eos_token_id"] {
             Value::Null => Ok(Vec::new()),
@@ -54,7 +57,7 @@ impl Config {
         Ok(config)
     }
 
-    fn parse(json: &Value) -> Result<Self> {
+    fn parse(json: &Value, path: &Path) -> Result<Self> {
         let family = &json["model_type"];
         ensure!(
             matches!(family.as_str(), Some("llama" | "mistral" | "qwen2")),
@@ -68,7 +71,7 @@ impl Config {
             let value = &json[key];
             ensure!(value.is_null() || *value == supported, "{key} {value} is not supported");
         }
-        let mut config = Self::deserialize(json)?;
+        let mut config: Self = serde_json::from_slice(&fs::read(path)?)?; // whose errors have lines
         ensure!(config.layers > 0 && config.q_heads > 0, "it has no layers, or no heads");
         config.qkv_bias = config.attention_bias || family == "qwen2";
         if family == "mistral" {

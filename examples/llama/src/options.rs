@@ -73,7 +73,7 @@ impl Options {
         if let Some(path) = &self.prompts_file {
             let text = fs::read_to_string(path)
                 .with_context(|| format!("--prompts-file: cannot read {}", path.display()))?;
-            let lines = text.trim_start_matches('\u{feff}').lines();
+            let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']);
             prompts.extend(lines.filter(|line| !line.trim().is_empty()).map(String::from));
             ensure!(!prompts.is_empty(), "--prompts-file: {} has no prompts", path.display());
         }

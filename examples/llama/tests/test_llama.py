@@ -162,6 +162,7 @@ def test_a_damaged_or_missing_file_is_named(folder, pattern):
         ({"use_sliding_window": True}, "use_sliding_window true is not supported"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"rope_parameters": {"rope_type": "yarn"}}, "yarn scaling is not supported"),
+        ({"hidden_size": "256"}, "expected usize at line 1"),
         ({"model_type": "qwen2"}, "q_proj.bias: the checkpoint has no such tensor"),
         ({"intermediate_size": 99}, "is [384, 256], and config.json implies [99, 256]"),
     ],

@@ -1,4 +1,7 @@
-//! Prints attn-sys's `bindings.rs`, from `abi/attn.h`. It needs libclang.
+//! Writes attn-sys's `bindings.rs` from `abi/attn.h`, or another file if one is named. It needs
+//! libclang.
+
+const BINDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../attn-sys/src/bindings.rs");
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let bindings = bindgen::builder()
@@ -12,6 +15,5 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .use_core()
         .formatter(bindgen::Formatter::Prettyplease)
         .generate()?;
-    print!("{bindings}");
-    Ok(())
+    Ok(bindings.write_to_file(std::env::args_os().nth(1).unwrap_or(BINDINGS.into()))?)
 }

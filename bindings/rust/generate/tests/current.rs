@@ -13,9 +13,10 @@ fn words(source: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn attn_sys_is_not_stale() {
-    let output = Command::new(env!("CARGO_BIN_EXE_generate")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert!(output.stdout == BINDINGS.as_bytes(), "attn-sys is stale: run ./dev generate");
+    let fresh = concat!(env!("CARGO_TARGET_TMPDIR"), "/bindings.rs");
+    assert!(Command::new(env!("CARGO_BIN_EXE_generate")).arg(fresh).status().unwrap().success());
+    let current = fs::read_to_string(fresh).unwrap() == BINDINGS;
+    assert!(current, "attn-sys is stale: run `cargo run --bin generate`");
 }
 
 /// The compiler checks the fields of option structs.
