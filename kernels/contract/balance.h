@@ -80,12 +80,8 @@ struct queue_load {
     float read_keys;
 };
 
-/* A density is parts for each block of an item. This one aims at one item for each worker. */
-SHARED float split_unit(const struct work_shape *shape, enum queue_kind kind, float keys) {
-    return FAST_DIVIDE((float)(shape->workers * shape->queues[kind].block_keys), fmaxf(keys, 1.0F));
-}
-
-/* The ways aim at no splitting, and at 1/2, 1, 2, 3, 4, 8 and 16 items for each worker. */
+/* A density is parts for each block of an item. The ways aim at no splitting, and at 1/2, 1, 2, 3,
+ * 4, 8 and 16 items for each worker. */
 SHARED float split_density(float unit, int32_t way) {
     if (way < 2)
         return 0.5F * unit * (float)way;
@@ -183,6 +179,16 @@ SHARED int32_t tile_workers_at_most(const struct work_shape *shape,
                                     const struct batch_bound *bound) {
     const float needed = FAST_DIVIDE(bound->worker_ns[QUEUE_STREAM], fmaxf(bound->ns, 1.0F));
     return max32(1, shape->workers - (int32_t)needed);
+}
+
+/* The density that gives one item to each worker that a queue can count on. */
+SHARED float split_unit(const struct work_shape *shape, enum queue_kind kind,
+                        const struct queue_load *loads) {
+    const struct batch_bound bound = bound_of(shape, loads);
+    const int32_t workers =
+        kind == QUEUE_TILE ? tile_workers_at_most(shape, &bound) : shape->workers;
+    return FAST_DIVIDE((float)(workers * shape->queues[kind].block_keys),
+                       fmaxf(loads[kind].keys, 1.0F));
 }
 
 /* The workers that start on tiles: enough to finish them in whole waves, and early, so that the

@@ -145,7 +145,7 @@ static DEVICE void try_splits(const work_shape &shape, const Batch &batch, Share
     for (int kind = 0; kind < QUEUE_KINDS; kind++) {
         if (loads[kind].items == 0.0F)
             continue;
-        const float unit = split_unit(&shape, static_cast<queue_kind>(kind), loads[kind].keys);
+        const float unit = split_unit(&shape, static_cast<queue_kind>(kind), loads);
         split_trial own[SPLIT_WAYS] = {};
         bool any = false;
         batch.for_each([&](int, const work_entry &, const request_load &load) {
@@ -274,10 +274,9 @@ extern "C" __global__ void __launch_bounds__(SCHEDULE_THREADS)
     const Choice stream =
         choose_split(shape, QUEUE_STREAM, loads, shared, shape.workers - tile_workers, bound.ns);
 
-    sort_entries(
-        params, batch, shared,
-        split_density(split_unit(&shape, QUEUE_STREAM, loads[QUEUE_STREAM].keys), stream.way),
-        split_density(split_unit(&shape, QUEUE_TILE, loads[QUEUE_TILE].keys), tile.way));
+    sort_entries(params, batch, shared,
+                 split_density(split_unit(&shape, QUEUE_STREAM, loads), stream.way),
+                 split_density(split_unit(&shape, QUEUE_TILE, loads), tile.way));
     place_entries(params, shared);
 
     /* Later kernels read the list before they wait, so none may start until it is visible. */

@@ -82,7 +82,7 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
         if (entry.lengths.q_len == 0)
             continue;
         const struct request_load load = load_of(shape, &entry);
-        const float unit = split_unit(shape, load.kind, balance->loads[load.kind].keys);
+        const float unit = split_unit(shape, load.kind, balance->loads);
         for (int32_t way = 0; way < SPLIT_WAYS; way++)
             trial_add(&balance->trials[load.kind][way], &load, split_density(unit, way));
     }
@@ -103,8 +103,7 @@ static const struct split_trial *choose_split(const struct work_shape *shape, en
             best_ns = ns;
         }
     }
-    balance->density[kind] =
-        split_density(split_unit(shape, kind, balance->loads[kind].keys), best);
+    balance->density[kind] = split_density(split_unit(shape, kind, balance->loads), best);
     return &balance->trials[kind][best];
 }
 
