@@ -73,6 +73,21 @@ SOURCES = {
 }
 
 
+def wgmma_shape(dim: int, widens: bool) -> dict[str, int]:
+    """At dim 64 softmax outlasts the products, so a third consumer warpgroup pays. An e4m3 cache
+    needs that warpgroup to widen it. Blocks are as long as the registers that remain allow."""
+    consumers = 3 if dim == 64 and not widens else 2
+    keys = {64: 128, 128: 96} if widens else {64: 96, 128: 128}
+    return {
+        "threads": 128 * (1 + widens + consumers),
+        "shared_bytes": 227 * KIB,
+        "stream_lanes": 8,
+        "tile_rows": 64 * consumers,
+        "tile_keys": keys.get(dim, 80),
+        "folds_parts": 1,
+    }
+
+
 def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Variant]:
     """The kernels for one architecture, head dim and pair of types, fastest first."""
 
@@ -92,19 +107,11 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         yield variant("decode", "MMA", "TUNED", BASIC + scales, **shape)
         if kv in (q, "E4M3"):
             yield variant("sparse", "MMA", "TUNED", SCORES + scales, **shape)
-    if arch == 90 and kv == q:
-        yield variant(
-            "mixed",
-            "WGMMA",
-            "TUNED",
-            TUNED,
-            threads=384,
-            shared_bytes=227 * KIB,
-            stream_lanes=8,
-            tile_rows=128,
-            tile_keys=80 if dim == 256 else 128,
-            folds_parts=1,
-        )
+    if arch == 90 and (kv == q or (kv == "E4M3" and dim <= 128)):
+        shape = wgmma_shape(dim, widens=kv != q)
+        if kv == q:
+            yield variant("mixed", "WGMMA", "TUNED", BASIC, **shape)
+        yield variant("masked", "WGMMA", "TUNED", TUNED, **shape)
     # Two blocks just share an SM on sm80. The 64 KiB of sm75 hold only two warps at dim 256.
     warps = 2 if (arch, dim) == (75, 256) else 4
     shape = {

@@ -57,12 +57,19 @@ struct Fp8Codes {
     static constexpr int kUnit = 1;
 
     static DEVICE uint32_t pair(uint32_t word, int i) {
+        return widened(word, i, i + kPacked);
+    }
+
+    /* Any two of a word's codes. */
+    static DEVICE uint32_t widened(uint32_t word, int low, int high) {
         if constexpr (kBias == kMmaBias) {
-            return __byte_perm(word, 0, 0x2404 + 0x1010 * i);
+            return __byte_perm(word, 0, 0x0404 + 0x10 * low + 0x1000 * high);
         } else {
             constexpr int kShift = kMmaMantissa - kMantissa;
             uint32_t extended; /* each byte by its sign */
-            asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(word), "r"(0xA280 + 0x1111 * i));
+            asm("prmt.b32 %0, %1, 0, %2;"
+                : "=r"(extended)
+                : "r"(word), "r"(0x8080 + 0x11 * low + 0x1100 * high));
             return fma_pair(extended << kShift & (kBothSigns | 0x7F * kBothHalves << kShift),
                             power_of_two_pair(kMmaBias - kBias), kBothSigns);
         }

@@ -23,6 +23,12 @@ DEVICE int lane_column() {
     return lane_index() % 4 * 2;
 }
 
+/* From lanes that share rows, where the even ones have worked on half 0 and the odd on half 1. */
+template <class T>
+DEVICE T of_half(T value, int half) {
+    return __shfl_sync(kAllLanes, value, half, 2);
+}
+
 /* What a block of scores asks for. */
 struct Rescale {
     bool needed;     /* by the values accumulated before it; the same for the whole warp */

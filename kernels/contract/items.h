@@ -103,13 +103,13 @@ SHARED void stream_item_place(const struct work_shape *shape, int32_t index,
 SHARED void tile_item_place(const struct work_shape *shape, int32_t index, struct work_item *item) {
     const int32_t most = shape->queues[QUEUE_TILE].rows;
     const struct key_range all = keys_of_rows(shape, &item->lengths, 0, item->rows).any;
-    const uint32_t tiles = (uint32_t)ceil_div(item->rows, most);
+    const uint32_t tiles = (uint32_t)divide(item->rows - 1, shape->queues[QUEUE_TILE].by_rows) + 1;
     int32_t shift = 0;
     while (((shape->kv_heads >> shift) & 1) == 0 &&
            all.end - all.begin <= shape->cache_keys >> (shift + 1))
         shift++;
     const uint32_t sweep = ((uint32_t)index >> shift) / tiles;
-    const uint32_t section = sweep / (uint32_t)item->parts;
+    const uint32_t section = item->parts > 1 ? sweep / (uint32_t)item->parts : sweep;
     item->part = (int32_t)(sweep - section * (uint32_t)item->parts);
     item->head = (int32_t)(section << shift) + (index & ((1 << shift) - 1));
     item->first_row = ((int32_t)((sweep + 1) * tiles) - 1 - (index >> shift)) * most;

@@ -10,6 +10,7 @@ struct key_rule {
     int32_t window_right;
     int32_t chunk;
     int32_t keep_first;
+    struct divisor by_chunk; /* by 1 if chunk is 0 */
 };
 
 /* Keys [begin, end). */
@@ -28,7 +29,7 @@ SHARED struct key_range keys_of_query(const struct key_rule *rule, int32_t posit
     if (rule->window_right)
         keys.end = max32(0, min32(kv_len - rule->window_right, position) + rule->window_right);
     if (rule->chunk) {
-        const int32_t first = position < 0 ? -rule->chunk : position - position % rule->chunk;
+        const int32_t first = (position < 0 ? -1 : divide(position, rule->by_chunk)) * rule->chunk;
         keys.begin = max32(keys.begin, first);
         keys.end = min32(keys.end - rule->chunk, first) + rule->chunk;
     }

@@ -18,7 +18,7 @@ struct tensor_map {
     ALIGNED(128) uint64_t words[16];
 };
 
-/* The sm90 kernel's second parameter. Each box is 64 channels wide. */
+/* The sm90 kernel's second parameter. Each box is 128 bytes wide. */
 struct tile_maps {
     struct tensor_map k, v;   /* [page, head, slot, channel], in boxes of box_keys slots */
     struct tensor_map q, out; /* [token, head, channel], in boxes of one tile's rows */
@@ -34,7 +34,7 @@ struct wide_maps {
 };
 
 /* Both compilers must lay the parameters out alike. */
-static_assert(sizeof(struct schedule_params) == 536, "schedule_params");
-static_assert(sizeof(struct run_params) == 1000, "run_params");
+static_assert(sizeof(struct schedule_params) == 560, "schedule_params");
+static_assert(sizeof(struct run_params) == 1024, "run_params");
 static_assert(sizeof(struct tile_maps) == 640, "tile_maps");
 static_assert(sizeof(struct wide_maps) == 512, "wide_maps");

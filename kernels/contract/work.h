@@ -28,6 +28,7 @@ enum queue_kind {
 struct queue_shape {
     int32_t rows;       /* the most in an item; a request with no more is stream work */
     int32_t block_keys; /* keys are split at multiples of this */
+    struct divisor by_rows;
     struct divisor by_block_keys;
     int32_t lanes;        /* a worker's warps that can each take their own item: 1, 2, 4 or 8 */
     int32_t partial_rows; /* its share of scratch */

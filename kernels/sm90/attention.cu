@@ -14,18 +14,30 @@ struct Shared {
 };
 
 constexpr int kHandoverBarrier = 1;
-constexpr int kProducerRegisters = 40;
-constexpr int kConsumerRegisters = 232;
+/* setmaxnreg waits for ever for registers that the block was not launched with. */
+constexpr int kLaunchRegisters = 65536 / Traits::kThreads / 8 * 8;
+constexpr int kGroupRegisters = kLaunchRegisters * (tiles::kProducers + tiles::kConsumers);
+constexpr int kProducerRegisters = tiles::kConsumers == 3 ? 56 : 40;
+constexpr int kConsumerRegisters =
+    (kGroupRegisters - tiles::kProducers * kProducerRegisters) / tiles::kConsumers / 8 * 8;
+constexpr int kProducerWarps = 4 * tiles::kProducers;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
-static_assert(stream::kWarps == tiles::kConsumerWarps, "the consumers run the stream queue");
-static_assert(kProducerRegisters + tiles::kConsumers * kConsumerRegisters <= 3 * 168,
-              "setmaxnreg would wait for registers that the block was not launched with");
+static_assert(stream::kWarps <= tiles::kConsumerWarps, "the last consumers run the stream queue");
 
 /* Between the queues, so that neither writes to memory that the other still reads. */
 static DEVICE void hand_over() {
     fence_async_proxy();
     barrier_sync(kHandoverBarrier, Traits::kThreads);
+}
+
+static DEVICE bool streams_here() {
+    return stream::kWarps == tiles::kConsumerWarps ||
+           warp_index() >= Traits::kThreads / kWarp - stream::kWarps;
+}
+
+static DEVICE bool streams_later(const Queues &queues) {
+    return queues.tile_rank >= 0 && queues.stream.tickets > 0;
 }
 
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
@@ -43,18 +55,18 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     }
     __syncthreads();
 
-    if (warp < 4) {
+    if (warp < kProducerWarps) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kProducerRegisters));
         if (queues.tile.tickets == 0)
             return;
         if (queues.tile_rank < 0)
             hand_over();
         tiles::produce(params, maps, queues, shared->buffers, shared->signals, warp);
-        if (queues.tile_rank >= 0)
+        if (streams_later(queues))
             hand_over();
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumerRegisters));
-        const bool started = stream::start(params, queues, shared->stream);
+        const bool started = streams_here() && stream::start(params, queues, shared->stream);
         if (queues.tile_rank < 0)
             wait_for_prior_kernel();
         if (started)
@@ -63,10 +75,12 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
             return;
         if (queues.tile_rank < 0)
             hand_over();
-        tiles::Consumer(params, shared->buffers, shared->signals, warp_index() - 4).run();
-        if (queues.tile_rank >= 0) {
+        tiles::Consumer(params, shared->buffers, shared->signals, warp_index() - kProducerWarps)
+            .run();
+        if (streams_later(queues)) {
             hand_over();
-            stream::run(params, queues, shared->stream, false);
+            if (streams_here())
+                stream::run(params, queues, shared->stream, false);
         }
     }
 }

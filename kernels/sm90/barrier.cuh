@@ -53,7 +53,8 @@ struct Barrier {
     }
 };
 
-/* Orders this thread's ordinary accesses to shared memory before later ones by TMA or wgmma. */
+/* Orders this thread's ordinary accesses to shared memory, and those of others that it has waited
+ * for, before later ones by TMA or wgmma. cp.async counts as ordinary. */
 DEVICE void fence_async_proxy() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -81,9 +82,9 @@ struct Pipe {
     Barrier full[kStages];
     Barrier empty[kStages];
 
-    DEVICE void init(int consumer_warps) {
+    DEVICE void init(int producer_warps, int consumer_warps) {
         for (int stage = 0; stage < kStages; stage++) {
-            full[stage].init(1);
+            full[stage].init(producer_warps);
             empty[stage].init(consumer_warps);
         }
     }

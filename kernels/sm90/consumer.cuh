@@ -1,8 +1,8 @@
 /* A consumer warpgroup: 64 rows of each tile, on wgmma.
  *
  * Each step issues QK for a block together with PV for the block before, and starts its softmax
- * while PV runs. The two warpgroups take turns to issue, so one's softmax also falls behind the
- * other's products. The chain runs on from job to job: a job's first QK goes out with the last PV
+ * while PV runs. The warpgroups take turns to issue, so one's softmax also falls behind the
+ * others' products. The chain runs on from job to job: a job's first QK goes out with the last PV
  * of the job before, so the tensor cores stay busy through the epilogue. */
 #pragma once
 
@@ -18,7 +18,7 @@ constexpr int kFirstTurnBarrier = 2;
 
 class Consumer {
   public:
-    DEVICE Consumer(const run_params &params, Buffers &buffers, Signals &signals, int warp)
+    DEVICE Consumer(const run_params &params, Buffers &buffers, Signals &signals, uint32_t warp)
         : params_(params), buffers_(buffers), signals_(signals), group_(warp / 4),
           first_row_(16 * warp) {
         /* Undefined registers would be live from the start of the kernel. */
@@ -41,25 +41,28 @@ class Consumer {
             const bool joins = blocks_left_ == 0;
             bool has_keys = opened_ > 0;
             if (RARELY(joins)) {
-                if (has_weights)
-                    park_states();
                 has_keys = open_job(has_weights);
                 if (!has_keys && !has_weights)
                     break;
             }
-            multiply(has_keys, has_weights);
+            multiply(has_keys, has_weights, !kWidens);
+            softmax_state ended = {};
+            if (RARELY(joins))
+                ended = take_states();
             Rescale rescale = {false};
             if (has_keys || !joins)
                 rescale = weigh(joins);
             await_values(has_weights);
-            pack_weights(weights_, scores_[0]);
+            pack_weights(weights_, scores_);
             if (RARELY(joins))
-                close_job(has_keys, has_weights);
+                close_job(ended, has_keys, has_weights);
             else
                 rescale.apply(values_);
             has_weights = has_keys;
-            if (has_keys)
-                plain_steps();
+            if (has_keys && uniform(job(opened_ - 1).tanh_scale != 0.0F))
+                plain_steps<true>();
+            else if (has_keys)
+                plain_steps<false>();
         }
         if (group_ == 0)
             await_turn(); /* the last one passed */
@@ -107,7 +110,6 @@ class Consumer {
                 load_operand<QueryTile>(queries_[step], shared_address(buffers_.queries),
                                         first_row_, step);
         }
-        softmax_ = {};
         return true;
     }
 
@@ -115,11 +117,11 @@ class Consumer {
     DEVICE void multiply_keys(Descriptor keys) {
         constexpr auto at = [](int slab_bytes) { return kStep / 4 * slab_bytes + kStep % 4 * 32; };
 #if VARIANT_HEAD_DIM <= 128
-        wgmma_scores<(kStep > 0)>(scores_[0], queries_[kStep], keys.at(at(KvTile::kSlabBytes)));
+        wgmma_scores<(kStep > 0)>(scores_, queries_[kStep], keys.at(at(KvTile::kSlabBytes)));
 #else
         const Descriptor queries = Descriptor::of(
             shared_address(buffers_.queries) + group_ * 64 * QueryTile::kLineBytes, 0);
-        wgmma_scores<(kStep > 0)>(scores_[0], queries.at(at(QueryTile::kSlabBytes)),
+        wgmma_scores<(kStep > 0)>(scores_, queries.at(at(QueryTile::kSlabBytes)),
                                   keys.at(at(KvTile::kSlabBytes)));
 #endif
         if constexpr (kStep + 1 < kDim / 16)
@@ -128,11 +130,16 @@ class Consumer {
 
     /* Issues QK for the next block and PV for the one before, and waits for QK. Where a chain
      * begins or ends, one of them runs on whatever its buffer holds, and nothing reads its result.
-     */
-    DEVICE void multiply(bool has_keys, bool has_weights) {
+     * What came by cp.async needs a fence, which the warp that copied it does not stay to give. */
+    DEVICE void multiply(bool has_keys, bool has_weights, bool fences) {
         const Cursor<kStages> keys = has_weights ? at_.next() : at_;
         if (has_keys)
             signals_.keys.wait_full(keys);
+        if (fences) {
+            if (has_weights)
+                signals_.values.wait_full(at_);
+            fence_async_proxy();
+        }
         pin(values_);
         pin(weights_);
         await_turn();
@@ -152,7 +159,7 @@ class Consumer {
         wgmma_commit();
         pass_turn();
         wgmma_wait<1>();
-        pin(scores_[0]);
+        pin(scores_);
         if (has_keys)
             signals_.keys.release(keys);
     }
@@ -167,42 +174,57 @@ class Consumer {
         }
     }
 
+    DEVICE void cap_scores(float tanh_scale) {
+#pragma unroll
+        for (int i = 0; i < kKeys / 2; i++)
+            asm("tanh.approx.f32 %0, %1;" : "=f"(scores_[i]) : "f"(scores_[i] * tanh_scale));
+    }
+
+    template <bool kCaps>
     DEVICE void plain_steps() {
         const Job &current = job(opened_ - 1);
-        const int end_key = current.first_key + blocks_left_ * kKeys;
-        const int first_plain = ceil_div(max(current.plain.begin - current.first_key, 0), kKeys);
-        const int stop = uniform(end_key <= current.plain.end ? first_plain : blocks_left_);
+        const key_range plain = current.plain_blocks;
+        const int stop = uniform(blocks_left_ <= plain.end ? plain.begin : blocks_left_);
         const float scale = current.scale;
+        const float tanh_scale = current.tanh_scale;
+        const bool fences = !kWidens && uniform(!current.all_boxes);
 #pragma unroll 1
         for (; blocks_left_ > stop; blocks_left_--) {
-            multiply(true, true);
+            multiply(true, true, fences);
             weights_open_job_ = false;
-            const Rescale rescale = softmax_.step(scores_[0], scale);
+            if constexpr (kCaps)
+                cap_scores(tanh_scale);
+            const Rescale rescale = softmax_.step(scores_, scale);
             await_values(true);
-            pack_weights(weights_, scores_[0]);
+            pack_weights(weights_, scores_);
             rescale.apply(values_);
         }
     }
 
-    /* The softmax of the block whose QK has just ended. */
+    /* The softmax of any block. Most that come here open a job, and so move every reference. */
     DEVICE Rescale weigh(bool opens_job) {
-        blocks_left_--;
-        const float scale = job(opened_ - 1)
-                                .prepare(scores_, params_, first_row_,
-                                         job(opened_ - 1).first_key + blocks_left_ * kKeys);
+        const Job &current = job(opened_ - 1);
+        float scale = current.scale;
+        if (RARELY(current.tanh_scale != 0.0F))
+            cap_scores(current.tanh_scale);
+        else
+            scale = scale_scores(scores_, params_, scale);
+        seen_columns(params_, current.item, current.inputs, first_row_,
+                     current.key_of_block(--blocks_left_))
+            .hide_others(scores_);
+        pin(scores_); /* or ptxas would keep both versions */
+        __syncwarp();
         weights_open_job_ = opens_job;
-        return softmax_.step(scores_[0], scale);
+        const Rescale rescale = softmax_.settle(scores_, scale);
+        softmax_.weigh(scores_, scale, rescale);
+        return rescale;
     }
 
-    /* The next job's softmax begins before this one's values are complete. */
-    DEVICE void park_states() {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const softmax_state state = softmax_.row_state(half);
-            if (lane_column() == 0)
-                signals_.parked[first_row_ + lane_row(half)] = state;
-        }
-        __syncwarp();
+    /* The next job's softmax begins before this one's values are complete. See of_half. */
+    DEVICE softmax_state take_states() {
+        const softmax_state states[2] = {softmax_.row_state(0), softmax_.row_state(1)};
+        softmax_ = {};
+        return lane_index() % 2 ? states[1] : states[0];
     }
 
     DEVICE void release_queries() {
@@ -210,17 +232,15 @@ class Consumer {
     }
 
     /* Puts this warp's rows where its queries were. */
-    DEVICE void stage_rows(const work_item &item) {
-        float factors[2];
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const int row = first_row_ + lane_row(half);
-            factors[half] = finish_row(&params_, &item,
-                                       work_row_of(&params_.shape, &item, min(row, item.rows - 1)),
-                                       signals_.parked[row], row < item.rows && lane_column() == 0)
-                                .factor;
-        }
+    DEVICE void stage_rows(const Job &done, softmax_state ended) {
+        const int half = lane_index() % 2;
+        const work_row row = row_of_lane(params_, done.item, first_row_, half);
+        const bool writes = lane_index() % 4 < 2 && first_row_ + lane_row(half) < done.item.rows;
+        const float factor =
+            done.value_scale *
+            finish_final(&params_, row_token(&done.item, row), row.head, ended, writes).factor;
         __syncwarp();
+        const float factors[2] = {of_half(factor, 0), of_half(factor, 1)};
 #pragma unroll
         for (int step = 0; step < kDim / 16; step++) {
             uint32_t pairs[4];
@@ -235,16 +255,17 @@ class Consumer {
     }
 
     /* The next job's queries have left their buffer, so the last one's output may take it. */
-    DEVICE void close_job(bool opened_next, bool has_values) {
+    DEVICE void close_job(softmax_state ended, bool opened_next, bool has_values) {
         if (has_values) {
             const Job &done = job(opened_ - 1 - opened_next);
             if (kQueriesInRegisters && !opened_next)
                 signals_.queries.full[0].wait(opened_ % 2);
             if (kQueriesInRegisters && uniform(done.staged))
-                stage_rows(done.item);
+                stage_rows(done, ended);
             else
-                store_rows(values_, params_, done.item, first_row_,
-                           [&](int half) { return signals_.parked[first_row_ + lane_row(half)]; });
+                store_rows(values_, params_, done.item, first_row_, [&](int half) {
+                    return softmax_state{of_half(ended.max, half), of_half(ended.sum, half)};
+                });
         }
         if (kQueriesInRegisters)
             release_queries();
@@ -261,7 +282,7 @@ class Consumer {
     Cursor<kStages> at_;           /* the first block whose PV is not done */
     Softmax softmax_;
     uint32_t queries_[kQueriesInRegisters ? kDim / 16 : 1][4];
-    float scores_[1][kKeys / 2];
+    float scores_[kKeys / 2];
     uint32_t weights_[kKeys / 16][4];
     float values_[kDim / 2];
 };

@@ -1,21 +1,36 @@
-/* The producer warpgroup: a warp for each of the four roles in pipeline.cuh. */
+/* The producer warps, whose roles are in pipeline.cuh. */
 #pragma once
 
 #include "common/rows.cuh"
 #include "sm90/pipeline.cuh"
 #include "sm90/tma.cuh"
+#include "sm90/widener.cuh"
 
 namespace tiles {
 
+/* On Hopper tanh.approx is within 1.1e-5 of its result, measured over every binade. Up to this cap,
+ * that moves a weight about as little as rounding it to f16 does. */
+constexpr float kQuickCaps = 64.0F;
+
 /* An item with no keys still takes one block, of zeros that no row sees. */
-DEVICE void plan_job(Job &job, const work_shape &shape, const tile_maps &maps) {
+DEVICE void plan_job(Job &job, const run_params &params, const tile_maps &maps) {
     const work_item &item = job.item;
     const bool empty = item.keys.begin == item.keys.end;
     job.first_key = item.keys.begin / kKeys * kKeys;
     job.blocks = empty ? 1 : ceil_div(item.keys.end - job.first_key, kKeys);
-    job.live = empty ? key_range{0, 0} : item_live_keys(&shape, &item);
+    job.live = empty ? key_range{0, 0} : item_live_keys(&params.shape, &item);
     job.staged = kQueriesInRegisters && maps.has_out && item.parts == 1 &&
-                 item.rows == shape.queues[QUEUE_TILE].rows;
+                 item.rows == params.shape.queues[QUEUE_TILE].rows;
+    job.all_boxes = maps.box_keys && job.is_live(0) && job.is_live(job.blocks - 1);
+    job.value_scale = value_scale(&params, item.head);
+    job.tanh_scale = 0.0F;
+    if (params.soft_cap != 0.0F && params.soft_cap <= kQuickCaps && job.scale > 0.0F) {
+        job.tanh_scale = __fdividef(job.scale, params.soft_cap * LOG2_E);
+        job.scale = params.soft_cap * LOG2_E;
+        job.plain = item_plain_keys(&params, &item);
+    }
+    job.plain_blocks = {ceil_div(max(job.plain.begin - job.first_key, 0), kKeys),
+                        max(job.plain.end - job.first_key, 0) / kKeys};
 }
 
 /* Calls copy(offset in a tile, channel, head, token) in one lane, for the boxes of a job's rows. */
@@ -32,22 +47,29 @@ DEVICE void for_row_boxes(const run_params &params, const Job &job, Copy copy) {
     __syncwarp();
 }
 
+/* Code that runs for the first time must be fetched, and all else waits for the first job. So while
+ * the scout finds that, a second warp `rehearses` opening it, on a spare job with no keys. */
 DEVICE void scout(const run_params &params, const tile_maps &maps, const Queues &queues,
-                  Signals &signals) {
+                  Signals &signals, bool rehearses) {
     for (uint32_t count = 0;; count++) {
-        const int ticket = next_tile_ticket(params, queues, count == 0);
-        const bool found = ticket < queues.tile.tickets;
-        Job &job = signals.jobs[count % kJobs];
-        if (found)
-            job.find(params, QUEUE_TILE, queues.tile.entries, ticket);
-        wait_for_prior_kernel();
+        Job &job = signals.jobs[rehearses ? kJobs - 2 : count % kJobs];
+        bool found = true;
+        if (!rehearses) {
+            const int ticket = next_tile_ticket(params, queues, count == 0);
+            found = ticket < queues.tile.tickets;
+            if (found)
+                job.find(params, QUEUE_TILE, queues.tile.entries, ticket);
+            wait_for_prior_kernel();
+        }
         if (found)
             job.open(params);
         if (lane_index() == 0 && found)
-            plan_job(job, params.shape, maps);
+            plan_job(job, params, maps);
         else if (lane_index() == 0)
             job.blocks = 0;
         __syncwarp();
+        if (rehearses)
+            return;
         signals.job_posted[count % kJobs].arrive();
         if (!found)
             return;
@@ -118,7 +140,7 @@ DEVICE void move_rows(const run_params &params, const tile_maps &maps, Buffers &
 
 /* A lane looks up each box. A page outside the pool makes TMA write zeros. */
 DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_keys,
-                       const Job &job, int first_key, char *tile, Pipe<kStages> &pipe,
+                       const Job &job, int first_key, uint32_t tile, BlockPipe &pipe,
                        Cursor<kStages> at) {
     const int row = lane_index() * box_keys;
     kv_place place = {0, 0};
@@ -128,50 +150,97 @@ DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_
     if (!kv_page_is_valid(&params.cache, place.page, job.item.request, params.fault))
         place.page = params.cache.page_count;
     __syncwarp();
-    pipe.full[at.stage()].arrive_expecting(KvTile::kBytes);
+    pipe.landed(at).arrive_expecting(CacheTile::kBytes);
     const int head = uniform(job.item.head);
-#pragma unroll 1
+#pragma unroll 2
     for (int box = 0; box * box_keys < kKeys; box++) {
         const int page = __shfl_sync(kAllLanes, place.page, box);
         const int slot = __shfl_sync(kAllLanes, place.slot, box);
         if (elect_one()) {
 #pragma unroll
-            for (int slab = 0; slab < KvTile::kSlabs; slab++)
-                load_box(shared_address(tile) + slab * KvTile::kSlabBytes +
-                             box * box_keys * KvTile::kLineBytes,
-                         map, pipe.full[at.stage()], 64 * slab, slot, head, page);
+            for (int slab = 0; slab < CacheTile::kSlabs; slab++)
+                load_box(tile + slab * CacheTile::kSlabBytes +
+                             box * box_keys * CacheTile::kLineBytes,
+                         map, pipe.landed(at), 64 * slab, slot, head, page);
         }
         __syncwarp();
     }
 }
 
-/* Row by row with cp.async, each round's page ids fetched during the round before. */
-DEVICE void load_rows(const run_params &params, const pool_view &pool, const Job &job,
-                      int first_key, char *tile, Pipe<kStages> &pipe, Cursor<kStages> at) {
-    constexpr int kRound = kKeys % kWarp ? kWarp / 2 : kWarp;
-    const auto place_of = [&](int first_row) {
-        return key_place(params, job.inputs.source, job.live,
-                         first_key + first_row + lane_index() % kRound);
-    };
-    kv_place place = place_of(0);
-    pipe.wait_empty(at);
-#pragma unroll 1
-    for (int first = 0; first < kKeys; first += kRound) {
-        const char *address = key_address(params, pool, job.item, place);
-        place = place_of(first + kRound < kKeys ? first + kRound : -kKeys);
-        copy_rows<KvTile, kRound>(shared_address(tile), first, address, 0, pool.row_bytes);
+/* Like copy_rows, but slab by slab, which gives each row's address a register of its own. A copy
+ * holds that until it has left the warp, so copies that share one would wait for each other. */
+template <int kCount>
+DEVICE void copy_round(uint32_t tile, int first_row, const char *address, int row_bytes) {
+    constexpr int kRowsAtOnce = kWarp / CacheTile::kLineChunks;
+    const int chunk = lane_index() % CacheTile::kLineChunks;
+    const int lane_row = lane_index() / CacheTile::kLineChunks;
+    const uint32_t present = __ballot_sync(kAllLanes, address != nullptr) >> lane_row;
+#pragma unroll
+    for (int first = 0; first < kCount; first += 4 * kRowsAtOnce) {
+        const char *from[4];
+#pragma unroll
+        for (int i = 0; i < 4 * CacheTile::kSlabs; i++) {
+            const int slab = i / 4;
+            const int row = first + i % 4 * kRowsAtOnce;
+            if (slab == 0)
+                from[i] = lane_address(address, row + lane_row) + chunk * kChunkBytes;
+            const int at = slab * CacheTile::kLineBytes;
+            copy_chunk<Reuse::kLikely>(tile + slab * CacheTile::kSlabBytes +
+                                           (first_row + row / 8 * 8) * CacheTile::kLineBytes +
+                                           CacheTile::offset(row % 8 + lane_row, chunk),
+                                       from[i % 4] + at,
+                                       present >> row & 1 && at + chunk * kChunkBytes < row_bytes);
+        }
     }
-    pipe.full[at.stage()].arrive_after_copies();
+}
+
+/* A lane's page ids for the rows of a block, one for each round of copies. They are fetched a block
+ * ahead, since a load returns only after all the copies before it. */
+struct RowPages {
+    static constexpr int kRound = kKeys % kWarp ? kWarp / 2 : kWarp;
+    static constexpr int kRounds = kKeys / kRound;
+    int ids[kRounds];
+
+    static DEVICE kv_place place(const run_params &params, const Job &job, int block, int round) {
+        return key_place(params, job.inputs.source, job.live,
+                         job.key_of_block(block) + round * kRound + lane_index() % kRound);
+    }
+
+    DEVICE void fetch(const run_params &params, const Job &job, int block) {
+#pragma unroll
+        for (int round = 0; round < kRounds; round++)
+            ids[round] = place(params, job, block, round).page;
+    }
+
+    DEVICE int pop() {
+        const int first = ids[0];
+#pragma unroll
+        for (int round = 1; round < kRounds; round++)
+            ids[round - 1] = ids[round];
+        return first;
+    }
+};
+
+/* Row by row with cp.async. */
+DEVICE void load_rows(const run_params &params, const pool_view &pool, const Job &job, int block,
+                      RowPages pages, uint32_t tile) {
+#pragma unroll 1
+    for (int round = 0; round < RowPages::kRounds; round++) {
+        const kv_place place = {pages.pop(), RowPages::place(params, job, block, round).slot};
+        copy_round<RowPages::kRound>(tile, round * RowPages::kRound,
+                                     key_address(params, pool, job.item, place), pool.row_bytes);
+    }
 }
 
 DEVICE void load_blocks(const run_params &params, const tile_maps &maps, bool keys,
                         Buffers &buffers, Signals &signals) {
     const tensor_map &map = keys ? maps.k : maps.v;
-    Pipe<kStages> &pipe = keys ? signals.keys : signals.values;
+    BlockPipe &pipe = keys ? signals.keys : signals.values;
     if (maps.box_keys)
         prefetch_map(map);
     wait_for_prior_kernel();
     Cursor<kStages> at;
+    RowPages ahead = {};
     for (uint32_t count = 0;; count++) {
         const Job &job = signals.job(count);
         const int blocks = uniform(job.blocks);
@@ -181,26 +250,37 @@ DEVICE void load_blocks(const run_params &params, const tile_maps &maps, bool ke
             /* Any earlier, and jobs would be dealt before it is known who finishes first. */
             if (keys && block == 0)
                 signals.job_wanted.arrive();
-            const int first_key = job.first_key + block * kKeys;
-            char *tile = (keys ? buffers.keys : buffers.values)[at.stage()];
-            if (uniform(maps.box_keys && first_key >= job.live.begin &&
-                        first_key + kKeys <= job.live.end))
-                load_boxes(params, map, maps.box_keys, job, first_key, tile, pipe, at);
-            else
-                load_rows(params, keys ? params.cache.k : params.cache.v, job, first_key, tile,
-                          pipe, at);
+            const uint32_t tile =
+                shared_address((keys ? buffers.keys : buffers.values)[at.stage()]) + kCacheOffset;
+            if (uniform(maps.box_keys && job.is_live(block))) {
+                load_boxes(params, map, maps.box_keys, job, job.key_of_block(block), tile, pipe,
+                           at);
+                continue;
+            }
+            if (maps.box_keys || block == blocks - 1)
+                ahead.fetch(params, job, block);
+            const RowPages pages = ahead;
+            if (!maps.box_keys)
+                ahead.fetch(params, job, block - 1);
+            pipe.wait_empty(at);
+            load_rows(params, keys ? params.cache.k : params.cache.v, job, block, pages, tile);
+            pipe.landed(at).arrive_after_copies();
         }
     }
 }
 
 DEVICE void produce(const run_params &params, const tile_maps &maps, const Queues &queues,
                     Buffers &buffers, Signals &signals, int warp) {
+    if (warp < 2)
+        scout(params, maps, queues, signals, warp == 1);
     if (warp == 0)
-        scout(params, maps, queues, signals);
-    else if (warp == 1)
+        return;
+    if (warp == 1)
         move_rows(params, maps, buffers, signals);
-    else
+    else if (!kWidens || warp < 4)
         load_blocks(params, maps, warp == 2, buffers, signals);
+    else
+        widen_blocks(warp < 6, warp % BlockPipe::kWideners, buffers, signals);
 }
 
 } // namespace tiles

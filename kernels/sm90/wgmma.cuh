@@ -54,8 +54,8 @@ DEVICE void pin(uint32_t (&operands)[kCount][4]) {
 #define NAMES_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
     ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define NAMES_40 NAMES_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
-#define NAMES_64 NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55" \
-    ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define NAMES_48 NAMES_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define NAMES_64 NAMES_48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define NAMES_128 NAMES_64 \
     ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
     ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95" \
@@ -65,6 +65,7 @@ DEVICE void pin(uint32_t (&operands)[kCount][4]) {
 #define SUMS_8(as, i) SUMS_4(as, i), SUMS_4(as, i + 4)
 #define SUMS_32(as, i) SUMS_8(as, i), SUMS_8(as, i + 8), SUMS_8(as, i + 16), SUMS_8(as, i + 24)
 #define SUMS_40(as, i) SUMS_32(as, i), SUMS_8(as, i + 32)
+#define SUMS_48(as, i) SUMS_40(as, i), SUMS_8(as, i + 40)
 #define SUMS_64(as, i) SUMS_32(as, i), SUMS_32(as, i + 32)
 #define SUMS_128(as, i) SUMS_64(as, i), SUMS_64(as, i + 64)
 
@@ -95,6 +96,7 @@ DEVICE void pin(uint32_t (&operands)[kCount][4]) {
 #define OPERAND(a) "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])
 
 DEFINE_SCORES(80, 40, uint64_t a, "%40, %41", "0, 0", "l"(a))
+DEFINE_SCORES(96, 48, const uint32_t (&a)[4], "{%48, %49, %50, %51}, %52", "0", OPERAND(a))
 DEFINE_SCORES(128, 64, const uint32_t (&a)[4], "{%64, %65, %66, %67}, %68", "0", OPERAND(a))
 DEFINE_VALUES(64, 32, "{%32, %33, %34, %35}, %36", "%37")
 DEFINE_VALUES(128, 64, "{%64, %65, %66, %67}, %68", "%69")

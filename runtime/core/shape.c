@@ -26,6 +26,7 @@ struct rates {
 // clang-format off
 /*                                       memory worker lane flops stream tile combine cache */
 static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 4500,  1000, 1000,  16 << 20};
+static const struct rates h100_e4m3 =  { 3150,  45,     8,  4700, 4500,  1000, 1000,  16 << 20};
 static const struct rates h100_wide =  { 3150,  45,    45,  5700, 2000,  2000, 2000,  16 << 20};
 static const struct rates h100_mma =   { 3150,  35,    12,  1200, 3000,  3000, 1000,  16 << 20};
 static const struct rates a100 =       { 1800,  25,     9,   900, 3000,  3000, 2000,  16 << 20};
@@ -37,6 +38,8 @@ static const struct rates cpu =        {   60,   8,     8,    50, 1000,  5000, 5
 static const struct rates *rates_of(attn_arch arch, const struct variant *variant) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return variant->family == FAMILY_CPU ? &cpu : &plain;
+    if (variant->family == FAMILY_WGMMA && variant->kv_dtype == ATTN_E4M3)
+        return &h100_e4m3;
     if (variant->family == FAMILY_WIDE_WGMMA)
         return &h100_wide;
     if (arch == ATTN_ARCH_SM90)
@@ -53,9 +56,9 @@ static int32_t blocks_per_sm(attn_arch arch, const struct variant *variant) {
 }
 
 static struct key_rule rule_of(const attn_config *config) {
-    return (struct key_rule){config->window,
-                             config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right,
-                             config->chunk, config->keep_first};
+    return (struct key_rule){
+        config->window, config->flags & ATTN_PLAN_CAUSAL ? 1 : config->window_right, config->chunk,
+        config->keep_first, divisor_of(max32(1, config->chunk))};
 }
 
 static int32_t rows_within(const attn_config *config, int64_t rows, int64_t bytes) {
@@ -125,6 +128,7 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
     shape.queues[QUEUE_STREAM] = (struct queue_shape){
         .rows = variant->stream_rows,
         .block_keys = variant->stream_keys,
+        .by_rows = divisor_of(variant->stream_rows),
         .by_block_keys = divisor_of(variant->stream_keys),
         .lanes = variant->stream_lanes,
         .partial_rows = partial_rows_of(config, workers, variant->stream_lanes,
@@ -146,6 +150,7 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         shape.queues[QUEUE_TILE] = (struct queue_shape){
             .rows = tile_rows_of(variant, group),
             .block_keys = variant->tile_keys,
+            .by_rows = divisor_of(tile_rows_of(variant, group)),
             .by_block_keys = divisor_of(variant->tile_keys),
             .lanes = 1,
             .partial_rows =

@@ -5,7 +5,7 @@
 #include "cuda/driver.h"
 
 enum {
-    BOX_CHANNELS = 64,   /* the 128 bytes that TMA swizzles */
+    LINE_BYTES = 128,    /* of a box, which TMA swizzles */
     FEWEST_BOX_KEYS = 8, /* the rows of one swizzle pattern */
     STRIDE_BITS = 40
 };
@@ -37,12 +37,14 @@ static int32_t box_keys_of(const struct cache_view *cache, int32_t block_keys) {
 }
 
 /* Whatever lies outside the tensor reads as zeros, and is not written. */
-static attn_status encode(struct tensor_map *map, void *base, uint32_t rank,
+static attn_status encode(struct tensor_map *map, void *base, attn_dtype dtype, uint32_t rank,
                           const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
                           attn_error *error) {
     const cuuint32_t steps[] = {1, 1, 1, 1};
-    return DRIVER(error, cuTensorMapEncodeTiled, (CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                  rank, base, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+    const size_t size = attn_dtype_size(dtype);
+    return DRIVER(error, cuTensorMapEncodeTiled, (CUtensorMap *)map,
+                  size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, rank,
+                  base, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                   CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
@@ -51,8 +53,8 @@ static attn_status encode_pool(struct tensor_map *map, const struct cache_view *
                                const struct pool_view *pool, int32_t box_keys, attn_error *error) {
     const cuuint64_t sizes[] = {pool->dim, cache->page_size, cache->kv_heads, cache->page_count};
     const cuuint64_t strides[] = {pool->slot_stride, pool->head_stride, pool->page_stride};
-    const cuuint32_t box[] = {BOX_CHANNELS, box_keys, 1, 1};
-    return encode(map, pool->base, 4, sizes, strides, box, error);
+    const cuuint32_t box[] = {LINE_BYTES / attn_dtype_size(pool->dtype), box_keys, 1, 1};
+    return encode(map, pool->base, pool->dtype, 4, sizes, strides, box, error);
 }
 
 /* A tile is a box if it holds whole tokens. */
@@ -66,9 +68,9 @@ static attn_status encode_rows(struct tensor_map *map, const struct work_shape *
                                const struct token_view *view, int32_t dim, attn_error *error) {
     const cuuint64_t sizes[] = {dim, (cuuint64_t)shape->kv_heads * shape->group, view->tokens};
     const cuuint64_t strides[] = {view->head_stride, view->token_stride};
-    const cuuint32_t box[] = {BOX_CHANNELS, shape->group,
+    const cuuint32_t box[] = {LINE_BYTES / attn_dtype_size(view->dtype), shape->group,
                               shape->queues[QUEUE_TILE].rows / shape->group};
-    return encode(map, view->base, 3, sizes, strides, box, error);
+    return encode(map, view->base, view->dtype, 3, sizes, strides, box, error);
 }
 
 attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *maps,
@@ -95,7 +97,7 @@ attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *
 attn_status wide_maps_encode(const struct run_params *params, struct wide_maps *maps,
                              attn_error *error) {
     const struct cache_view *cache = &params->cache;
-    const bool splits_a_box = cache->k_tail.dim && cache->k.dim % BOX_CHANNELS;
+    const bool splits_a_box = cache->k_tail.dim && cache->k.row_bytes % LINE_BYTES;
     const int32_t block_keys = params->shape.queues[QUEUE_STREAM].block_keys;
     *maps = (struct wide_maps){.box_keys = splits_a_box ? 0 : box_keys_of(cache, block_keys)};
     if (maps->box_keys == 0)

@@ -1,0 +1,68 @@
+/* Warps that widen blocks of e4m3 codes where they landed, since wgmma needs both operands in one
+ * type. Each takes its share of the rows of every block of keys, or of values. */
+#pragma once
+
+#include "common/codes.cuh"
+#include "sm90/pipeline.cuh"
+
+namespace tiles {
+
+static_assert(!kWidens || kDim <= 128, "a row of codes fits one line");
+
+/* Codes 2i and 2i + 1 of a word. For f16 one instruction does it, which also keeps NaN. */
+DEVICE uint32_t widened(uint32_t codes, int i) {
+    if constexpr (kBf16)
+        return Codes<ATTN_E4M3>::widened(codes, 2 * i, 2 * i + 1);
+    uint32_t pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(codes >> 16 * i)));
+    return pair;
+}
+
+/* Sixteen rows, whose codes are all read before any is overwritten. A lane takes eight at a time.
+ */
+DEVICE void widen_rows(char *rows) {
+    constexpr int kRowChunks = kDim / 8;
+    constexpr int kPieces = 16 * kRowChunks / kWarp;
+    const int chunk = lane_index() % kRowChunks;
+    const auto place = [&](int piece, int at) {
+        const int row = piece * kWarp / kRowChunks;
+        return rows + row / 8 * 8 * KvTile::kLineBytes +
+               at / KvTile::kLineChunks * KvTile::kSlabBytes +
+               KvTile::offset(row % 8 + lane_index() / kRowChunks, at % KvTile::kLineChunks);
+    };
+    uint2 codes[kPieces];
+#pragma unroll
+    for (int i = 0; i < kPieces; i++)
+        codes[i] = reinterpret_cast<uint2 *>(place(i, chunk / 2) + kCacheOffset)[chunk % 2];
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kPieces; i++) {
+        *reinterpret_cast<uint4 *>(place(i, chunk)) = {
+            widened(codes[i].x, 0), widened(codes[i].x, 1), widened(codes[i].y, 0),
+            widened(codes[i].y, 1)};
+    }
+}
+
+DEVICE void widen_blocks(bool keys, int share, Buffers &buffers, Signals &signals) {
+    constexpr int kRows = kKeys / BlockPipe::kWideners;
+    static_assert(!kWidens || kRows % 16 == 0, "whole runs of 16 rows");
+    BlockPipe &pipe = keys ? signals.keys : signals.values;
+    Cursor<kStages> at;
+    for (uint32_t count = 0;; count++) {
+        const int blocks = uniform(signals.job(count).blocks);
+        if (blocks == 0)
+            return;
+        for (int block = 0; block < blocks; block++, at = at.next()) {
+            char *tile = (keys ? buffers.keys : buffers.values)[at.stage()];
+            pipe.landed(at).wait(at.parity());
+#pragma unroll 1
+            for (int row = share * kRows; row < (share + 1) * kRows; row += 16)
+                widen_rows(tile + row * KvTile::kLineBytes);
+            fence_async_proxy();
+            __syncwarp();
+            pipe.full[at.stage()].arrive();
+        }
+    }
+}
+
+} // namespace tiles
