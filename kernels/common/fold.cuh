@@ -18,21 +18,21 @@ DEVICE bool part_came_last(const run_params &params, const work_item &item) {
     return earlier == item.parts - 1;
 }
 
-/* Adds up kWidth channels of a row's parts, in their order, and stores the result. */
-template <int kWidth, int kAtOnce>
+/* Adds up a Part's channels of a row's parts, in their order, and stores the result. */
+template <int kWidth, int kAtOnce, int kPitch = 0>
 DEVICE void fold_channels(const run_params &params, const work_item &item, int index, int channel) {
     const int q_heads = params.shape.kv_heads * params.shape.group;
     const work_row row = work_row_of(&params.shape, &item, index);
     const work_merge merge = {
         row_token(&item, row),
         row_partial(&params.shape, &item, {row.query, 0}) - item.part * q_heads, item.parts};
-    Part<kWidth> total;
+    Part<kWidth, kPitch> total;
     total.template add_scratch<kAtOnce>(params, merge, row.head, channel, 0, kAtOnce);
     const row_target target =
         finish_final(&params, merge.token, row.head, total.state, channel == 0);
     const float *at = total.values.at;
 #pragma unroll
-    for (int i = 0; i < kWidth; i += 4)
+    for (int i = 0; i < kWidth; i += 4, channel += kPitch)
         if (channel < params.cache.v.dim)
-            store_four(target, channel + i, {at[i], at[i + 1], at[i + 2], at[i + 3]});
+            store_four(target, channel, {at[i], at[i + 1], at[i + 2], at[i + 3]});
 }

@@ -5,10 +5,14 @@
 #include "contract/finish.h"
 #include "contract/launch.h"
 
-/* A lane's kWidth channels of one row. */
-template <int kWidth>
+/* A lane's kWidth channels of one row. More than four lie in runs of four, kPitch apart. */
+template <int kWidth, int kPitch = 0>
 struct Part {
-    struct alignas(4 * kWidth) Values {
+    static constexpr int kRun = kWidth < 4 ? kWidth : 4;
+    struct alignas(4 * kRun) Run {
+        float at[kRun];
+    };
+    struct alignas(Run) Values {
         float at[kWidth];
     };
     Values values = {};
@@ -42,8 +46,14 @@ struct Part {
         for (int part = first; part < merge.parts; part += stride)
             add<kAtOnce>(merge.parts - part, [&](int i) {
                 const int row = merge.first_partial + (part + i) * q_heads + head;
-                const float *at = params.partial_out + (row * dim + min(channel, dim - kWidth));
-                return Part{*reinterpret_cast<const Values *>(at), params.partial_states[row]};
+                Values loaded;
+#pragma unroll
+                for (int run = 0; run < kWidth / kRun; run++) {
+                    const int at = row * dim + min(channel + run * kPitch, dim - kRun);
+                    reinterpret_cast<Run *>(loaded.at)[run] =
+                        *reinterpret_cast<const Run *>(params.partial_out + at);
+                }
+                return Part{loaded, params.partial_states[row]};
             });
     }
 

@@ -97,17 +97,15 @@ class Adder {
     /* The last block to finish a part adds all the parts up. */
     DEVICE void fold_if_last(const work_item &item) {
         constexpr int kThreads = kAdderWarps * kWarp;
-        constexpr int kWidth = 8;
-        constexpr int kRowThreads = kValueDim / kWidth;
-        const int thread = threadIdx.x % kThreads;
+        const int warp = warp_index() % kAdderWarps;
         barrier_sync(kAdderBarrier, kThreads);
-        if (thread == 0)
+        if (warp == 0 && lane_index() == 0)
             shared_.came_last = part_came_last(params_, item);
         barrier_sync(kAdderBarrier, kThreads);
         const int rows = shared_.came_last ? item.rows : 0;
 #pragma unroll 1
-        for (int row = thread / kRowThreads; row < rows; row += kThreads / kRowThreads)
-            fold_channels<kWidth, 4>(params_, item, row, thread % kRowThreads * kWidth);
+        for (int row = warp; row < rows; row += kAdderWarps)
+            fold_channels<kValueDim / kWarp, 2, 4 * kWarp>(params_, item, row, 4 * lane_index());
         __syncwarp();
     }
 

@@ -17,9 +17,8 @@ DEVICE void prefetch_row(const Row &row) {
     }
 }
 
-/* Asks the L2 cache for an item's queries and first keys: half of those at once, and half when the
- * prior kernel ends. The table may still be changing, which can only waste the hint, so nothing is
- * reported. */
+/* Asks the L2 cache for an item's queries and first keys. The table may still be changing, which
+ * can only waste the hint, so nothing is reported. */
 DEVICE void prefetch_start(const run_params &params, const work_item &item, int warp) {
     const cache_view &cache = params.cache;
     const int index = (warp * kWarp + lane_index()) / 2;
@@ -33,10 +32,7 @@ DEVICE void prefetch_start(const run_params &params, const work_item &item, int 
     if (!kv_page_is_valid(&cache, place.page, item.request, nullptr))
         place.slot = -1;
     __syncwarp();
-    const Row row = key_row(params, item, place);
-    if (warp >= kAdderWarps / 2)
-        wait_for_prior_kernel();
-    prefetch_row(row);
+    prefetch_row(key_row(params, item, place));
     __syncwarp();
 }
 

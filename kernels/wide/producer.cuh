@@ -74,8 +74,9 @@ class Loader {
   private:
     static constexpr int kSlabs = StageTile::kSlabs / kLoaderWarps;
     /* The blocks that last about as long as the scout takes to find a job. */
-    static constexpr int kNotice = 3;
-    /* More only lengthens the queues in memory, which then serves SMs less fairly. */
+    static constexpr int kNotice = 6;
+    /* Stages in flight. More only lengthens the queues in memory, which then serves SMs less
+     * fairly. Where a block takes two stages, the ring itself is the limit. */
     static constexpr int kInFlight = 2;
 
     DEVICE kv_place place_in(const BlockedJob &job, int block) const {
@@ -94,7 +95,8 @@ class Loader {
     }
 
     DEVICE uint32_t await_stage() {
-        shared_.loaded.wait_full(landed_);
+        if (!apart_)
+            shared_.loaded.wait_full(landed_);
         landed_ = landed_.next();
         shared_.loaded.wait_empty(at_);
         return shared_address(shared_.ring[at_.stage()]);

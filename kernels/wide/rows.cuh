@@ -19,11 +19,7 @@ struct Row {
 
     /* Another lane's row of the same tensors. */
     DEVICE Row of_lane(int lane) const {
-        const auto fetch = [&](const char *own) {
-            return reinterpret_cast<const char *>(
-                __shfl_sync(kAllLanes, reinterpret_cast<uint64_t>(own), lane));
-        };
-        return {fetch(head), fetch(tail), split, bytes};
+        return {lane_address(head, lane), lane_address(tail, lane), split, bytes};
     }
 
     DEVICE const char *address(int at) const {
