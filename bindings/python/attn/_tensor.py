@@ -69,6 +69,7 @@ class Tensor(Handle):
         # All that is needed to follow a torch tensor that differs from the last in address alone.
         self._torch_type: Any = None
         self._layout: tuple[Any, ...] = ()
+        self._arrange: Callable[[View], View] | None = None
         self._desc: Any = None
         self._address = 0
         self._offset = 0
@@ -82,24 +83,31 @@ class Tensor(Handle):
 
     def borrow(self, array: Array, arrange: Callable[[View], View] | None = None) -> None:
         """Point at another array, or the part that `arrange` picks. The caller keeps it alive."""
-        if type(array) is not self._torch_type or self._layout != (
-            array.shape,
-            array.stride(),
-            array.dtype,
-            array.get_device(),
-            arrange,
+        if (
+            type(array) is not self._torch_type
+            or arrange is not self._arrange
+            or self._layout != (array.shape, array.stride(), array.dtype, array.get_device())
         ):
             try:
                 self._describe(array, arrange)
             except (Error, TypeError, BufferError) as error:
                 raise type(error)(f"{self.name}: {error}") from None
-            return
-        address = array.data_ptr()
-        if address != self._address:
-            self._desc.address = address + self._offset
-            if _tensor_set(self._handle, self._desc, self._error):
-                raise failure(self._error)
-            self._address = address
+        elif (address := array.data_ptr()) != self._address:
+            self._move(address)
+
+    def _borrow_too(self, array: Array, arrange: Callable[[View], View], first: Tensor) -> None:
+        """`borrow`, for an array that `first` has just borrowed and so need not be read again."""
+        known = self._torch_type and first._torch_type and arrange is self._arrange
+        if not known or self._layout != first._layout:
+            self.borrow(array, arrange)
+        elif first._address != self._address:
+            self._move(first._address)
+
+    def _move(self, address: int) -> None:
+        self._desc.address = address + self._offset
+        if _tensor_set(self._handle, self._desc, self._error):
+            raise failure(self._error)
+        self._address = address
 
     def _describe(self, array: Array, arrange: Callable[[View], View] | None) -> None:
         whole = view_of(array, self._dtype)
@@ -115,7 +123,8 @@ class Tensor(Handle):
         self._torch_type = None
         if is_torch(array):
             self._torch_type = type(array)
-            self._layout = (array.shape, array.stride(), array.dtype, array.get_device(), arrange)
+            self._layout = (array.shape, array.stride(), array.dtype, array.get_device())
+            self._arrange = arrange
             self._desc = desc
             self._address = whole.address
             self._offset = view.address - whole.address

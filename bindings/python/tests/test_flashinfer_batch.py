@@ -115,6 +115,15 @@ def test_cache_forms(kind, device, layout, stacked, page_size):
         engine.assert_right(engine.run([q, torch.stack(kv, 1)] if stacked else [q, *kv]))
 
 
+def test_layers_whose_caches_differ_in_form(device):
+    engine = Engine("decode", device)
+    engine.plan()
+    q, k, v = engine.inputs()
+    by_page, by_half = torch.stack([k, v], 1), torch.stack([k, v]).transpose(0, 1)
+    for cache in ([by_page], [by_half], [k, v], [by_half], [by_page], [by_page.clone()]):
+        engine.assert_right(engine.run([q, *cache]))
+
+
 def test_ragged_hnd_with_narrower_values(device):
     engine = Engine("ragged", device, kv_layout="HND")
     engine.batch.v = engine.batch.v[..., :64]

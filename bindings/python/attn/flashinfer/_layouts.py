@@ -62,7 +62,7 @@ class Pools:
             self.v.borrow(cache[1], self.alone)
         else:
             self.k.borrow(cache, self._k_half)
-            self.v.borrow(cache, self._v_half)
+            self.v._borrow_too(cache, self._v_half, self.k)
 
 
 def as_tail(channels: torch.Tensor | None) -> torch.Tensor | None:

@@ -33,7 +33,7 @@ class _Layer(NamedTuple):
     plan: Plan
     cache: Cache
     options: RunOptions
-    out_like: torch.Tensor  # one row of the output
+    out_like: torch.Tensor  # empty, with the output's type and device
     runs: dict[tuple[bool, ...], Callable[[], None]]  # by the arguments of `_prepare`
 
 
@@ -165,8 +165,7 @@ class Wrapper:
         options["q_tail"] = self._q_tail if settings.head_dim_kpe else None
         if settings.masked:
             options["mask"], options["mask_offsets"] = batch.mask.tensor, batch.mask_offsets.tensor
-        row = settings.num_qo_heads, settings.head_dim_vo or settings.head_dim_qk
-        out_like = torch.empty(row, dtype=settings.out_dtype, device=self.device)
+        out_like = torch.empty(0, dtype=settings.out_dtype, device=self.device)
         return _Layer(settings, plan, cache, options, out_like, {})
 
     def _select(self, settings: Settings) -> None:
@@ -214,9 +213,9 @@ class Wrapper:
         settings, plan, cache, _, out_like, runs = self._layer or self._current_layer()
         if window_left is not None and window_left != settings.window_left:
             raise InvalidArgumentError(f"window_left: it was planned as {settings.window_left}")
-        shape = q.shape
-        if shape[0] != self._tokens:
-            self._check_rows(shape[0])
+        rows = q.shape[0]
+        if rows != self._tokens:
+            self._check_rows(rows)
 
         if scales:
             cache.rescale(*scale_factors(settings.num_kv_heads, *scales))
@@ -227,9 +226,10 @@ class Wrapper:
 
         zero_padding = out is None
         if out is None:
-            out = out_like.new_empty(shape[0], *out_like.shape)
+            dim = settings.head_dim_vo or settings.head_dim_qk
+            out = out_like.new_empty(rows, settings.num_qo_heads, dim)
         if return_lse and lse is None:
-            lse = out_like.new_empty(shape[0], settings.num_qo_heads, dtype=torch.float32)
+            lse = out_like.new_empty(rows, settings.num_qo_heads, dtype=torch.float32)
         self._pools.borrow(kv)
         self._q.borrow(q)
         self._out.borrow(out)
