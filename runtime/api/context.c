@@ -86,17 +86,27 @@ void attn_ctx_destroy(attn_ctx *ctx) {
 }
 
 attn_status attn_ctx_target(const attn_ctx *ctx, attn_target *target, attn_error *error) {
-    TRY(check_given("ctx", ctx, error));
+    TRY(check_ctx(ctx, error));
     return STRUCT_WRITE("target", target, &ctx->target, error);
 }
 
 attn_status attn_ctx_status(attn_ctx *ctx, attn_error *error) {
-    TRY(check_given("ctx", ctx, error));
+    TRY(check_ctx(ctx, error));
     return fault_take(ctx->fault, error);
 }
 
-attn_status check_stream(const attn_ctx *ctx, attn_stream stream, attn_error *error) {
+attn_status check_ctx(const attn_ctx *ctx, attn_error *error) {
     TRY(check_given("ctx", ctx, error));
+    return ctx->backend->check_process ? ctx->backend->check_process(error) : ATTN_OK;
+}
+
+attn_status check_plan(const attn_plan *plan, attn_error *error) {
+    TRY(check_given("plan", plan, error));
+    return check_ctx(plan->ctx, error);
+}
+
+attn_status check_stream(const attn_ctx *ctx, attn_stream stream, attn_error *error) {
+    TRY(check_ctx(ctx, error));
     if (stream && !ctx->backend->stream_create)
         return fail(error, ATTN_INVALID_ARGUMENT, "stream: must be 0 on the CPU");
     return ATTN_OK;

@@ -6,21 +6,18 @@
 #include "core/error.h"
 #include "core/fault.h"
 
-static attn_status open_plan(attn_plan *plan, const attn_config *config, attn_error *error) {
-    TRY(config_read(config, &plan->config, error));
-    TRY(choice_make(&plan->ctx->target, &plan->config, &plan->choice, error));
-    return plan->ctx->backend->plan_open(plan, error);
-}
-
 attn_status attn_plan_create(attn_ctx *ctx, const attn_config *config, attn_plan **plan,
                              attn_error *error) {
-    TRY(check_given("ctx", ctx, error));
+    TRY(check_ctx(ctx, error));
     TRY(check_given("plan", plan, error));
+    attn_plan value = {.ctx = ctx};
+    TRY(config_read(config, &value.config, error));
+    TRY(choice_make(&ctx->target, &value.config, &value.choice, ERROR_OR_SPARE(error)));
     attn_plan *made = malloc(sizeof *made);
     if (!made)
         return fail_no_memory(error, "plan");
-    *made = (attn_plan){.ctx = ctx};
-    const attn_status status = open_plan(made, config, ERROR_OR_SPARE(error));
+    *made = value;
+    const attn_status status = ctx->backend->plan_open(made, ERROR_OR_SPARE(error));
     if (status != ATTN_OK) {
         free(made);
         return status;
@@ -39,6 +36,6 @@ void attn_plan_destroy(attn_plan *plan) {
 }
 
 attn_status attn_plan_status(attn_plan *plan, attn_error *error) {
-    TRY(check_given("plan", plan, error));
+    TRY(check_plan(plan, error));
     return fault_take(plan->fault, error);
 }

@@ -216,7 +216,7 @@ struct run {
 
 static attn_status prepare(const attn_plan *plan, const attn_cache *cache, const attn_args *args,
                            struct run *run, attn_error *error) {
-    TRY(check_given("plan", plan, error));
+    TRY(check_plan(plan, error));
     TRY(make_params(plan, cache, args, &run->params, error));
     run->variant = choice_for_run(&plan->choice, &run->params);
     if (run->variant->tier < plan->config.min_tier)

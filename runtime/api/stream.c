@@ -5,7 +5,7 @@
 #include "core/error.h"
 
 attn_status attn_stream_create(attn_ctx *ctx, attn_stream *stream, attn_error *error) {
-    TRY(check_given("ctx", ctx, error));
+    TRY(check_ctx(ctx, error));
     TRY(check_given("stream", stream, error));
     if (ctx->backend->stream_create)
         return ctx->backend->stream_create(ctx, stream, ERROR_OR_SPARE(error));
@@ -26,7 +26,7 @@ void attn_stream_destroy(attn_ctx *ctx, attn_stream stream) {
 }
 
 static attn_status check_has_graphs(const attn_ctx *ctx, attn_error *error) {
-    TRY(check_given("ctx", ctx, error));
+    TRY(check_ctx(ctx, error));
     if (!ctx->backend->graph_begin)
         return fail(error, ATTN_UNSUPPORTED, "ctx: the CPU has no graphs");
     return ATTN_OK;

@@ -68,7 +68,7 @@ static attn_status init_to_alloc(attn_tensor *tensor, const attn_ctx *ctx,
 attn_status attn_tensor_alloc(attn_ctx *ctx, const attn_tensor_desc *desc, attn_tensor **tensor,
                               attn_error *error) {
     attn_tensor value = {0};
-    TRY(check_given("ctx", ctx, error));
+    TRY(check_ctx(ctx, error));
     TRY(check_given("tensor", tensor, error));
     TRY(init_to_alloc(&value, ctx, desc, error));
     attn_tensor *made = malloc(sizeof *made);

@@ -43,6 +43,9 @@ struct backend {
     attn_status (*device_count)(int32_t *count, attn_error *error);
     attn_status (*device_describe)(int32_t index, attn_device_info *info, attn_error *error);
 
+    /* Fails in a forked child that cannot use its parent's handles. NULL if it can. */
+    attn_status (*check_process)(attn_error *error);
+
     /* An `open` that fails leaves nothing to close. */
     attn_status (*open)(attn_ctx *ctx, attn_error *error);
     void (*close)(attn_ctx *ctx);

@@ -40,7 +40,7 @@ static inline struct op_launch launch_over(int32_t kernel, int64_t items) {
                               OPERATOR_THREADS, 0};
 }
 
-/* A launch of just so many blocks. The driver refuses more than a grid holds. */
+/* A launch of just so many blocks. The back end refuses more than a grid holds. */
 static inline struct op_launch launch_blocks(int32_t kernel, int64_t blocks, int32_t threads) {
     return (struct op_launch){kernel, (uint32_t)min64(blocks, UINT32_MAX), (uint32_t)threads, 0};
 }

@@ -78,6 +78,7 @@ static attn_status set_steps(attn_tensor *tensor, attn_error *error) {
     if (overflows)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "desc.strides: with the address and the shape, they reach past 2^63");
+    tensor->reach = end - (int64_t)desc->address;
     return ATTN_OK;
 }
 
@@ -163,9 +164,12 @@ static attn_status check_shape(const char *name, const attn_tensor_desc *desc,
         if (wanted >= 0 && extent != wanted)
             return fail(error, ATTN_INVALID_ARGUMENT, "%s: shape[%d] must be %d, not %" PRId64,
                         name, axis, wanted, extent);
-        if (wanted == ANY_EXTENT && extent > INT32_MAX)
+        /* Kernels step through channels in strides that must not carry an int32_t over. */
+        const int bits = rule->flags & TENSOR_CHANNELS && axis == rule->rank - 1 ? 30 : 31;
+        if (wanted == ANY_EXTENT && extent >> bits)
             return fail(error, ATTN_INVALID_ARGUMENT,
-                        "%s: shape[%d] must be less than 2^31, not %" PRId64, name, axis, extent);
+                        "%s: shape[%d] must be less than 2^%d, not %" PRId64, name, axis, bits,
+                        extent);
     }
     return ATTN_OK;
 }
@@ -190,4 +194,14 @@ attn_status tensor_check(const attn_ctx *ctx, const char *name, const attn_tenso
     TRY(check_dtype(name, tensor->desc.dtype, rule->dtypes, error));
     TRY(check_shape(name, &tensor->desc, rule, error));
     return check_strides(name, tensor, rule->flags, error);
+}
+
+attn_status tensor_check_apart(const char *name, const attn_tensor *output, const char *other_name,
+                               const attn_tensor *other, attn_error *error) {
+    if (!output || !other || !output->elements || !other->elements ||
+        output->desc.address >= other->desc.address + (uint64_t)other->reach ||
+        other->desc.address >= output->desc.address + (uint64_t)output->reach)
+        return ATTN_OK;
+    return fail(error, ATTN_INVALID_ARGUMENT,
+                "%s: must not overlap %s, or lie between its elements", name, other_name);
 }

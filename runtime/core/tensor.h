@@ -11,6 +11,7 @@ struct attn_tensor {
     /* Strides in bytes. They are 0 on an axis of one element, and on all axes if it is empty. */
     int64_t steps[ATTN_MAX_RANK];
     int64_t elements;
+    int64_t reach;          /* in bytes, from its address to the end of its last element */
     int64_t channel_stride; /* of the last axis, in elements; 1 if it is never taken */
     bool overlaps_itself;
     attn_ctx *owner; /* the context that allocated its memory, or NULL if it borrows */
@@ -22,8 +23,10 @@ attn_status tensor_init(attn_tensor *tensor, const attn_tensor_desc *desc, attn_
 /* The same for a description without memory, whose address the caller then sets. */
 attn_status tensor_init_shape(attn_tensor *tensor, const attn_tensor_desc *desc, attn_error *error);
 
+/* Never NULL, which stands for a tensor that was not given, and to which C allows no offset. */
 static inline char *tensor_base(const attn_tensor *tensor) {
-    return (char *)(uintptr_t)tensor->desc.address;
+    const uintptr_t unmapped = 256;
+    return (char *)(tensor->elements ? (uintptr_t)tensor->desc.address : unmapped);
 }
 
 bool tensor_is_packed(const attn_tensor *tensor);
@@ -66,3 +69,8 @@ attn_status tensor_check(const attn_ctx *ctx, const char *name, const attn_tenso
 /* The first of those checks alone, for a tensor that is not NULL. */
 attn_status tensor_check_device(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
                                 attn_error *error);
+
+/* Refuses an output that lies within the reach of another tensor, if both are given. It guards
+ * metadata that a kernel checks once and then reads again. */
+attn_status tensor_check_apart(const char *name, const attn_tensor *output, const char *other_name,
+                               const attn_tensor *other, attn_error *error);

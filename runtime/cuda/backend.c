@@ -107,6 +107,7 @@ static void graph_close(attn_graph *graph) {
 const struct backend cuda_backend = {
     .device_count = cuda_device_count,
     .device_describe = cuda_device_describe,
+    .check_process = driver_check_process,
     .open = cuda_open,
     .close = cuda_close,
     .plan_open = cuda_plan_open,

@@ -16,6 +16,8 @@ struct driver driver;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool opened; /* guarded by `lock` */
 static bool forked; /* written only while a new child still has one thread */
+static pthread_once_t watch_once = PTHREAD_ONCE_INIT;
+static bool watching;
 
 static const char *result_name(CUresult result) {
     const char *name = NULL;
@@ -29,8 +31,16 @@ attn_status driver_check(CUresult result, const char *function, attn_error *erro
                 "%s: the CUDA driver returned %s (%d)", function, result_name(result), (int)result);
 }
 
+/* A lock that is held in the child belongs to a thread that was opening the driver. */
 static void note_fork(void) {
-    forked = true;
+    const bool opening = pthread_mutex_trylock(&lock) != 0;
+    forked = opening || opened;
+    if (!opening)
+        pthread_mutex_unlock(&lock);
+}
+
+static void watch_for_forks(void) {
+    watching = pthread_atfork(NULL, NULL, note_fork) == 0;
 }
 
 attn_status driver_check_process(attn_error *error) {
@@ -117,13 +127,14 @@ static attn_status load(attn_error *error) {
     TRY(check_version(library, error));
     TRY(find_functions(library, error));
     TRY(start(error));
-    if (pthread_atfork(NULL, NULL, note_fork) != 0)
-        return fail(error, ATTN_OUT_OF_MEMORY, "CUDA: no host memory for a fork handler");
     opened = true;
     return ATTN_OK;
 }
 
 attn_status driver_open(attn_error *error) {
+    pthread_once(&watch_once, watch_for_forks);
+    if (!watching)
+        return fail(error, ATTN_OUT_OF_MEMORY, "CUDA: no host memory for a fork handler");
     TRY(driver_check_process(error));
     pthread_mutex_lock(&lock);
     const attn_status status = opened ? ATTN_OK : load(error);

@@ -17,27 +17,6 @@ struct library {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct library *libraries; /* guarded by `lock` */
 
-static CUresult library_of(const struct image *image, CUlibrary *handle) {
-    for (const struct library *known = libraries; known; known = known->next) {
-        if (known->image == image) {
-            *handle = known->handle;
-            return CUDA_SUCCESS;
-        }
-    }
-    struct library *added = malloc(sizeof *added);
-    if (!added)
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    const CUresult result =
-        driver.cuLibraryLoadData(handle, image->bytes, NULL, NULL, 0, NULL, NULL, 0);
-    if (result != CUDA_SUCCESS) {
-        free(added);
-        return result;
-    }
-    *added = (struct library){.image = image, .handle = *handle, .next = libraries};
-    libraries = added;
-    return CUDA_SUCCESS;
-}
-
 /* Which step finds that an image has nothing for the GPU depends on CUDA_MODULE_LOADING. */
 static attn_status check_load(const attn_ctx *ctx, const char *kernel, CUresult result,
                               const char *function, attn_error *error) {
@@ -55,17 +34,39 @@ static attn_status check_load(const attn_ctx *ctx, const char *kernel, CUresult 
     return driver_check(result, function, error);
 }
 
+static attn_status library_of(const attn_ctx *ctx, const struct image *image, const char *kernel,
+                              CUlibrary *handle, attn_error *error) {
+    for (const struct library *known = libraries; known; known = known->next) {
+        if (known->image == image) {
+            *handle = known->handle;
+            return ATTN_OK;
+        }
+    }
+    struct library *added = malloc(sizeof *added);
+    if (!added)
+        return fail_no_memory(error, kernel);
+    const CUresult result =
+        driver.cuLibraryLoadData(handle, image->bytes, NULL, NULL, 0, NULL, NULL, 0);
+    if (result != CUDA_SUCCESS) {
+        free(added);
+        return check_load(ctx, kernel, result, "cuLibraryLoadData", error);
+    }
+    *added = (struct library){.image = image, .handle = *handle, .next = libraries};
+    libraries = added;
+    return ATTN_OK;
+}
+
 attn_status cuda_kernel_load(attn_ctx *ctx, const struct image *image, const char *name,
                              int32_t shared_bytes, CUfunction *function, attn_error *error) {
     CUlibrary library = NULL;
     pthread_mutex_lock(&lock);
-    CUresult result = library_of(image, &library);
+    const attn_status status = library_of(ctx, image, name, &library, error);
     pthread_mutex_unlock(&lock);
-    TRY(check_load(ctx, name, result, "cuLibraryLoadData", error));
+    TRY(status);
 
     /* Under lazy loading, cuModuleGetFunction is the call that is defined to load a kernel. */
     CUmodule module = NULL;
-    result = driver.cuLibraryGetModule(&module, library);
+    CUresult result = driver.cuLibraryGetModule(&module, library);
     TRY(check_load(ctx, name, result, "cuLibraryGetModule", error));
     result = driver.cuModuleGetFunction(function, module, name);
     TRY(check_load(ctx, name, result, "cuModuleGetFunction", error));

@@ -41,9 +41,15 @@ attn_status cuda_operate(attn_ctx *ctx, attn_plan *plan, const struct op *op, co
     void *arguments[] = {(void *)params};
     struct cuda_launch launches[OP_MAX_LAUNCHES];
     int count = 0;
-    for (const struct op_launch *next = wanted; next < wanted + OP_MAX_LAUNCHES; next++)
+    for (const struct op_launch *next = wanted; next < wanted + OP_MAX_LAUNCHES; next++) {
+        if (next->blocks > INT32_MAX)
+            return fail(
+                error, ATTN_UNSUPPORTED,
+                "%s: the tensors need more blocks than a grid holds; split the call by rows",
+                op->kernels[next->kernel].name);
         if (next->blocks)
             launches[count++] = (struct cuda_launch){functions[next->kernel], next->blocks,
                                                      next->threads, next->shared_bytes, arguments};
+    }
     return cuda_submit(ctx, plan, launches, count, stream, error);
 }

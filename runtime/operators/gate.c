@@ -19,7 +19,7 @@ static void gate_row(const void *data, int64_t row) {
 
 static void run_on_cpu(const attn_ctx *ctx, const void *data) {
     const struct gate_params *params = data;
-    for_each_item(ctx, gate_row, params, params->out.tokens,
+    for_each_item(ctx, gate_row, params, params->width ? params->out.tokens : 0,
                   2 * CONVERT_CHANNEL_NS * params->width);
 }
 

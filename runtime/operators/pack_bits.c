@@ -60,9 +60,11 @@ static attn_status view_segments(const attn_ctx *ctx, const attn_packing *given,
         return fail(error, ATTN_INVALID_ARGUMENT, "packing.offsets: must have at least one entry");
     TRY(view_indices(ctx, "packing.out_offsets", given->out_offsets, params->offsets.count,
                      TENSOR_OUTPUT, &params->out_offsets, error));
-    if (params->out_offsets.base == params->offsets.base)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "packing.out_offsets: must not be packing.offsets");
+    TRY(tensor_check_apart("packing.out_offsets", given->out_offsets, "packing.offsets",
+                           given->offsets, error));
+    TRY(tensor_check_apart("packing.out", given->out, "packing.offsets", given->offsets, error));
+    TRY(tensor_check_apart("packing.out", given->out, "packing.out_offsets", given->out_offsets,
+                           error));
     if (params->out_offsets.dtype == ATTN_I32 && params->out_bytes > INT32_MAX)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "packing.out_offsets: must be i64, since packing.out has %" PRId64 " bytes",

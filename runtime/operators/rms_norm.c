@@ -58,7 +58,7 @@ static void choose_kernel(struct norm_params *params) {
     /* A second warp that is mostly idle costs more than reading a few chunks twice. */
     const int32_t warps = ceil_div(min32(wanted, NORM_MAX_THREADS), WARP_THREADS);
     params->lanes =
-        radix_of(2 * wanted < 3 * WARP_THREADS ? lanes_for(wanted) : warps * WARP_THREADS);
+        radix_of(wanted < 3 * WARP_THREADS / 2 ? lanes_for(wanted) : warps * WARP_THREADS);
 }
 
 /* ---- Arguments ---- */
@@ -81,7 +81,7 @@ static attn_status view_tensors(const attn_ctx *ctx, const attn_norm *given,
     TRY(view_rows(ctx, "norm.out", given->out, &rule, &params->out, error));
     rule.flags |= TENSOR_OPTIONAL;
     TRY(view_rows(ctx, "norm.residual", given->residual, &rule, &params->residual, error));
-    if (params->residual.base && params->residual.base == params->out.base)
+    if (given->x->elements && params->residual.base == params->out.base)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "norm.out: must not be norm.residual, which is written too");
     rule = (struct tensor_rule){TENSOR_CHANNELS, rule.dtypes, 1, {params->width}};

@@ -169,6 +169,7 @@ static attn_status view_segments(const attn_ctx *ctx, const attn_product *given,
                      &params->offsets, error));
     if (given->offsets && params->offsets.count == 0)
         return fail(error, ATTN_INVALID_ARGUMENT, "product.offsets: must not be empty");
+    TRY(tensor_check_apart("product.out", given->out, "product.offsets", given->offsets, error));
     params->segments = given->offsets ? params->offsets.count - 1 : params->rows;
     if (!given->adapters && params->adapter_count < params->segments)
         return fail(error, ATTN_INVALID_ARGUMENT,

@@ -148,6 +148,7 @@ static attn_status view_queries(const attn_ctx *ctx, const attn_tensor *q,
         TENSOR_CHANNELS, FLOAT_DTYPES, 3, {ANY_EXTENT, ANY_EXTENT, params->dim}};
     TRY(view_tokens(ctx, "selection.q", q, &rule, &params->q, error));
     const int32_t heads = (int32_t)q->desc.shape[1];
+    TRY(check_range("selection.q: shape[1]", heads, 0, ATTN_MAX_HEADS, error));
     params->group = heads / params->kv_heads.length;
     if (heads == 0 || heads % params->kv_heads.length)
         return fail(error, ATTN_INVALID_ARGUMENT,
@@ -189,6 +190,8 @@ attn_status attn_select_pages(attn_ctx *ctx, const attn_cache *cache,
     TRY(view_columns(ctx, "selection.scores", given.scores, ATTN_F32, &params, &params.scores,
                      error));
     TRY(view_columns(ctx, "selection.pages", given.pages, ATTN_I32, &params, &params.pages, error));
+    TRY(tensor_check_apart("selection.pages", given.pages, "selection.scores", given.scores,
+                           error));
     if (params.pages.columns == 0)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "selection.pages: must have room for the newest page at least");

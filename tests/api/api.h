@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "attn.h"
+#include "heap.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
@@ -36,16 +37,9 @@ void free_tensors(void);
 
 void *data_of(const attn_tensor *tensor);
 
-/* Counts and fails allocations. Check's own are among them, so assert only after counting. */
-struct heap {
-    _Atomic long calls;
-    _Atomic long live;
-    long failing_call; /* counted from 1; 0 is none */
-};
-extern struct heap heap;
-
 Suite *structs_suite(void);
 Suite *tensors_suite(void);
 Suite *queries_suite(void);
 Suite *arguments_suite(void);
+Suite *overlaps_suite(void);
 Suite *handles_suite(void);

@@ -1,5 +1,6 @@
 /* Devices, contexts, and the lifetimes of handles. */
 #include <pthread.h>
+#include <string.h>
 
 #include "api.h"
 
@@ -76,17 +77,21 @@ struct handles {
     attn_tensor *borrower;
 };
 
-/* Stops at the first failure. */
+/* Creates those that are missing, and stops at the first failure. */
 static attn_status create_all(struct handles *handles) {
     const attn_config config = small_config();
     const attn_tensor_desc empty = DESC(ATTN_F32, 0);
     const attn_tensor_desc desc = DESC(ATTN_F32, 100);
-    attn_status status = attn_ctx_create(&two_workers, &handles->ctx, NULL);
-    if (status == ATTN_OK)
-        status = attn_plan_create(handles->ctx, &config, &handles->plan, NULL);
-    if (status == ATTN_OK)
-        status = attn_tensor_alloc(handles->ctx, &desc, &handles->owner, NULL);
-    return status == ATTN_OK ? attn_tensor_create(&empty, &handles->borrower, NULL) : status;
+    attn_status status = ATTN_OK;
+    if (!handles->ctx)
+        status = attn_ctx_create(&two_workers, &handles->ctx, &error);
+    if (status == ATTN_OK && !handles->plan)
+        status = attn_plan_create(handles->ctx, &config, &handles->plan, &error);
+    if (status == ATTN_OK && !handles->owner)
+        status = attn_tensor_alloc(handles->ctx, &desc, &handles->owner, &error);
+    if (status == ATTN_OK && !handles->borrower)
+        status = attn_tensor_create(&empty, &handles->borrower, &error);
+    return status;
 }
 
 static void destroy_all(const struct handles *handles) {
@@ -105,11 +110,15 @@ START_TEST(each_allocation_may_fail) {
         struct handles handles = {0};
         heap = (struct heap){.failing_call = failures + 1};
         status = create_all(&handles);
+        const attn_status again = create_all(&handles);
         destroy_all(&handles);
         const struct heap after = heap;
         heap.failing_call = 0;
         ck_assert_int_eq(after.live, 0);
         ck_assert_uint_eq(status, after.calls > failures ? ATTN_OUT_OF_MEMORY : ATTN_OK);
+        ck_assert_uint_eq(again, ATTN_OK);
+        ck_assert(error.status == status && (status == ATTN_OK || strstr(error.message, ": ")));
+        error = (attn_error){0};
     }
     ck_assert_int_gt(failures, 4);
 }

@@ -1,7 +1,10 @@
 /* The linker sends the static library's allocations here: see --wrap in meson.build. */
-#include <stddef.h>
+#include "heap.h"
 
-#include "api.h"
+#include <errno.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
 
 struct heap heap;
 
@@ -9,11 +12,15 @@ void *real_malloc(size_t bytes) __asm__("__real_malloc");
 void *real_calloc(size_t count, size_t bytes) __asm__("__real_calloc");
 void *real_aligned_alloc(size_t alignment, size_t bytes) __asm__("__real_aligned_alloc");
 void real_free(void *memory) __asm__("__real_free");
+int real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *),
+                        void *argument) __asm__("__real_pthread_create");
 
 void *counted_malloc(size_t bytes) __asm__("__wrap_malloc");
 void *counted_calloc(size_t count, size_t bytes) __asm__("__wrap_calloc");
 void *counted_aligned_alloc(size_t alignment, size_t bytes) __asm__("__wrap_aligned_alloc");
 void counted_free(void *memory) __asm__("__wrap_free");
+int counted_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                           void *(*start)(void *), void *argument) __asm__("__wrap_pthread_create");
 
 static bool may_allocate(void) {
     return ++heap.calls != heap.failing_call;
@@ -39,4 +46,9 @@ void *counted_aligned_alloc(size_t alignment, size_t bytes) {
 void counted_free(void *memory) {
     heap.live -= memory != NULL;
     real_free(memory);
+}
+
+int counted_pthread_create(pthread_t *thread, const pthread_attr_t *attributes,
+                           void *(*start)(void *), void *argument) {
+    return may_allocate() ? real_pthread_create(thread, attributes, start, argument) : EAGAIN;
 }

@@ -68,6 +68,7 @@ int main(void) {
     srunner_add_suite(runner, tensors_suite());
     srunner_add_suite(runner, queries_suite());
     srunner_add_suite(runner, arguments_suite());
+    srunner_add_suite(runner, overlaps_suite());
     srunner_add_suite(runner, handles_suite());
     srunner_run_all(runner, CK_ENV);
     const int failed = srunner_ntests_failed(runner);

@@ -1,8 +1,15 @@
+counted_heap = declare_dependency(
+    sources: files('heap.c'),
+    include_directories: '.',
+    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free,--wrap=pthread_create',
+    dependencies: attn_static_dep,
+)
+
 api_tests = executable(
     'api-tests',
-    files('arguments.c', 'handles.c', 'heap.c', 'main.c', 'queries.c', 'structs.c', 'tensors.c'),
-    dependencies: [attn_static_dep, check],
-    link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=aligned_alloc,--wrap=free',
+    files('arguments.c', 'handles.c', 'main.c', 'overlaps.c', 'queries.c', 'structs.c'),
+    files('tensors.c'),
+    dependencies: [counted_heap, check],
 )
 test('api', api_tests, suite: 'api', timeout: 120)
 

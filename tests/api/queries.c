@@ -47,6 +47,10 @@ static const struct {
     {FIELD(max_tokens), ATTN_MAX_TOKENS + 1, ATTN_INVALID_ARGUMENT},
     {FIELD(max_q_len), -1, ATTN_INVALID_ARGUMENT},
     {FIELD(min_tier), ATTN_TIER_TUNED + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(v_dim), ATTN_MAX_HEAD_DIM + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(page_size), ATTN_MAX_KV_LEN + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(max_q_len), ATTN_MAX_TOKENS + 1, ATTN_INVALID_ARGUMENT},
+    {FIELD(page_budget), ATTN_MAX_KV_LEN, ATTN_INVALID_ARGUMENT},
     {FIELD(window), -1, ATTN_INVALID_ARGUMENT},
     {FIELD(window_right), -1, ATTN_INVALID_ARGUMENT},
     {FIELD(chunk), -1, ATTN_INVALID_ARGUMENT},
@@ -55,15 +59,17 @@ static const struct {
     {FIELD(page_budget), -1, ATTN_INVALID_ARGUMENT},
 };
 
-START_TEST(a_query_and_a_plan_refuse_alike) {
+START_TEST(a_query_and_a_plan_refuse_alike_before_allocating) {
     attn_config config = small_config();
     memcpy((char *)&config + refusals[_i].offset, &refusals[_i].value, sizeof(int32_t));
     attn_ctx *ctx = NULL;
     attn_plan *plan = NULL;
     OK(attn_ctx_create(NULL, &ctx, &error));
     EXPECT(refusals[_i].status, refusals[_i].argument, attn_query(&cpu, &config, NULL, &error));
-    EXPECT(refusals[_i].status, refusals[_i].argument,
-           attn_plan_create(ctx, &config, &plan, &error));
+    heap.calls = 0;
+    const attn_status status = attn_plan_create(ctx, &config, &plan, &error);
+    ck_assert_int_eq(heap.calls, 0);
+    EXPECT(refusals[_i].status, refusals[_i].argument, status);
     ck_assert_ptr_null(plan);
     attn_ctx_destroy(ctx);
 }
@@ -156,7 +162,8 @@ START_TEST(a_target_runs_f32_exactly_if_the_build_has_kernels_for_it) {
 
 Suite *queries_suite(void) {
     TCase *tests = tcase_create("queries");
-    tcase_add_loop_test(tests, a_query_and_a_plan_refuse_alike, 0, COUNT(refusals));
+    tcase_add_loop_test(tests, a_query_and_a_plan_refuse_alike_before_allocating, 0,
+                        COUNT(refusals));
     tcase_add_test(tests, the_rows_of_a_kv_head_are_limited);
     tcase_add_test(tests, bad_targets_are_refused);
     tcase_add_loop_test(tests, each_listed_variant_answers_for_its_layer, 0, COUNT(targets));

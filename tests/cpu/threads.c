@@ -20,7 +20,7 @@ enum {
     MOST_TOKENS = 64,
     KEYS = 1024,
     WORKERS = 8,
-    CALLERS = 6
+    CALLERS = 16
 };
 
 static float queries[MOST_TOKENS][HEADS][DIM];
@@ -36,6 +36,12 @@ struct layer {
     unsigned char expected[sizeof queries];
 };
 
+static const attn_config config = {.struct_size = sizeof config,
+                                   .q_heads = HEADS,
+                                   .qk_dim = DIM,
+                                   .q_dtype = ATTN_F32,
+                                   .max_requests = 1,
+                                   .max_tokens = MOST_TOKENS};
 static attn_ctx *ctx;
 static struct layer layers[CALLERS];
 
@@ -74,12 +80,6 @@ static void layer_expect(struct layer *layer) {
 
 static void open_layers(void) {
     const attn_ctx_options options = {.struct_size = sizeof options, .workers = WORKERS};
-    const attn_config config = {.struct_size = sizeof config,
-                                .q_heads = HEADS,
-                                .qk_dim = DIM,
-                                .q_dtype = ATTN_F32,
-                                .max_requests = 1,
-                                .max_tokens = MOST_TOKENS};
     ck_assert_int_eq(attn_ctx_create(&options, &ctx, NULL), ATTN_OK);
     for (int i = 0; i < CALLERS; i++) {
         struct layer *layer = &layers[i];
@@ -87,7 +87,7 @@ static void open_layers(void) {
         layer->q = tensor_of(queries, MOST_TOKENS);
         layer->kv = tensor_of(keys, KEYS);
         layer->out = tensor_of(layer->result, MOST_TOKENS);
-        layer_schedule(layer, MOST_TOKENS >> i, KEYS - i);
+        layer_schedule(layer, MOST_TOKENS >> i % 7, KEYS - i);
     }
 }
 
@@ -123,10 +123,19 @@ static void open_layers_with_lone_bits(void) {
     open_layers();
 }
 
+/* The calls that any thread may make while others run. */
+static bool use_what_is_shared(void) {
+    attn_plan *plan = NULL;
+    const attn_status status = attn_plan_create(ctx, &config, &plan, NULL);
+    attn_plan_destroy(plan);
+    return status == ATTN_OK && attn_ctx_status(ctx, NULL) == ATTN_OK &&
+           attn_plan_status(layers[0].plan, NULL) == ATTN_OK;
+}
+
 /* Returns the layer if it went wrong. */
 static void *run_often(void *layer) {
-    for (int i = 0; i < 50; i++) {
-        if (!layer_run(layer))
+    for (int i = 0; i < 8; i++) {
+        if (!layer_run(layer) || !use_what_is_shared())
             return layer;
     }
     return NULL;

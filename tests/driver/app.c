@@ -7,7 +7,8 @@ enum {
     Q_HEADS = 4,
     KV_HEADS = 2,
     PAGE = 16,
-    PAGES = 16
+    PAGES = 16,
+    WIDTH = 32
 };
 
 /* The build may hold only some head dims. */
@@ -31,7 +32,7 @@ void app_choose_gpu(void) {
 attn_status app_open_context(struct app *app) {
     app->options.struct_size = sizeof app->options;
     app->options.device = ATTN_DEVICE_CUDA;
-    return attn_ctx_create(&app->options, &app->ctx, &app->error);
+    return app->ctx ? ATTN_OK : attn_ctx_create(&app->options, &app->ctx, &app->error);
 }
 
 static attn_status open_tensors(struct app *app) {
@@ -46,10 +47,22 @@ static attn_status open_tensors(struct app *app) {
         [APP_SLOTS] = {.dtype = ATTN_I32, .rank = 1, .shape = {TOKENS}},
         [APP_TARGETS] = {.dtype = ATTN_I32, .rank = 1, .shape = {TOKENS}},
         [APP_LENS] = {.dtype = ATTN_I32, .rank = 1, .shape = {REQUESTS}},
+        [APP_BOUNDS] = {.dtype = ATTN_F16, .rank = 3, .shape = {PAGES, KV_HEADS, head_dim}},
+        [APP_SCORES] = {.dtype = ATTN_F32, .rank = 3, .shape = {TOKENS, KV_HEADS, PAGES}},
+        [APP_SELECTED] = {.dtype = ATTN_I32, .rank = 3, .shape = {TOKENS, KV_HEADS, 2}},
+        [APP_ROWS] = {.dtype = ATTN_F16, .rank = 2, .shape = {REQUESTS, WIDTH}},
+        [APP_WEIGHT] = {.dtype = ATTN_F16, .rank = 1, .shape = {WIDTH}},
+        [APP_ADAPTERS] = {.dtype = ATTN_F16, .rank = 3, .shape = {REQUESTS, WIDTH, WIDTH}},
+        [APP_PRODUCT] = {.dtype = ATTN_F16, .rank = 2, .shape = {REQUESTS, WIDTH}},
+        [APP_CELLS] = {.dtype = ATTN_U8, .rank = 1, .shape = {WIDTH}},
+        [APP_DRAFTS] = {.dtype = ATTN_I32, .rank = 2, .shape = {REQUESTS, 1}},
+        [APP_CHANCES] = {.dtype = ATTN_F32, .rank = 3, .shape = {REQUESTS, 2, WIDTH}},
+        [APP_TOKENS] = {.dtype = ATTN_I32, .rank = 2, .shape = {REQUESTS, 2}},
     };
     for (int i = 0; i < APP_TENSORS; i++) {
         descs[i].struct_size = sizeof descs[i];
-        TRY(attn_tensor_alloc(app->ctx, &descs[i], &app->tensors[i], &app->error));
+        if (!app->tensors[i])
+            TRY(attn_tensor_alloc(app->ctx, &descs[i], &app->tensors[i], &app->error));
     }
     return attn_tensor_copy(app->ctx, app->tensors[APP_SLOTS], app->tensors[APP_TARGETS],
                             app->stream, &app->error);
@@ -68,17 +81,22 @@ attn_status app_open(struct app *app) {
         .max_tokens = TOKENS,
     };
     TRY(app_open_context(app));
-    TRY(attn_stream_create(app->ctx, &app->stream, &app->error));
+    if (!app->stream)
+        TRY(attn_stream_create(app->ctx, &app->stream, &app->error));
     TRY(open_tensors(app));
-    return attn_plan_create(app->ctx, &app->config, &app->plan, &app->error);
+    return app->plan ? ATTN_OK : attn_plan_create(app->ctx, &app->config, &app->plan, &app->error);
 }
 
-attn_status app_step(struct app *app) {
+static attn_status attend(struct app *app) {
     attn_tensor *const *t = app->tensors;
     const attn_batch batch = {.struct_size = sizeof batch, .q_len = Q_LEN, .kv_lens = t[APP_LENS]};
     const attn_cache cache = {
         .struct_size = sizeof cache, .k = t[APP_K_POOL], .v = t[APP_V_POOL], .pages = t[APP_TABLE]};
     const attn_slots slots = {.struct_size = sizeof slots, .slots = t[APP_SLOTS]};
+    const attn_places places = {.struct_size = sizeof places,
+                                .requests = t[APP_SLOTS],
+                                .positions = t[APP_SLOTS],
+                                .slots = t[APP_TARGETS]};
     const attn_write write = {
         .struct_size = sizeof write, .k = t[APP_NEW_KV], .v = t[APP_NEW_KV], .slots = t[APP_SLOTS]};
     const attn_args args = {
@@ -91,6 +109,7 @@ attn_status app_step(struct app *app) {
 
     TRY(attn_plan_schedule(app->plan, &batch, app->stream, &app->error));
     TRY(attn_plan_slots(app->plan, &cache, &slots, app->stream, &app->error));
+    TRY(attn_cache_slots(app->ctx, &cache, &places, app->stream, &app->error));
     TRY(attn_kv_write(app->ctx, &cache, &write, app->stream, &app->error));
     TRY(attn_plan_run(app->plan, &cache, &args, app->stream, &app->error));
     TRY(attn_merge(app->ctx, &states, app->stream, &app->error));
@@ -98,7 +117,69 @@ attn_status app_step(struct app *app) {
     return attn_batch_advance(app->ctx, &advance, app->stream, &app->error);
 }
 
+static attn_status rotate_and_select(struct app *app) {
+    attn_tensor *const *t = app->tensors;
+    const attn_cache cache = {.struct_size = sizeof cache,
+                              .k = t[APP_K_POOL],
+                              .pages = t[APP_TABLE],
+                              .k_min = t[APP_BOUNDS],
+                              .k_max = t[APP_BOUNDS]};
+    const attn_rotation rotation = {
+        .struct_size = sizeof rotation, .positions = t[APP_SLOTS], .q = t[APP_Q]};
+    const attn_write write = {
+        .struct_size = sizeof write, .k = t[APP_NEW_KV], .slots = t[APP_SLOTS]};
+    const attn_selection selection = {.struct_size = sizeof selection,
+                                      .q = t[APP_Q],
+                                      .positions = t[APP_SLOTS],
+                                      .scores = t[APP_SCORES],
+                                      .pages = t[APP_SELECTED]};
+
+    TRY(attn_rope(app->ctx, &rotation, app->stream, &app->error));
+    TRY(attn_rope_write(app->ctx, &cache, &rotation, &write, app->stream, &app->error));
+    return attn_select_pages(app->ctx, &cache, &selection, app->stream, &app->error);
+}
+
+static attn_status finish_the_model(struct app *app) {
+    attn_tensor *const *t = app->tensors;
+    const attn_tensor *rows = t[APP_ROWS];
+    const attn_packing packing = {
+        .struct_size = sizeof packing, .cells = t[APP_CELLS], .out = t[APP_CELLS]};
+    const attn_lookup lookup = {
+        .struct_size = sizeof lookup, .table = t[APP_PRODUCT], .ids = t[APP_LENS], .out = rows};
+    const attn_norm norm = {
+        .struct_size = sizeof norm, .x = rows, .weight = t[APP_WEIGHT], .out = rows};
+    const attn_gating gating = {
+        .struct_size = sizeof gating, .gate = rows, .up = rows, .out = rows};
+    const attn_product product = {.struct_size = sizeof product,
+                                  .x = rows,
+                                  .weights = t[APP_ADAPTERS],
+                                  .out = t[APP_PRODUCT]};
+    const attn_sampling sampling = {
+        .struct_size = sizeof sampling, .logits = rows, .tokens = t[APP_LENS]};
+    const attn_chain chain = {.struct_size = sizeof chain,
+                              .draft_tokens = t[APP_DRAFTS],
+                              .target_probabilities = t[APP_CHANCES],
+                              .seeds = t[APP_LENS],
+                              .tokens = t[APP_TOKENS]};
+
+    TRY(attn_pack_bits(app->ctx, &packing, app->stream, &app->error));
+    TRY(attn_gather(app->ctx, &lookup, app->stream, &app->error));
+    TRY(attn_rms_norm(app->ctx, &norm, app->stream, &app->error));
+    TRY(attn_gate(app->ctx, &gating, app->stream, &app->error));
+    TRY(attn_segment_matmul(app->ctx, &product, app->stream, &app->error));
+    TRY(attn_sample(app->ctx, &sampling, app->stream, &app->error));
+    return attn_verify_chain(app->ctx, &chain, app->stream, &app->error);
+}
+
+attn_status app_step(struct app *app) {
+    TRY(attend(app));
+    TRY(rotate_and_select(app));
+    return finish_the_model(app);
+}
+
 attn_status app_capture(struct app *app) {
+    attn_graph_destroy(app->graph);
+    app->graph = NULL;
     TRY(attn_graph_begin(app->ctx, app->stream, &app->error));
     attn_status status = app_step(app);
     if (status == ATTN_OK)
@@ -106,6 +187,14 @@ attn_status app_capture(struct app *app) {
     if (status != ATTN_OK) /* the stream may still be recording */
         attn_graph_end(app->ctx, app->stream, &app->graph, NULL);
     return status;
+}
+
+attn_status app_run(struct app *app) {
+    TRY(app_open(app));
+    TRY(app_step(app));
+    TRY(app_capture(app));
+    TRY(attn_graph_launch(app->graph, app->stream, &app->error));
+    return attn_stream_sync(app->ctx, app->stream, &app->error);
 }
 
 void app_close_tensors(struct app *app) {

@@ -10,6 +10,10 @@
 #undef fail /* an old macro of Check's, in the way of the header that has TRY */
 #include "core/error.h"
 
+enum {
+    APP_STEP_CALLS = 18
+};
+
 enum app_tensor {
     APP_Q,
     APP_OUT,
@@ -21,6 +25,17 @@ enum app_tensor {
     APP_SLOTS,
     APP_TARGETS,
     APP_LENS,
+    APP_BOUNDS,
+    APP_SCORES,
+    APP_SELECTED,
+    APP_ROWS,
+    APP_WEIGHT,
+    APP_ADAPTERS,
+    APP_PRODUCT,
+    APP_CELLS,
+    APP_DRAFTS,
+    APP_CHANCES,
+    APP_TOKENS,
     APP_TENSORS
 };
 
@@ -36,11 +51,13 @@ struct app {
     attn_error error;
 };
 
-/* Each stops at its first failure, and app_close then frees whatever was made. */
+/* Each stops at its first failure. It may then be called again, or app_close frees what was made.
+ */
 attn_status app_open_context(struct app *app);
 attn_status app_open(struct app *app); /* the context and everything else but the graph */
 attn_status app_step(struct app *app); /* every capturable call */
 attn_status app_capture(struct app *app);
+attn_status app_run(struct app *app); /* all of those, and a replay */
 void app_close(struct app *app);
 
 void app_close_tensors(struct app *app);
@@ -61,4 +78,6 @@ void expect_nothing_live(void);
 
 TCase *device_tests(void);
 TCase *call_tests(void);
+TCase *failure_tests(void);
+TCase *fork_tests(void);
 TCase *lifetime_tests(void);

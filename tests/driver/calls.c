@@ -1,12 +1,11 @@
-/* Which driver calls the library makes, and what it does when one fails. */
+/* Which driver calls the library makes. */
 #include <pthread.h>
 
 #include "app.h"
 #include "contract/fault.h"
 
 enum {
-    STEP_CALLS = 7, /* in app_step */
-    THREADS = 8
+    THREADS = 16
 };
 
 /* This is the first step, for which nothing may be left to load. */
@@ -21,7 +20,7 @@ START_TEST(a_step_only_launches) {
     EXPECT_OK(app, attn_plan_status(app.plan, &app.error));
     EXPECT_OK(app, attn_ctx_status(app.ctx, &app.error));
 
-    ck_assert_int_ge(fake.calls[CALL_cuLaunchKernelEx], STEP_CALLS);
+    ck_assert_int_ge(fake.calls[CALL_cuLaunchKernelEx], APP_STEP_CALLS);
     for (int id = 0; id < FAKE_FUNCTIONS; id++)
         if (id != CALL_cuLaunchKernelEx && id != CALL_cuCtxGetCurrent &&
             id != CALL_cuStreamGetCaptureInfo && id != CALL_cuTensorMapEncodeTiled)
@@ -94,61 +93,6 @@ START_TEST(the_default_stream_cannot_be_captured) {
     app_close(&app);
 }
 
-static attn_status do_everything(struct app *app) {
-    TRY(app_open(app));
-    TRY(app_step(app));
-    TRY(app_capture(app));
-    TRY(attn_graph_launch(app->graph, app->stream, &app->error));
-    return attn_stream_sync(app->ctx, app->stream, &app->error);
-}
-
-static void expect_thread_state(CUcontext context) {
-    CUcontext current = NULL;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-    fake.api.cuCtxGetCurrent(&current);
-    fake.api.cuThreadExchangeStreamCaptureMode(&mode);
-    ck_assert_ptr_eq(current, context);
-    ck_assert_int_eq(mode, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-}
-
-/* Fails the function's first call, then its second, and so on. Returns how many there were. */
-static int fail_in_turn(const char *function, attn_status wanted, CUcontext context) {
-    fake.only = function;
-    for (int turn = 1;; turn++) {
-        struct app app = {0};
-        fake.countdown = turn;
-        fake.failed = NULL;
-        const attn_status status = do_everything(&app);
-        fake.countdown = 0;
-        app_close(&app);
-        expect_nothing_live();
-        expect_thread_state(context);
-        if (!fake.failed) {
-            EXPECT_OK(app, status);
-            return turn - 1;
-        }
-        EXPECT_ERROR(app.error, status, wanted, function);
-        ck_assert_ptr_nonnull(strstr(app.error.message, "CUDA_ERROR_"));
-    }
-}
-
-/* On even runs the thread has no context. On odd ones it has another library's, and the failure is
- * a lack of memory. */
-START_TEST(each_call_fails_in_turn) {
-    const int id = _i / 2;
-    const bool odd = _i % 2;
-    CUcontext context = odd ? (CUcontext)&fake : NULL;
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-    fake.api.cuCtxSetCurrent(context);
-    fake.api.cuThreadExchangeStreamCaptureMode(&mode);
-    fake.failure = odd ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_UNKNOWN;
-    const attn_status wanted = odd ? ATTN_OUT_OF_MEMORY : ATTN_DRIVER_ERROR;
-    const int turns =
-        fail_in_turn(fake_names[id], id == CALL_cuInit ? ATTN_NO_DEVICE : wanted, context);
-    if (id == CALL_cuLaunchKernelEx)
-        ck_assert_int_gt(turns, STEP_CALLS);
-}
-
 static void *open_and_step(void *argument) {
     struct app *app = argument;
     if (app_open(app) == ATTN_OK)
@@ -179,7 +123,6 @@ TCase *call_tests(void) {
     tcase_add_test(tests, a_new_plan_is_zeroed_and_sized_as_the_query_says);
     tcase_add_test(tests, a_fault_in_mapped_memory_reaches_the_status_call);
     tcase_add_loop_test(tests, the_default_stream_cannot_be_captured, 0, 2);
-    tcase_add_loop_test(tests, each_call_fails_in_turn, 0, 2 * FAKE_FUNCTIONS);
     tcase_add_test(tests, threads_load_each_image_once);
     return tests;
 }

@@ -1,7 +1,4 @@
 /* Finding the driver and a GPU, and saying why not. */
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "app.h"
 
 static void expect_no_cuda(const char *reason) {
@@ -102,32 +99,6 @@ START_TEST(cap_and_budget_only_lower_the_target) {
     app_close(&app);
 }
 
-static bool child_is_refused(struct app *inherited) {
-    struct app fresh = {0};
-    forget_calls();
-    bool right = app_step(inherited) == ATTN_NO_DEVICE && app_open(&fresh) == ATTN_NO_DEVICE &&
-                 strstr(inherited->error.message, "forked") &&
-                 strstr(fresh.error.message, "forked");
-    app_close(inherited);
-    for (int id = 0; id < FAKE_FUNCTIONS; id++)
-        right &= fake.calls[id] == 0;
-    return right;
-}
-
-START_TEST(forked_child_never_calls_the_driver) {
-    struct app app = {0};
-    EXPECT_OK(app, app_open(&app));
-    EXPECT_OK(app, app_capture(&app));
-    const pid_t child = fork();
-    if (child == 0)
-        _exit(child_is_refused(&app) ? 0 : 1);
-    int status = -1;
-    ck_assert_int_eq(waitpid(child, &status, 0), child);
-    ck_assert_int_eq(status, 0);
-    EXPECT_OK(app, app_step(&app));
-    app_close(&app);
-}
-
 TCase *device_tests(void) {
     TCase *tests = tcase_create("devices");
     tcase_add_test(tests, old_driver);
@@ -141,6 +112,5 @@ TCase *device_tests(void) {
     tcase_add_test(tests, describing_makes_no_context);
     tcase_add_loop_test(tests, cap_and_budget_only_lower_the_target, 0,
                         sizeof targets / sizeof *targets);
-    tcase_add_test(tests, forked_child_never_calls_the_driver);
     return tests;
 }

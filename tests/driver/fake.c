@@ -3,9 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     MAX_OBJECTS = 16,
+    HOST_BLOCK_BYTES = 4096,
     DEFAULT_SHARED_BYTES = 48 * 1024
 };
 
@@ -116,6 +118,8 @@ static CUresult fake_cuGetErrorName(CUresult result, const char **name) {
 
 static CUresult fake_cuInit(unsigned flags) {
     BEGIN(cuInit, FALLIBLE);
+    if (fake.during_init)
+        fake.during_init();
     return fake.devices > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
@@ -197,6 +201,7 @@ static CUresult fake_cuLibraryLoadData(CUlibrary *library, const void *code, CUj
     BEGIN(cuLibraryLoadData, FALLIBLE | UNSAFE);
     require((uintptr_t)code % 8 == 0 && memcmp(code, "\x50\xed\x55\xba", 4) == 0,
             CALL_cuLibraryLoadData, "given no aligned fatbin");
+    fake.libraries++;
     *library = (CUlibrary)code;
     return CUDA_SUCCESS;
 }
@@ -216,18 +221,31 @@ static CUresult fake_cuModuleGetFunction(CUfunction *function, CUmodule module, 
     return CUDA_SUCCESS;
 }
 
+/* For one block. An architecture that is not listed has the least of those since sm80. */
+static int most_shared_kib(void) {
+    if (fake.arch == 75)
+        return 64;
+    if (fake.arch == 80 || fake.arch == 87)
+        return 163;
+    return fake.arch == 90 || fake.arch == 100 ? 227 : 99;
+}
+
 static CUresult fake_cuFuncSetAttribute(CUfunction function, CUfunction_attribute which,
                                         int value) {
     BEGIN(cuFuncSetAttribute, FALLIBLE | IN_CONTEXT);
-    if (which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-        function->shared_bytes = value;
+    if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        return CUDA_SUCCESS;
+    require(value <= most_shared_kib() * 1024, CALL_cuFuncSetAttribute,
+            "asked for more shared memory than the GPU has");
+    function->shared_bytes = value;
     return CUDA_SUCCESS;
 }
 
 static CUresult fake_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
                                       void **arguments, void **extra) {
     BEGIN(cuLaunchKernelEx, FALLIBLE | IN_CONTEXT);
-    require(config->gridDimX && config->blockDimX && config->blockDimX <= 1024 && arguments &&
+    require(config->gridDimX && config->gridDimX <= INT32_MAX && config->blockDimX &&
+                config->blockDimX <= 1024 && arguments &&
                 (int)config->sharedMemBytes <= function->shared_bytes,
             CALL_cuLaunchKernelEx, "given a launch that a GPU would refuse");
     for (unsigned i = 0; i < config->numAttrs; i++)
@@ -245,10 +263,13 @@ static CUresult fake_cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataTyp
                                             CUtensorMapSwizzle swizzle, CUtensorMapL2promotion l2,
                                             CUtensorMapFloatOOBfill fill) {
     BEGIN(cuTensorMapEncodeTiled, FALLIBLE | IN_CONTEXT);
-    bool valid = (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 && rank <= 5;
+    bool valid = fake.arch >= 90 && (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 &&
+                 rank <= 5 && type == CU_TENSOR_MAP_DATA_TYPE_UINT16 &&
+                 swizzle == CU_TENSOR_MAP_SWIZZLE_128B && box[0] % 8 == 0 && box[0] <= 64;
     for (cuuint32_t axis = 0; valid && axis < rank; axis++)
-        valid = shape[axis] > 0 && box[axis] > 0 && box[axis] <= 256 && steps[axis] > 0 &&
-                (axis == 0 || strides[axis - 1] % 16 == 0);
+        valid = shape[axis] > 0 && shape[axis] <= 1ULL << 32 && box[axis] > 0 && box[axis] <= 256 &&
+                steps[axis] > 0 && steps[axis] <= 8 &&
+                (axis == 0 || (strides[axis - 1] % 16 == 0 && strides[axis - 1] < 1ULL << 40));
     require(valid, CALL_cuTensorMapEncodeTiled, "given a map that a GPU would refuse");
     return CUDA_SUCCESS;
 }
@@ -271,8 +292,13 @@ static CUresult fake_cuMemFree(CUdeviceptr address) {
 
 static CUresult fake_cuMemHostAlloc(void **block, size_t bytes, unsigned flags) {
     BEGIN(cuMemHostAlloc, FALLIBLE | IN_CONTEXT | UNSAFE);
-    *block = memset(create(FAKE_HOST_BLOCKS, bytes), 0xff, bytes);
-    fake.last_host_block = *block;
+    *block =
+        mmap(NULL, HOST_BLOCK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes > HOST_BLOCK_BYTES || *block == MAP_FAILED)
+        abort();
+    madvise(*block, HOST_BLOCK_BYTES, MADV_DONTFORK); /* a child cannot count on pinned memory */
+    fake.live[FAKE_HOST_BLOCKS]++;
+    fake.last_host_block = memset(*block, 0xff, bytes);
     return CUDA_SUCCESS;
 }
 
@@ -284,7 +310,8 @@ static CUresult fake_cuMemHostGetDevicePointer(CUdeviceptr *address, void *block
 
 static CUresult fake_cuMemFreeHost(void *block) {
     BEGIN(cuMemFreeHost, IN_CONTEXT | UNSAFE);
-    return destroy(FAKE_HOST_BLOCKS, block);
+    munmap(block, HOST_BLOCK_BYTES);
+    return destroy(FAKE_HOST_BLOCKS, NULL);
 }
 
 static CUresult fake_cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes,

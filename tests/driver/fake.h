@@ -31,7 +31,8 @@ struct fake {
     int arch;
     int sms;
     bool stub;
-    const char *missing; /* a function that it lacks */
+    const char *missing;       /* a function that it lacks */
+    void (*during_init)(void); /* what happens in the seconds that a real cuInit takes */
 
     /* The call that takes `countdown` to 0 returns `failure`. Calls that only give something back
      * or restore the thread do not count, since nothing could be done about their failure. */
@@ -43,6 +44,7 @@ struct fake {
     /* What has happened. */
     atomic_int calls[FAKE_FUNCTIONS];
     atomic_int live[FAKE_RESOURCES];
+    atomic_int libraries; /* which are never unloaded */
     atomic_int unfinished_fills;
     atomic_int dependent_launches;
     _Atomic(uint64_t *) last_host_block;

@@ -7,12 +7,9 @@ enum handle {
     GRAPH,
     PLAN,
     CONTEXT,
-    HANDLES
-};
-
-static const enum handle orders[][HANDLES] = {
-    {GRAPH, PLAN, CONTEXT}, {GRAPH, CONTEXT, PLAN}, {PLAN, GRAPH, CONTEXT},
-    {PLAN, CONTEXT, GRAPH}, {CONTEXT, GRAPH, PLAN}, {CONTEXT, PLAN, GRAPH},
+    TENSORS,
+    HANDLES,
+    ORDERS = 4 * 3 * 2
 };
 
 /* With no tensors left, the only device memory is the plan's. Each has one fault word. */
@@ -27,22 +24,32 @@ static void close_all_but_plan_and_context(struct app *app) {
     attn_stream_destroy(app->ctx, app->stream);
 }
 
+/* Destroys the next handle of one of the orders, which is a number in mixed radix. */
+static void destroy_next(struct app *app, int *order, int left, bool gone[HANDLES]) {
+    int next = 0;
+    for (int skipped = *order % left; gone[next] || skipped-- > 0;)
+        next++;
+    *order /= left;
+    gone[next] = true;
+    if (next == GRAPH)
+        attn_graph_destroy(app->graph);
+    else if (next == PLAN)
+        attn_plan_destroy(app->plan);
+    else if (next == CONTEXT)
+        attn_ctx_destroy(app->ctx);
+    else
+        app_close_tensors(app);
+}
+
 START_TEST(handles_go_in_any_order) {
     struct app app = {0};
     bool gone[HANDLES] = {false};
-    EXPECT_OK(app, app_open(&app));
-    EXPECT_OK(app, app_capture(&app));
-    close_all_but_plan_and_context(&app);
-    for (int i = 0; i < HANDLES; i++) {
-        const enum handle next = orders[_i][i];
-        if (next == GRAPH)
-            attn_graph_destroy(app.graph);
-        else if (next == PLAN)
-            attn_plan_destroy(app.plan);
-        else
-            attn_ctx_destroy(app.ctx);
-        gone[next] = true;
-        expect_held(!gone[GRAPH] || !gone[PLAN], i < HANDLES - 1);
+    EXPECT_OK(app, app_run(&app));
+    attn_stream_destroy(app.ctx, app.stream);
+    for (int order = _i, left = HANDLES; left > 0; left--) {
+        destroy_next(&app, &order, left, gone);
+        if (gone[TENSORS])
+            expect_held(!gone[GRAPH] || !gone[PLAN], left > 1);
         if (!gone[GRAPH])
             EXPECT_OK(app, attn_graph_launch(app.graph, 0, &app.error));
     }
@@ -62,6 +69,29 @@ static void collect(void) {
     struct app later = {0};
     EXPECT_OK(later, app_open_context(&later));
     app_close(&later);
+}
+
+/* The application takes the stream over, since it outlasts the context's handle. */
+START_TEST(handles_go_in_any_order_during_a_capture) {
+    struct app app = {0};
+    bool gone[HANDLES] = {false};
+    CUcontext primary = NULL;
+    CUgraph graph = NULL;
+    EXPECT_OK(app, app_run(&app));
+    fake.api.cuStreamBeginCapture(app_stream(&app), CU_STREAM_CAPTURE_MODE_GLOBAL);
+    EXPECT_OK(app, app_step(&app));
+    for (int order = _i, left = HANDLES; left > 0; left--)
+        destroy_next(&app, &order, left, gone);
+    ck_assert_int_eq(fake.api.cuStreamEndCapture(app_stream(&app), &graph), CUDA_SUCCESS);
+    collect();
+    expect_held(true, true);
+
+    fake.api.cuDevicePrimaryCtxRetain(&primary, 0);
+    fake.api.cuCtxSetCurrent(primary);
+    fake.api.cuStreamDestroy(app_stream(&app));
+    fake.api.cuDevicePrimaryCtxRelease(0);
+    fake.api.cuGraphDestroy(graph);
+    collect();
 }
 
 START_TEST(an_applications_own_graphs_hold_the_plan) {
@@ -130,7 +160,8 @@ START_TEST(handles_come_and_go_during_a_capture) {
 
 TCase *lifetime_tests(void) {
     TCase *tests = tcase_create("lifetimes");
-    tcase_add_loop_test(tests, handles_go_in_any_order, 0, sizeof orders / sizeof *orders);
+    tcase_add_loop_test(tests, handles_go_in_any_order, 0, ORDERS);
+    tcase_add_loop_test(tests, handles_go_in_any_order_during_a_capture, 0, ORDERS);
     tcase_add_loop_test(tests, an_applications_own_graphs_hold_the_plan, 0, 2);
     tcase_add_test(tests, a_graph_of_operators_holds_the_context_alone);
     tcase_add_loop_test(tests, handles_come_and_go_during_a_capture, 0, 2);

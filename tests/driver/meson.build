@@ -12,11 +12,13 @@ driver_tests = executable(
     'app.c',
     'calls.c',
     'devices.c',
+    'failures.c',
+    'forks.c',
     'lifetimes.c',
     'main.c',
     include_directories: internal_include,
     link_with: fake_driver,
-    dependencies: [attn_dep, cuda_include, check, threads],
+    dependencies: [counted_heap, cuda_include, check, threads],
 )
 test('driver', driver_tests, suite: 'driver', timeout: 120)
 

@@ -1,0 +1,98 @@
+/* Outputs that would overwrite what their kernel has checked, and tensors with no elements. */
+#include "api.h"
+
+static attn_ctx *ctx;
+
+static void open_context(void) {
+    OK(attn_ctx_create(NULL, &ctx, &error));
+}
+
+static void close_context(void) {
+    free_tensors();
+    attn_ctx_destroy(ctx);
+}
+
+/* A tensor that starts `offset` bytes into another's memory. */
+static attn_tensor *within(const attn_tensor *other, int offset, attn_tensor_desc desc) {
+    attn_tensor *tensor = zeros_at(desc, 0);
+    desc.address = (uintptr_t)data_of(other) + (uintptr_t)offset;
+    OK(attn_tensor_set(tensor, &desc, &error));
+    return tensor;
+}
+
+START_TEST(packing_keeps_off_its_offsets) {
+    const attn_packing good = {.struct_size = sizeof good,
+                               .cells = ZEROS(ATTN_U8, 16),
+                               .offsets = ZEROS(ATTN_I32, 3),
+                               .out = ZEROS(ATTN_U8, 4),
+                               .out_offsets = ZEROS(ATTN_I32, 3)};
+    attn_packing packing = good;
+    packing.out = within(good.offsets, 12, DESC(ATTN_U8, 4));
+    OK(attn_pack_bits(ctx, &packing, 0, &error));
+    packing.out = within(good.offsets, 11, DESC(ATTN_U8, 4));
+    INVALID("packing.out", attn_pack_bits(ctx, &packing, 0, &error));
+    packing.out = within(good.out_offsets, 0, DESC(ATTN_U8, 4));
+    INVALID("packing.out", attn_pack_bits(ctx, &packing, 0, &error));
+    packing = good;
+    packing.offsets = within(good.out_offsets, 8, DESC(ATTN_I32, 3));
+    INVALID("packing.out_offsets", attn_pack_bits(ctx, &packing, 0, &error));
+}
+
+START_TEST(a_product_keeps_off_its_offsets) {
+    attn_product product = {.struct_size = sizeof product,
+                            .x = ZEROS(ATTN_F32, 2, 4),
+                            .weights = ZEROS(ATTN_F32, 1, 4, 4),
+                            .out = ZEROS(ATTN_F32, 2, 4)};
+    product.offsets = within(product.out, 28, DESC(ATTN_I32, 2));
+    INVALID("product.out", attn_segment_matmul(ctx, &product, 0, &error));
+    product.offsets = within(product.out, 32, DESC(ATTN_I32, 2));
+    OK(attn_segment_matmul(ctx, &product, 0, &error));
+}
+
+START_TEST(a_selection_keeps_off_its_scores) {
+    const attn_cache cache = {.struct_size = sizeof cache,
+                              .k = ZEROS(ATTN_F32, 1, 4, 1, 8),
+                              .pages = ZEROS(ATTN_I32, 1, 3),
+                              .k_min = ZEROS(ATTN_F32, 1, 1, 8),
+                              .k_max = ZEROS(ATTN_F32, 1, 1, 8)};
+    attn_selection selection = {.struct_size = sizeof selection,
+                                .q = ZEROS(ATTN_F32, 1, 1, 8),
+                                .positions = ZEROS(ATTN_I32, 1),
+                                .scores = ZEROS(ATTN_F32, 1, 1, 3)};
+    selection.pages = within(selection.scores, 8, DESC(ATTN_I32, 1, 1, 2));
+    INVALID("selection.pages", attn_select_pages(ctx, &cache, &selection, 0, &error));
+    selection.pages = within(selection.scores, 12, DESC(ATTN_I32, 1, 1, 2));
+    OK(attn_select_pages(ctx, &cache, &selection, 0, &error));
+}
+
+START_TEST(empty_tensors_overlap_nothing) {
+    const attn_tensor *rows = ZEROS(ATTN_F32, 0, 8);
+    const attn_norm norm = {.struct_size = sizeof norm,
+                            .x = rows,
+                            .weight = ZEROS(ATTN_F32, 8),
+                            .residual = rows,
+                            .out = rows};
+    OK(attn_rms_norm(ctx, &norm, 0, &error));
+}
+
+START_TEST(even_empty_rows_have_a_greatest_width) {
+    const attn_tensor *widest = ZEROS(ATTN_F32, 0, (1 << 30) - 1);
+    attn_gating gating = {
+        .struct_size = sizeof gating, .gate = widest, .up = widest, .out = widest};
+    OK(attn_gate(ctx, &gating, 0, &error));
+    gating.gate = ZEROS(ATTN_F32, 0, 1 << 30);
+    INVALID("gating.gate", attn_gate(ctx, &gating, 0, &error));
+}
+
+Suite *overlaps_suite(void) {
+    TCase *tests = tcase_create("overlaps");
+    tcase_add_checked_fixture(tests, open_context, close_context);
+    tcase_add_test(tests, packing_keeps_off_its_offsets);
+    tcase_add_test(tests, a_product_keeps_off_its_offsets);
+    tcase_add_test(tests, a_selection_keeps_off_its_scores);
+    tcase_add_test(tests, empty_tensors_overlap_nothing);
+    tcase_add_test(tests, even_empty_rows_have_a_greatest_width);
+    Suite *suite = suite_create("overlaps");
+    suite_add_tcase(suite, tests);
+    return suite;
+}
