@@ -1,0 +1,56 @@
+/* Small programs that between them make every call of the ABI. An input picks and steers one. */
+#pragma once
+
+#include "memory.h"
+#include "verdict.h"
+
+/* Runs the program of the open input. On CUDA, see memory_open. */
+void run_program(attn_ctx *ctx, attn_device device);
+
+/* 0, unless it is a twist and the context is the CPU's. */
+attn_stream some_stream(void);
+
+/* A cache's geometry, with nothing left to a default. */
+struct pool {
+    attn_layout layout;
+    int64_t pages;
+    int64_t page_size; /* the length of a padded row, or of the ragged cache */
+    int32_t heads;
+    int32_t k_dim;
+    int32_t v_dim;
+    int32_t tail_dim; /* of k_dim */
+    attn_dtype k_dtype;
+    attn_dtype v_dtype;
+    attn_dtype scale_dtype; /* of scales by token, or 0 */
+    attn_dtype bound_dtype; /* of k_min and k_max, or 0 */
+    bool has_zeros;
+    bool v_in_k;
+};
+
+/* The elements that hold so many channels. */
+int64_t elements_of(attn_dtype dtype, int32_t channels);
+
+/* A cache, but for the lists that lead to its pages. */
+attn_cache cache_of(const struct pool *pool);
+
+/* attention.c */
+void attend(attn_ctx *ctx);
+attn_config some_config(void);
+
+/* caches.c */
+void write_cache(attn_ctx *ctx);
+void copy_cache(attn_ctx *ctx);
+void select_pages(attn_ctx *ctx);
+
+/* operators.c */
+attn_rotation rotation_of(attn_dtype dtype, int32_t tokens, int32_t dim);
+void rotate(attn_ctx *ctx);
+void merge_states(attn_ctx *ctx);
+void advance_batch(attn_ctx *ctx);
+void pack_bits(attn_ctx *ctx);
+void norm_rows(attn_ctx *ctx);
+void gate_rows(attn_ctx *ctx);
+void gather_rows(attn_ctx *ctx);
+void multiply_segments(attn_ctx *ctx);
+void sample_tokens(attn_ctx *ctx);
+void verify_chain(attn_ctx *ctx);
