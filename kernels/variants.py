@@ -104,7 +104,7 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         # Code that a short decode only branches around still costs it half a microsecond to fetch.
         shape = {"threads": 256, "shared_bytes": 162 * KIB, "stream_lanes": 8}
         scales = () if kv == q else ("ATTN_INPUT_TOKEN_SCALES",)
-        yield variant("decode", "MMA", "TUNED", BASIC + scales, **shape)
+        yield variant("decode", "MMA", "TUNED", BASIC + (() if kv == "E4M3" else scales), **shape)
         if kv in (q, "E4M3"):
             yield variant("sparse", "MMA", "TUNED", SCORES + scales, **shape)
     if arch == 90 and (kv == q or (kv == "E4M3" and dim <= 128)):
@@ -122,8 +122,8 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
     }
     if arch == 80 and kv == q:
         yield variant("mixed", "MMA", "TUNED", TUNED, tile_rows=64 if dim == 256 else 128, **shape)
-    if kv not in CODES:
-        features = SCORES if kv == q else SCORES + LOADS
+    if kv in (q, "E4M3", ANY):
+        features = SCORES + LOADS if kv == ANY else SCORES
         yield variant("general", "MMA", "GENERAL", features, tile_rows=16 * warps, **shape)
 
 

@@ -16,8 +16,15 @@ struct Shared {
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 
-extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
-    VARIANT_KERNEL(const __grid_constant__ run_params params) {
+/* The combine kernel starts early only if a quarter of the SM's registers are free. 8-bit decode
+ * would just miss that, and 4-bit decode needs them all. */
+#if !VARIANT_TILE_ROWS && VARIANT_STREAM_KEYS == 32
+#define BOUNDS __maxnreg__(Traits::kKvDtype == ATTN_U4X2 ? 255 : 192)
+#else
+#define BOUNDS __launch_bounds__(Traits::kThreads, 1)
+#endif
+
+extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_params params) {
     extern __shared__ __align__(1024) Shared shared[];
     const Queues &queues = shared->queues;
     release_next_kernel();

@@ -123,15 +123,18 @@ DEVICE void rotate_rows(uint32_t tile, int first_row, const rope_view &rope, int
         const uint64_t rate = rotation_rate(rope.frequencies[pair]);
 #pragma unroll 1
         for (int rows = 0; rows < kCount; rows += 8) {
-            const auto at = [&](int row, int channel) -> uint16_t & {
-                return shared_at<uint16_t>(tile + (first_row + rows) * Tile::kLineBytes +
-                                           Tile::byte_offset(row, 2 * channel));
+            const uint32_t top = tile + (first_row + rows) * Tile::kLineBytes;
+            const uint32_t places[2] = {top + Tile::byte_offset(0, 2 * rope_first(&rope, pair)),
+                                        top + Tile::byte_offset(0, 2 * rope_second(&rope, pair))};
+            const auto at = [&](int row, int i) -> uint16_t & {
+                return (&shared_at<uint16_t>(places[i] ^
+                                             row * kChunkBytes))[row * Tile::kLineBytes / 2];
             };
             uint32_t turned[8];
 #pragma unroll
             for (int row = 0; row < 8; row++) {
-                const float first = mma_type_decode(at(row, rope_first(&rope, pair)));
-                const float second = mma_type_decode(at(row, rope_second(&rope, pair)));
+                const float first = mma_type_decode(at(row, 0));
+                const float second = mma_type_decode(at(row, 1));
                 const int phase =
                     rotation_phase(rate, __shfl_sync(kAllLanes, position, rows + row));
                 rotation turn;
@@ -142,8 +145,8 @@ DEVICE void rotate_rows(uint32_t tile, int first_row, const rope_view &rope, int
             __syncwarp(); /* spare lanes repeat the last pair */
 #pragma unroll
             for (int row = 0; row < 8; row++) {
-                at(row, rope_first(&rope, pair)) = turned[row];
-                at(row, rope_second(&rope, pair)) = turned[row] >> 16;
+                at(row, 0) = turned[row];
+                at(row, 1) = turned[row] >> 16;
             }
         }
     }

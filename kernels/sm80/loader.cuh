@@ -14,7 +14,7 @@
 #include "common/job.cuh"
 #include "sm80/convert.cuh"
 
-/* For a cache of the MMA's type. Most often the rows are a run: all live, and consecutive slots of
+/* Copies rows as they are. Most often the rows are a run: all live, and consecutive slots of
  * one valid page. */
 template <class Tile, int kKeys, int kRows, Reuse kReuse>
 class RunLoader {
@@ -108,9 +108,9 @@ class RunLoader {
     bool is_run_ = false;
 };
 
-/* For other caches. A slot holds a tile, and then a row_scaling for each row. The tile has bare
- * codes of `Format`, or if that is the MMA's type, values converted from any format, with their
- * scales, tails and rotation.
+/* For caches with scales by token, or in any format. A slot holds a tile, and then a row_scaling
+ * for each row. The tile has bare codes of `Format`, or if that is the MMA's type, values converted
+ * from any format, with their scales, tails and rotation.
  *
  * Widening leaves no time for branches, so it goes row by row, and reports a bad page at the end.
  */
@@ -194,7 +194,7 @@ class CodeLoader {
     }
 
     DEVICE bool has_scales(int index) const {
-        return has_nibbles(index) || slots_of(index).dtype;
+        return has_nibbles(index) || has_token_scales(slots_of(index));
     }
 
     DEVICE uint32_t scales_in(uint32_t tile) const {
@@ -225,9 +225,3 @@ class CodeLoader {
     kv_place bad_place_ = {0, -1};
     ScaleQueue<kRows> scales_;
 };
-
-/* The loader that gives this variant's products a tile of `Format`. */
-template <class Tile, int kKeys, int kRows, Reuse kReuse, class Format = Codes<>>
-using Loader =
-    std::conditional_t<Traits::kKvDtype == Traits::kQDtype, RunLoader<Tile, kKeys, kRows, kReuse>,
-                       CodeLoader<Tile, kKeys, kRows, Format>>;

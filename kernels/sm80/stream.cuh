@@ -7,6 +7,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <type_traits>
 
 #include "common/epilogue.cuh"
 #include "common/fold.cuh"
@@ -32,7 +33,9 @@ template <class Format>
 struct Pipeline {
     static constexpr int kKeys = Format::kPacked > 1 ? Traits::kStreamKeys : 16;
     using Tile = SharedTile<kKeys, Traits::kQRowBytes / Format::kPacked>;
-    using KvLoader = Loader<Tile, kKeys, kKeys, Reuse::kNever, Format>;
+    using KvLoader = std::conditional_t<Traits::kKvDtype == Traits::kQDtype,
+                                        RunLoader<Tile, kKeys, kKeys, Reuse::kNever>,
+                                        CodeLoader<Tile, kKeys, kKeys, Format>>;
 
     /* A slot holds one block of keys or of values. */
     static constexpr int kSlotBytes = KvLoader::kSlotBytes;
@@ -155,8 +158,13 @@ DEVICE void attend(const run_params &params, const Job &job, Ring &ring) {
     uint32_t q[kSteps][4];
     load_queries<Format::kPacked>(q, params, item, slots);
 #pragma unroll 1
-    for (int slot = 0; slot < kSlots; slot++)
-        loader.load(slot, slots + slot * Pipe::kSlotBytes);
+    for (int slot = 0; slot < kSlots; slot++) {
+        /* A short item would spend longer on filling a deep ring with zeros than on its keys. */
+        if (Format::kPacked > 1 && first_key + slot / 2 * kKeys >= item.keys.end)
+            copies_commit();
+        else
+            loader.load(slot, slots + slot * Pipe::kSlotBytes);
+    }
     Fold fold(q);
 #pragma unroll
     for (int step = 0; step < Pipe::kParkedSteps; step++)

@@ -3,6 +3,8 @@
  */
 #pragma once
 
+#include <type_traits>
+
 #include "common/epilogue.cuh"
 #include "common/job.cuh"
 #include "sm80/loader.cuh"
@@ -15,9 +17,11 @@ constexpr int kKeys = Traits::kTileKeys;
 constexpr int kWarpRows = Traits::kTileRows / kWarps;
 constexpr int kBlocks = kWarpRows / 16;
 constexpr int kWarpKeys = kKeys / kWarps; /* that a warp loads */
+using Format = Codes<Traits::kConverts ? Traits::kQDtype : Traits::kKvDtype>;
 using QueryTile = SharedTile<Traits::kTileRows, Traits::kQRowBytes>;
-using KvTile = SharedTile<kKeys, Traits::kQRowBytes>;
-using KvLoader = Loader<KvTile, kKeys, kWarpKeys, Reuse::kLikely>;
+using KvTile = SharedTile<kKeys, Traits::kQRowBytes / Format::kPacked>;
+using KvLoader = std::conditional_t<Traits::kConverts, CodeLoader<KvTile, kKeys, kWarpKeys, Format>,
+                                    RunLoader<KvTile, kKeys, kWarpKeys, Reuse::kLikely>>;
 
 constexpr int kSlotBytes = KvLoader::kSlotBytes;
 constexpr int kRestBytes = 512; /* for the job and the queues */
@@ -33,6 +37,22 @@ struct Shared {
 
 static_assert(kWarpRows % 16 == 0 && kWarpRows <= kWarp && kWarpKeys % 8 == 0, "see copy_rows");
 static_assert(!Traits::kConverts || kWarpRows == 16, "see QueryConverter");
+static_assert(Traits::kConverts || !MAY_HAVE(ATTN_INPUT_TOKEN_SCALES), "tiles fold no scales");
+
+DEVICE void load_query_operand(uint32_t (&operand)[4], uint32_t queries, int first_row, int step) {
+    if constexpr (Format::kPacked == 2) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const uint32_t place =
+                queries + QueryTile::byte_offset(first_row + lane_row(half), 4 * lane_column());
+            const auto run = shared_at<QueryRun<2>>(QueryTile::moved(place, 0, 2 * step));
+            operand[half] = run.pair(0);
+            operand[half + 2] = run.pair(1);
+        }
+    } else {
+        load_operand<QueryTile>(operand, queries, first_row, step);
+    }
+}
 
 DEVICE void attend(const run_params &params, Shared &shared) {
     const int warp = warp_index();
@@ -76,9 +96,10 @@ DEVICE void attend(const run_params &params, Shared &shared) {
     for (int key = first_key; key < item.keys.end; key += kKeys) {
         float scores[kBlocks][kKeys / 2];
         with_slot(0, key, [&](uint32_t keys) {
-            multiply_keys<KvTile>(scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
-                load_operand<QueryTile>(operand, queries, first_row + 16 * block, step);
-            });
+            multiply_keys<KvTile, Format>(
+                scores, keys, [&](uint32_t (&operand)[4], int block, int step) {
+                    load_query_operand(operand, queries, first_row + 16 * block, step);
+                });
         });
         const float scale = shared.job.prepare(scores, params, first_row, key);
         Rescale rescales[kBlocks];
@@ -103,15 +124,15 @@ DEVICE void attend(const run_params &params, Shared &shared) {
                 softmax[block].weigh(scores[block], scale, rescales[block]);
                 pack_weights(weights[block], scores[block]);
             }
-            multiply_values<KvTile>(values, tile, weights);
+            multiply_values<KvTile, Format>(values, tile, weights);
         });
     }
     copies_wait<0>();
     loader.close();
 #pragma unroll
     for (int block = 0; block < kBlocks; block++)
-        store_rows(values[block], params, item, first_row + 16 * block,
-                   [&](int half) { return softmax[block].row_state(half); });
+        store_rows<Format>(values[block], params, item, first_row + 16 * block,
+                           [&](int half) { return softmax[block].row_state(half); });
 }
 
 /* Works until the queue is empty. The whole block calls it. */

@@ -7,6 +7,10 @@
 #include "contract/decode.h"
 #include "sm80/mma.cuh"
 
+DEVICE bool has_token_scales(const slot_scales &slots) {
+    return MAY_HAVE(ATTN_INPUT_TOKEN_SCALES) && slots.dtype;
+}
+
 /* A warp's scales and zeros travel in the same group of copies as their rows, each to its place in
  * a row_scaling in shared memory, where the lane that copied it then decodes it. cp.async moves no
  * less than an aligned word, so the queue notes which half holds a number of 16 bits. */
@@ -65,7 +69,7 @@ template <class Format>
 class ScaleFold {
   public:
     static DEVICE bool applies(const slot_scales &slots) {
-        return Format::kCentre || (Format::kPacked > 1 && slots.dtype);
+        return Format::kCentre || (Format::kPacked > 1 && has_token_scales(slots));
     }
 
     template <int kSteps>
