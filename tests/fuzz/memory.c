@@ -204,7 +204,7 @@ attn_tensor *tensor(enum tensor_kind kind, attn_dtype dtype, int32_t rank, const
     if (way == ABSENT)
         return NULL;
     if (way == ANOTHER)
-        return memory.handles[between(0, memory.handle_count - 1)];
+        return memory.handle_count ? memory.handles[between(0, memory.handle_count - 1)] : NULL;
     if (way == SHAPE)
         twist_shape(&desc);
     choose_strides(&desc, kind);
