@@ -37,16 +37,16 @@ class Claims {
         return false;
     }
 
-    /* These two tell where the last job came from. */
-    DEVICE bool streams() const {
-        return (queues_.stream_rank >= 0) == (emptied_ == 0);
-    }
-
+    /* The one that the last job came from. */
     DEVICE const work_queue &queue() const {
         return streams() ? queues_.stream : queues_.tile;
     }
 
   private:
+    DEVICE bool streams() const {
+        return (queues_.stream_rank >= 0) == (emptied_ == 0);
+    }
+
     const Queues &queues_;
     int emptied_ = 0; /* queues */
     bool started_ = false;

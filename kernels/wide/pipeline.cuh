@@ -42,7 +42,6 @@ enum NamedBarrier {
 struct BlockedJob : Job {
     int first_key; /* where its first block begins */
     int blocks;    /* -1 says that the queues are empty */
-    Reuse reuse;   /* of its keys, by other blocks */
     bool folds;    /* see work_queue.folds */
 };
 
@@ -87,8 +86,7 @@ struct Shared {
             posted.init(1);
     }
 
-    /* That of job 0, which is known before the prior kernel ends. It has no rows if there is none.
-     */
+    /* That of job 0, known before the prior kernel ends. It has no rows if there is no job. */
     DEVICE const work_item &first_item() {
         first_found.wait(0);
         return first;

@@ -23,7 +23,6 @@ DEVICE void scout(const run_params &params, Shared &shared) {
         if (lane_index() == 0) {
             const key_range keys = job.item.keys;
             job.first_key = keys.begin & -kKeys;
-            job.reuse = claims.streams() ? Reuse::kNever : Reuse::kLikely;
             job.folds = job.item.parts > 1 && claims.queue().folds;
             job.blocks = found ? ceil_div(keys.end - job.first_key, kKeys) : -1;
         }
@@ -62,7 +61,7 @@ class Loader {
                 const kv_place place = next;
                 const bool boxes = fills_boxes(place);
                 next = place_in(job, block + 1);
-                load_block(job, place, boxes);
+                load_block(job.item, place, boxes);
             }
             const BlockedJob &after = shared_.job(count + 1);
             if (uniform(after.blocks) < 0)
@@ -144,12 +143,11 @@ class Loader {
     }
 
     /* Channels past the end of a tensor arrive as zeros. */
-    DEVICE void load_boxes(const BlockedJob &job, kv_place place, bool keys) {
+    DEVICE void load_boxes(const work_item &item, kv_place place, bool keys) {
         const uint32_t slabs = await_stage() + loader_ * kSlabs * StageTile::kSlabBytes;
         Barrier &full = shared_.loaded.full[at_.stage()];
         full.arrive_expecting(kSlabs * StageTile::kSlabBytes);
-        const int head = uniform(job.item.head);
-        const uint64_t policy = cache_policy(job.reuse);
+        const int head = uniform(item.head);
         const int split = keys && params_.cache.k_tail.dim ? params_.cache.k.dim : kKeyDim;
 #pragma unroll 1
         for (int row = 0; row < kKeys; row += maps_.box_keys) {
@@ -171,15 +169,15 @@ class Loader {
         at_ = at_.next();
     }
 
-    DEVICE void load_block(const BlockedJob &job, kv_place place, bool boxes) {
+    DEVICE void load_block(const work_item &item, kv_place place, bool boxes) {
         if (boxes) {
-            load_boxes(job, place, true);
+            load_boxes(item, place, true);
             if (apart_)
-                load_boxes(job, place, false);
+                load_boxes(item, place, false);
         } else {
-            load_rows(key_row(params_, job.item, place));
+            load_rows(key_row(params_, item, place));
             if (apart_)
-                load_rows(value_row(params_, job.item, place));
+                load_rows(value_row(params_, item, place));
         }
     }
 

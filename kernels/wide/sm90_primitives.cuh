@@ -36,18 +36,13 @@ DEVICE void arrive_with_copies(Barrier &barrier) {
     barrier.arrive();
 }
 
-DEVICE uint64_t cache_policy(Reuse reuse) {
-    uint64_t normal;
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-    return reuse == Reuse::kNever ? evict_first() : normal;
-}
-
-DEVICE void load_box_with(uint64_t policy, uint32_t to, const tensor_map &map, Barrier &full,
-                          int channel, int slot, int head, int page) {
+/* load_box, for data that the L2 cache should drop first. */
+DEVICE void load_passing_box(uint32_t to, const tensor_map &map, Barrier &full, int channel,
+                             int slot, int head, int page) {
     asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
                  "l"(&map), "r"(shared_address(&full)), "r"(channel), "r"(slot), "r"(head),
-                 "r"(page), "l"(policy)
+                 "r"(page), "l"(evict_first())
                  : "memory");
 }
 
