@@ -7,6 +7,7 @@ endif
 
 subdir('api')
 subdir('cpu')
+subdir('fuzz')
 if with_cuda
     subdir('driver')
 endif

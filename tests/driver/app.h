@@ -80,4 +80,5 @@ TCase *device_tests(void);
 TCase *call_tests(void);
 TCase *failure_tests(void);
 TCase *fork_tests(void);
+TCase *random_tests(void);
 TCase *lifetime_tests(void);

@@ -4,8 +4,8 @@
 
 int main(void) {
     Suite *suite = suite_create("driver");
-    TCase *const cases[] = {device_tests(), call_tests(), failure_tests(), fork_tests(),
-                            lifetime_tests()};
+    TCase *const cases[] = {device_tests(), call_tests(),     failure_tests(),
+                            fork_tests(),   lifetime_tests(), random_tests()};
     for (size_t i = 0; i < sizeof cases / sizeof(TCase *); i++) {
         tcase_add_checked_fixture(cases[i], app_choose_gpu, expect_nothing_live);
         tcase_set_timeout(cases[i], 60);

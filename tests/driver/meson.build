@@ -16,9 +16,10 @@ driver_tests = executable(
     'forks.c',
     'lifetimes.c',
     'main.c',
+    'random.c',
     include_directories: internal_include,
     link_with: fake_driver,
-    dependencies: [counted_heap, cuda_include, check, threads],
+    dependencies: [counted_heap, fuzz_programs, cuda_include, check, threads],
 )
 test('driver', driver_tests, suite: 'driver', timeout: 120)
 

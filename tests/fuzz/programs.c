@@ -37,8 +37,8 @@ static void use_a_new_context(void) {
     ACCEPTED(attn_stream_create(ctx, &stream, outcome()));
     ACCEPTED(attn_stream_sync(ctx, stream, outcome()));
     excuse(); /* the CPU has no graphs */
-    if (ACCEPTED(attn_graph_begin(ctx, stream, outcome())))
-        ACCEPTED(attn_graph_end(ctx, stream, &graph, outcome()));
+    ACCEPTED(attn_graph_begin(ctx, stream, outcome()));
+    ACCEPTED(attn_graph_end(ctx, stream, &graph, outcome()));
     ACCEPTED(attn_graph_launch(graph, stream, outcome()));
     attn_graph_destroy(graph);
     attn_stream_destroy(ctx, stream);
