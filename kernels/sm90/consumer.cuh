@@ -180,6 +180,19 @@ class Consumer {
             asm("tanh.approx.f32 %0, %1;" : "=f"(scores_[i]) : "f"(scores_[i] * tanh_scale));
     }
 
+    /* A warpgroup with no rows only passes its turns and the blocks on. */
+    DEVICE void idle_steps(int stop) {
+#pragma unroll 1
+        for (; blocks_left_ > stop; blocks_left_--, at_ = at_.next()) {
+            await_turn();
+            pass_turn();
+            signals_.keys.wait_full(at_.next());
+            signals_.keys.release(at_.next());
+            signals_.values.wait_full(at_);
+            signals_.values.release(at_);
+        }
+    }
+
     template <bool kCaps>
     DEVICE void plain_steps() {
         const Job &current = job(opened_ - 1);
@@ -188,6 +201,9 @@ class Consumer {
         const float scale = current.scale;
         const float tanh_scale = current.tanh_scale;
         const bool fences = !kWidens && uniform(!current.all_boxes);
+        /* With two warpgroups, the test would cost more than it saves. */
+        if (kConsumers > 2 && RARELY(uniform(64 * group_ >= current.item.rows)))
+            idle_steps(stop);
 #pragma unroll 1
         for (; blocks_left_ > stop; blocks_left_--) {
             multiply(true, true, fences);

@@ -194,42 +194,23 @@ DEVICE void copy_round(uint32_t tile, int first_row, const char *address, int ro
     }
 }
 
-/* A lane's page ids for the rows of a block, one for each round of copies. They are fetched a block
- * ahead, since a load returns only after all the copies before it. */
-struct RowPages {
-    static constexpr int kRound = kKeys % kWarp ? kWarp / 2 : kWarp;
-    static constexpr int kRounds = kKeys / kRound;
-    int ids[kRounds];
-
-    static DEVICE kv_place place(const run_params &params, const Job &job, int block, int round) {
+/* Row by row with cp.async, each round's page ids fetched during the round before. */
+DEVICE void load_rows(const run_params &params, const pool_view &pool, const Job &job,
+                      int first_key, uint32_t tile, BlockPipe &pipe, Cursor<kStages> at) {
+    constexpr int kRound = kKeys % kWarp ? kWarp / 2 : kWarp;
+    const auto place_of = [&](int first_row) {
         return key_place(params, job.inputs.source, job.live,
-                         job.key_of_block(block) + round * kRound + lane_index() % kRound);
-    }
-
-    DEVICE void fetch(const run_params &params, const Job &job, int block) {
-#pragma unroll
-        for (int round = 0; round < kRounds; round++)
-            ids[round] = place(params, job, block, round).page;
-    }
-
-    DEVICE int pop() {
-        const int first = ids[0];
-#pragma unroll
-        for (int round = 1; round < kRounds; round++)
-            ids[round - 1] = ids[round];
-        return first;
-    }
-};
-
-/* Row by row with cp.async. */
-DEVICE void load_rows(const run_params &params, const pool_view &pool, const Job &job, int block,
-                      RowPages pages, uint32_t tile) {
+                         first_key + first_row + lane_index() % kRound);
+    };
+    kv_place place = place_of(0);
+    pipe.wait_empty(at);
 #pragma unroll 1
-    for (int round = 0; round < RowPages::kRounds; round++) {
-        const kv_place place = {pages.pop(), RowPages::place(params, job, block, round).slot};
-        copy_round<RowPages::kRound>(tile, round * RowPages::kRound,
-                                     key_address(params, pool, job.item, place), pool.row_bytes);
+    for (int first = 0; first < kKeys; first += kRound) {
+        const char *address = key_address(params, pool, job.item, place);
+        place = place_of(first + kRound < kKeys ? first + kRound : -kKeys);
+        copy_round<kRound>(tile, first, address, pool.row_bytes);
     }
+    pipe.landed(at).arrive_after_copies();
 }
 
 DEVICE void load_blocks(const run_params &params, const tile_maps &maps, bool keys,
@@ -240,7 +221,6 @@ DEVICE void load_blocks(const run_params &params, const tile_maps &maps, bool ke
         prefetch_map(map);
     wait_for_prior_kernel();
     Cursor<kStages> at;
-    RowPages ahead = {};
     for (uint32_t count = 0;; count++) {
         const Job &job = signals.job(count);
         const int blocks = uniform(job.blocks);
@@ -252,19 +232,12 @@ DEVICE void load_blocks(const run_params &params, const tile_maps &maps, bool ke
                 signals.job_wanted.arrive();
             const uint32_t tile =
                 shared_address((keys ? buffers.keys : buffers.values)[at.stage()]) + kCacheOffset;
-            if (uniform(maps.box_keys && job.is_live(block))) {
-                load_boxes(params, map, maps.box_keys, job, job.key_of_block(block), tile, pipe,
-                           at);
-                continue;
-            }
-            if (maps.box_keys || block == blocks - 1)
-                ahead.fetch(params, job, block);
-            const RowPages pages = ahead;
-            if (!maps.box_keys)
-                ahead.fetch(params, job, block - 1);
-            pipe.wait_empty(at);
-            load_rows(params, keys ? params.cache.k : params.cache.v, job, block, pages, tile);
-            pipe.landed(at).arrive_after_copies();
+            const int first_key = job.key_of_block(block);
+            if (uniform(maps.box_keys && job.is_live(block)))
+                load_boxes(params, map, maps.box_keys, job, first_key, tile, pipe, at);
+            else
+                load_rows(params, keys ? params.cache.k : params.cache.v, job, first_key, tile,
+                          pipe, at);
         }
     }
 }
