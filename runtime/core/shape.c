@@ -26,7 +26,7 @@ struct rates {
 // clang-format off
 /*                                       memory worker lane flops stream tile combine cache */
 static const struct rates h100_wgmma = { 3150,  70,    14,  5700, 4500,  1000, 1000,  16 << 20};
-static const struct rates h100_e4m3 =  { 3150,  45,     8,  4700, 4500,  1000, 1000,  16 << 20};
+static const struct rates h100_e4m3 =  { 3150,  32,     8,  4700, 4500,  1000, 1000,  16 << 20};
 static const struct rates h100_wide =  { 3150,  45,    45,  5700, 2000,  2000, 2000,  16 << 20};
 static const struct rates h100_mma =   { 3150,  35,    12,  1200, 3000,  3000, 1000,  16 << 20};
 static const struct rates a100 =       { 1800,  25,     9,   900, 3000,  3000, 2000,  16 << 20};
