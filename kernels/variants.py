@@ -121,7 +121,7 @@ def tensor_core_variants(arch: int, dim: int, q: str, kv: str) -> Iterator[Varia
         "tile_keys": 32 if dim == 256 else 64,
     }
     if arch == 80 and kv == q:
-        yield variant("mixed", "MMA", "TUNED", TUNED, tile_rows=64 if dim == 256 else 128, **shape)
+        yield variant("mixed", "MMA", "TUNED", BASIC, tile_rows=64 if dim == 256 else 128, **shape)
     if kv in (q, "E4M3", ANY):
         features = SCORES + LOADS if kv == ANY else SCORES
         yield variant("general", "MMA", "GENERAL", features, tile_rows=16 * warps, **shape)
