@@ -9,7 +9,9 @@
  *     attn_plan_status(plan, &error);                       whenever the host likes
  *
  * Errors. A call returns a status and, if it fails and `error` is not NULL, fills `error`. A failed
- * call changes nothing. The library never prints, exits or aborts, and keeps no thread-local state.
+ * call changes nothing, except that after ATTN_DRIVER_ERROR some of its kernels may have been
+ * queued: schedule again before the next run. The library never prints, exits or aborts, and keeps
+ * no thread-local state.
  *
  * Structs. Zero a struct, set `struct_size` to its sizeof, and set what you need: zero always means
  * the default. Structs only grow at the end. One that is longer than this library knows is accepted
@@ -148,7 +150,10 @@ attn_status attn_device_count(attn_device device, int32_t *count, attn_error *er
 attn_status attn_device_describe(attn_device device, int32_t index, attn_device_info *info,
                                  attn_error *error);
 
-/* One device and the kernels loaded on it. Any number of threads may share one. */
+/* One device and the kernels loaded on it. Any number of threads may share one.
+ *
+ * In a forked child of a process that has used CUDA, every call on a CUDA handle gives
+ * ATTN_NO_DEVICE, and the handles may still be destroyed. CPU handles go on working. */
 typedef struct attn_ctx attn_ctx;
 
 enum {
@@ -362,7 +367,8 @@ attn_status attn_variant_describe(const attn_target *target, int32_t index, attn
  * All tensors of a call are on its context's device. Unless a field says otherwise, a tensor of
  * lengths, offsets, rows or slots is i32 or i64, with any strides; a tensor of channels has stride
  * 1 on its last axis and any strides on the others. Tensor cores need the channels of each row to
- * start on a 16-byte boundary: other views get the plain tier. */
+ * start on a 16-byte boundary: other views get the plain tier. A row has fewer than 2^30 channels.
+ */
 
 /* The lengths of one step. Give the queries by q_offsets or q_len, and the keys by one of kv_lens,
  * kv_offsets and kv_len. Key counts include the step's new tokens. Any length may be 0, and a

@@ -78,6 +78,12 @@ if with_cuda
         endif
     endforeach
 
+    # CUDA 12 calls a variable unused if only a discarded `if constexpr` branch reads it.
+    warnings = ['-Werror=all-warnings']
+    if 'release 12.' in run_command(nvcc, '--version', check: true).stdout()
+        warnings += '-diag-suppress=177,550'
+    endif
+
     compile_script = find_program('compile.py')
     foreach rule : rules
         fatbins += custom_target(
@@ -87,7 +93,7 @@ if with_cuda
             command: [
                 compile_script,
                 nvcc,
-                ['-fatbin', '-std=c++17', '-Werror=all-warnings', '-Xfatbin=-compress-all'],
+                ['-fatbin', '-std=c++17', warnings, '-Xfatbin=-compress-all'],
                 ['-I', meson.project_source_root() / 'abi', '-I', meson.current_source_dir()],
                 ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
                 rule[2],

@@ -28,6 +28,9 @@ func (h *Stream) toC(c *call, name, field string) (raw C.attn_stream) {
 
 // Context (attn_ctx): One device and the kernels loaded on it. Any number of threads may share
 // one.
+//
+// In a forked child of a process that has used CUDA, every call on a CUDA handle gives
+// [NoDevice], and the handles may still be destroyed. CPU handles go on working.
 type Context struct {
 	raw  *C.attn_ctx
 	life lifetime
