@@ -8,7 +8,10 @@ enum handle {
     PLAN,
     CONTEXT,
     TENSORS,
-    HANDLES,
+    HANDLES
+};
+
+enum {
     ORDERS = 4 * 3 * 2
 };
 

@@ -86,7 +86,8 @@ static int64_t q_len_of(const struct step *step, int32_t request) {
 }
 
 static int64_t pages_of(const struct step *step, int64_t keys) {
-    return (keys + step->config->page_size - 1) / step->config->page_size;
+    const int32_t page = step->config->page_size;
+    return page ? (keys + page - 1) / page : 0;
 }
 
 /* ---- The batch ---- */

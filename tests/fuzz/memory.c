@@ -215,7 +215,8 @@ attn_tensor *tensor(enum tensor_kind kind, attn_dtype dtype, int32_t rank, const
 
 static attn_tensor_desc description(const attn_tensor *made) {
     attn_tensor_desc desc = {.struct_size = sizeof desc};
-    demand(attn_tensor_describe(made, &desc, NULL) == ATTN_OK, "a tensor has no description");
+    demand(attn_tensor_describe(made, &desc, NULL) == ATTN_OK && desc.rank <= ATTN_MAX_RANK,
+           "a tensor has no description");
     return desc;
 }
 

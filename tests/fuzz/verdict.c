@@ -10,9 +10,7 @@ struct verdict verdict;
 
 static attn_error error;
 
-void demand(bool holds, const char *breach) {
-    if (holds)
-        return;
+void condemn(const char *breach) {
     fprintf(stderr, "%s\nthe last error: %.*s\n", breach, (int)sizeof error.message, error.message);
     abort();
 }

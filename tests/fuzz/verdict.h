@@ -5,7 +5,12 @@
 
 #include "attn.h"
 
-void demand(bool holds, const char *breach);
+_Noreturn void condemn(const char *breach);
+
+static inline void demand(bool holds, const char *breach) {
+    if (!holds)
+        condemn(breach);
+}
 
 /* The `error` argument of the call under judgement. */
 attn_error *outcome(void);
