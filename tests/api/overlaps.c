@@ -38,6 +38,22 @@ START_TEST(packing_keeps_off_its_offsets) {
     INVALID("packing.out_offsets", attn_pack_bits(ctx, &packing, 0, &error));
 }
 
+START_TEST(columns_of_one_table_are_apart) {
+    attn_tensor_desc column = DESC(ATTN_I32, 3);
+    column.strides[0] = 2;
+    attn_packing packing = {.struct_size = sizeof packing,
+                            .cells = ZEROS(ATTN_U8, 16),
+                            .offsets = zeros_at(column, 0),
+                            .out = ZEROS(ATTN_U8, 4)};
+    packing.out_offsets = within(packing.offsets, 4, column);
+    OK(attn_pack_bits(ctx, &packing, 0, &error));
+    packing.out_offsets = within(packing.offsets, 8, column);
+    INVALID("packing.out_offsets", attn_pack_bits(ctx, &packing, 0, &error));
+    column.strides[0] = 3;
+    packing.out_offsets = within(packing.offsets, 4, column);
+    INVALID("packing.out_offsets", attn_pack_bits(ctx, &packing, 0, &error));
+}
+
 START_TEST(a_product_keeps_off_its_offsets) {
     attn_product product = {.struct_size = sizeof product,
                             .x = ZEROS(ATTN_F32, 2, 4),
@@ -88,6 +104,7 @@ Suite *overlaps_suite(void) {
     TCase *tests = tcase_create("overlaps");
     tcase_add_checked_fixture(tests, open_context, close_context);
     tcase_add_test(tests, packing_keeps_off_its_offsets);
+    tcase_add_test(tests, columns_of_one_table_are_apart);
     tcase_add_test(tests, a_product_keeps_off_its_offsets);
     tcase_add_test(tests, a_selection_keeps_off_its_scores);
     tcase_add_test(tests, empty_tensors_overlap_nothing);

@@ -223,7 +223,7 @@ static attn_tensor_desc description(const attn_tensor *made) {
 /* Stores an element by its place in row-major order, and says whether there is such a one. */
 static bool store(const attn_tensor_desc *desc, int64_t place, int64_t value) {
     int64_t offset = 0;
-    for (int32_t axis = desc->rank - 1; axis >= 0; axis--) {
+    for (int32_t axis = desc->rank; axis-- > 0;) {
         offset += place % desc->shape[axis] * desc->strides[axis];
         place /= desc->shape[axis];
     }
