@@ -45,7 +45,11 @@ static struct problem steered_to(const attn_variant *variant, struct problem pro
         return problem;
     }
     if (!reaches(&problem, variant))
+        problem.positions = SCATTERED;
+    if (!reaches(&problem, variant)) {
+        problem.positions = IN_ORDER;
         problem.options |= ANNOUNCE_MASK;
+    }
     if (!reaches(&problem, variant) && !problem.token_scales)
         problem.token_scales = ATTN_F32;
     if (!reaches(&problem, variant))

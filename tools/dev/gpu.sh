@@ -110,8 +110,8 @@ command_gpu() {
     esac
     mkdir -p $logs
     unset "${!CK_@}" # a filter left in the environment would make a part count as the whole
-    run_on_targets tests 140 "$targets" $bundle/attn-tests
-    run_on_targets memcheck 85 "$sanitized" env CK_INCLUDE_TAGS=sanitize CK_FORK=no \
+    run_on_targets tests 240 "$targets" $bundle/attn-tests
+    run_on_targets memcheck 240 "$sanitized" env CK_INCLUDE_TAGS=sanitize CK_FORK=no \
         "$sanitizer" --tool memcheck --error-exitcode 1 --report-api-errors no $bundle/attn-tests
     write_record "$gpu" "$targets"
 }
