@@ -350,7 +350,7 @@ typedef struct attn_variant {
     attn_tier tier;
     attn_dtype q_dtype;  /* 0 if it takes any */
     attn_dtype kv_dtype; /* 0 if it takes any */
-    int32_t head_dim;    /* the largest that it takes */
+    int32_t head_dim;    /* the largest that it takes; on tensor cores, v_dim is at most 512 */
     int32_t max_rows;    /* the largest max_q_len * q_heads / kv_heads that it takes; 0 is any */
     char kernel[64];
 } attn_variant;

@@ -26,8 +26,9 @@ attn_tests = executable(
     dependencies: [attn_dep, reference_dep, check, threads, dependency('dl')],
 )
 
+# Meson would have malloc fill the gigabytes that tests of distant offsets reserve and never touch.
 foreach isa : ['portable', 'avx2', 'avx512', 'amx']
-    env = {'ATTN_TEST_TARGET': 'cpu', 'ATTN_CPU_ISA': isa}
+    env = {'ATTN_TEST_TARGET': 'cpu', 'ATTN_CPU_ISA': isa, 'MALLOC_PERTURB_': '0'}
     test('cpu-' + isa, attn_tests, env: env, suite: 'cpu', timeout: 600)
 endforeach
 test('cuda', attn_tests, env: {'ATTN_TEST_TARGET': 'cuda'}, suite: 'cuda', timeout: 600)

@@ -235,7 +235,7 @@ type Variant struct {
 	QDType DType
 	// 0 if it takes any
 	KVDType DType
-	// the largest that it takes
+	// the largest that it takes; on tensor cores, VDim is at most 512
 	HeadDim int32
 	// the largest MaxQLen * QHeads / KVHeads that it takes; 0 is any
 	MaxRows int32

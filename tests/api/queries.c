@@ -113,6 +113,7 @@ static attn_config config_for(const attn_variant *variant) {
     attn_config config = small_config();
     config.kv_heads = config.q_heads;
     config.qk_dim = variant->head_dim;
+    config.v_dim = variant->tier > ATTN_TIER_PLAIN && variant->head_dim > 512 ? 512 : 0;
     config.q_dtype = variant->q_dtype ? variant->q_dtype : ATTN_F32;
     config.k_dtype = variant->kv_dtype;
     config.page_size = 16;
