@@ -98,10 +98,13 @@ static const struct probe features[] = {
     {"positions", {.inputs = ATTN_INPUT_POSITIONS}},
     {"key ranges", {.inputs = ATTN_INPUT_KEY_RANGES}},
     {"shared prefixes", {.inputs = ATTN_INPUT_PREFIXES}},
+    {"invariant prefixes", {.flags = ATTN_PLAN_BATCH_INVARIANT, .inputs = ATTN_INPUT_PREFIXES}},
     {"scales by token", {.inputs = ATTN_INPUT_TOKEN_SCALES}},
     {"split q and k", {.inputs = ATTN_INPUT_SPLIT_QK}},
     {"fused RoPE", {.inputs = ATTN_INPUT_ROPE}},
     {"selected pages", {.page_budget = 128}},
+    {"fp8 queries", {.q_dtype = ATTN_E4M3, .out_dtype = ATTN_F16}},
+    {"MLA, 576/512", {.qk_dim = 576, .v_dim = 512}},
 };
 
 _Static_assert(COUNT(type_pairs) * COUNT(head_dims) + COUNT(features) <= MAX_PROBES,
