@@ -45,7 +45,7 @@ static attn_status view_scales(const attn_ctx *ctx, const struct scaling *given,
                                struct slot_scales *slots, attn_error *error) {
     const attn_tensor *scales = given->scales.tensor;
     TRY(resolve_scale(given->scale_name, given->scale, 1.0F, &pool->scale, error));
-    if (!scales_are_by_token(scales)) {
+    if (!scales || !scales_are_by_token(scales)) {
         if (given->zeros.tensor)
             return fail(error, ATTN_INVALID_ARGUMENT, "%s: needs %s by token", given->zeros.name,
                         given->scales.name);

@@ -44,8 +44,7 @@ static const char *const obstacle_reasons[] = {
     [OBSTACLE_KV_DTYPE] = "no faster kernel takes this k_dtype and v_dtype",
     [OBSTACLE_OUT_DTYPE] = "faster kernels need out_dtype to be q_dtype or f32",
     [OBSTACLE_HEAD_DIM] = "no faster kernel takes so large a qk_dim or v_dim",
-    [OBSTACLE_ROW_BYTES] = "faster kernels need qk_dim and v_dim to be multiples of 8, and tuned "
-                           "ones, to fill multiples of 16 bytes",
+    [OBSTACLE_ROW_BYTES] = "faster kernels need dims in multiples of 8 (tuned: of 16 bytes)",
     [OBSTACLE_ROWS] = "the faster kernel is for decode, and max_q_len is too large for it",
     [OBSTACLE_FEATURES] = "no faster kernel for these types and lengths takes ",
 };

@@ -15,6 +15,10 @@ static int steps_for_each(int tests) {
 
 /* ---- Corrupted batches ---- */
 
+enum {
+    MOST_CHANGES = 4
+};
+
 /* Every request has queries and keys, so kernels meet each entry of its lists. */
 static const struct problem targets[] = {
     {BATCH, CAUSAL | NO_SPARE | LIVE_REQUESTS, SMALL},
@@ -75,29 +79,43 @@ static void expect_named(attn_status status, bool must_fault) {
            "\"%s\" names no argument", call_error.message);
 }
 
-/* Changes `count` entries of the lists for one run. */
-static void run_with_bad_entries(struct trial *trial, int count, bool must_fault) {
-    if (count == 0) {
-        trial_launch(trial, harness.stream);
-        harness_sync();
-        expect_named(attn_plan_status(trial->plan, &call_error), must_fault);
-        return;
+static void run_and_judge(const struct trial *trial, bool must_fault) {
+    trial_launch(trial, harness.stream);
+    harness_sync();
+    expect_named(attn_plan_status(trial->plan, &call_error), must_fault);
+}
+
+/* Gives an entry of a list another value, and returns the one that it had. */
+static double entry_exchange(const struct array *list, char *at, double value) {
+    const double before = number_load(list->dtype, at);
+    number_store(list->dtype, at, value);
+    buffer_upload(list->buffer);
+    return before;
+}
+
+/* Changes some entries of the lists for one run. Of several changes, one may hide another. */
+static void run_with_bad_entries(struct trial *trial, int count) {
+    struct {
+        const struct array *list;
+        char *at;
+        double good;
+    } changes[MOST_CHANGES];
+    bool must_fault = count == 1;
+    for (int i = 0; i < count; i++) {
+        const struct array *list = changes[i].list = random_list(trial);
+        int64_t index[4] = {0};
+        for (int axis = 0; axis < list->shape.rank; axis++)
+            index[axis] = random_below(&trial->random, (int)list->shape.at[axis]);
+        const bool wild = random_below(&trial->random, 2);
+        const int64_t bad =
+            wild ? wild_value(&trial->random, list->dtype) : near_value(&trial->random);
+        changes[i].at = array_at(list, index);
+        changes[i].good = entry_exchange(list, changes[i].at, (double)bad);
+        must_fault &= wild && entry_is_checked(trial, list, changes[i].good);
     }
-    const struct array *list = random_list(trial);
-    int64_t index[4] = {0};
-    for (int axis = 0; axis < list->shape.rank; axis++)
-        index[axis] = random_below(&trial->random, (int)list->shape.at[axis]);
-    char *at = array_at(list, index);
-    const double good = number_load(list->dtype, at);
-    const bool wild = random_below(&trial->random, 2);
-    number_store(
-        list->dtype, at,
-        (double)(wild ? wild_value(&trial->random, list->dtype) : near_value(&trial->random)));
-    buffer_upload(list->buffer);
-    run_with_bad_entries(trial, count - 1,
-                         must_fault && wild && entry_is_checked(trial, list, good));
-    number_store(list->dtype, at, good);
-    buffer_upload(list->buffer);
+    run_and_judge(trial, must_fault);
+    for (int i = count - 1; i >= 0; i--)
+        entry_exchange(changes[i].list, changes[i].at, changes[i].good);
 }
 
 static void run_with_short_tensor(struct trial *trial) {
@@ -107,7 +125,7 @@ static void run_with_short_tensor(struct trial *trial) {
     const int i = random_below(&trial->random, COUNT(arrays) - !trial->mask.tensor);
     *fields[i] =
         array_prefix(arrays[i], random_below(&trial->random, (int)arrays[i]->shape.at[0])).tensor;
-    run_with_bad_entries(&cut, 0, true);
+    run_and_judge(&cut, true);
 }
 
 static void run_before_schedule(struct trial *trial) {
@@ -137,10 +155,8 @@ static void run_corrupted(struct trial *trial) {
         write_to_wild_slot(trial);
     else if (kind < 20)
         run_with_short_tensor(trial);
-    else if (kind < 40) /* one change may hide another */
-        run_with_bad_entries(trial, 4, false);
     else
-        run_with_bad_entries(trial, 1, true);
+        run_with_bad_entries(trial, kind < 40 ? MOST_CHANGES : 1);
 }
 
 START_TEST(corrupted_batches) {
