@@ -42,3 +42,12 @@ attn_status resolve_scale(const char *name, float given, float absent, float *sc
     *scale = given == 0 ? absent : given;
     return ATTN_OK;
 }
+
+attn_status resolve_positive(const char *name, float given, float absent, float *value,
+                             attn_error *error) {
+    TRY(resolve_scale(name, given, absent, value, error));
+    if (given < 0)
+        return fail(error, ATTN_INVALID_ARGUMENT, "%s: must not be negative, and is %g", name,
+                    given);
+    return ATTN_OK;
+}

@@ -42,6 +42,10 @@ attn_status check_flags(const char *name, uint32_t flags, uint32_t known, attn_e
 attn_status resolve_scale(const char *name, float given, float absent, float *scale,
                           attn_error *error);
 
+/* As resolve_scale, for a number that must not be negative. */
+attn_status resolve_positive(const char *name, float given, float absent, float *value,
+                             attn_error *error);
+
 /* For a back end, which is never given a NULL error. The spare lasts until the end of the block. */
 #define ERROR_OR_SPARE(error) ((error) ? (error) : &(attn_error){0})
 

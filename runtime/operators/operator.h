@@ -12,13 +12,3 @@ static inline attn_status operate(attn_ctx *ctx, const struct op *op, const void
                                   attn_stream stream, attn_error *error) {
     return ctx->backend->operate(ctx, NULL, op, params, stream, ERROR_OR_SPARE(error));
 }
-
-/* As resolve_scale, for a number that must not be negative. */
-static inline attn_status resolve_positive(const char *name, float given, float absent,
-                                           float *value, attn_error *error) {
-    TRY(resolve_scale(name, given, absent, value, error));
-    if (given < 0)
-        return fail(error, ATTN_INVALID_ARGUMENT, "%s: must not be negative, and is %g", name,
-                    given);
-    return ATTN_OK;
-}
