@@ -39,7 +39,7 @@ template <class Format = Codes<>, int kCount, class State>
 DEVICE void store_rows(const float (&values)[kCount], const run_params &params,
                        const work_item &item, int first_row, State state_of_half,
                        int first_channel = 0) {
-    const bool as_f32 = item.parts > 1 || params.out.dtype == ATTN_F32;
+    const bool as_f32 = item.parts > 1 || params.results.out.dtype == ATTN_F32;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const int row = first_row + lane_row(half);

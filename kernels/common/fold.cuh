@@ -27,9 +27,9 @@ DEVICE void fold_channels(const run_params &params, const work_item &item, int i
         row_token(&item, row),
         row_partial(&params.shape, &item, {row.query, 0}) - item.part * q_heads, item.parts};
     Part<kWidth, kPitch> total;
-    total.template add_scratch<kAtOnce>(params, merge, row.head, channel, 0, kAtOnce);
+    total.template add_scratch<kAtOnce>(params.results, merge, row.head, channel, 0, kAtOnce);
     const row_target target =
-        finish_final(&params, merge.token, row.head, total.state, channel == 0);
+        finish_final(&params.results, merge.token, row.head, total.state, channel == 0);
     const float *at = total.values.at;
 #pragma unroll
     for (int i = 0; i < kWidth; i += 4, channel += kPitch)

@@ -39,21 +39,20 @@ struct Part {
 
     /* Adds runs of kAtOnce parts from scratch, which begin at `first` and are `stride` apart. */
     template <int kAtOnce>
-    DEVICE void add_scratch(const run_params &params, const work_merge &merge, int head,
+    DEVICE void add_scratch(const run_results &results, const work_merge &merge, int head,
                             int channel, int first, int stride) {
-        const int q_heads = params.shape.kv_heads * params.shape.group;
-        const int dim = params.cache.v.dim;
+        const int dim = results.dim;
         for (int part = first; part < merge.parts; part += stride)
             add<kAtOnce>(merge.parts - part, [&](int i) {
-                const int row = merge.first_partial + (part + i) * q_heads + head;
+                const int row = merge.first_partial + (part + i) * results.heads + head;
                 Values loaded;
 #pragma unroll
                 for (int run = 0; run < kWidth / kRun; run++) {
                     const int at = row * dim + min(channel + run * kPitch, dim - kRun);
                     reinterpret_cast<Run *>(loaded.at)[run] =
-                        *reinterpret_cast<const Run *>(params.partial_out + at);
+                        *reinterpret_cast<const Run *>(results.partial_out + at);
                 }
-                return Part{loaded, params.partial_states[row]};
+                return Part{loaded, results.partial_states[row]};
             });
     }
 

@@ -7,13 +7,13 @@
 
 /* The work list may be read before wait_for_prior_kernel, after this: the schedule releases no
  * kernel until it has published the list. */
-DEVICE work_header acquire_header(const work_list &list) {
+DEVICE work_header acquire_header(const work_header *published) {
     int32_t ready;
     asm volatile("ld.acquire.gpu.global.b32 %0, [%1];"
                  : "=r"(ready)
-                 : "l"(&list.header->ready)
+                 : "l"(&published->ready)
                  : "memory");
-    work_header header = *list.header;
+    work_header header = *published;
     header.ready = ready;
     return header;
 }
@@ -29,8 +29,8 @@ struct Queues {
      * reports why. The two kinds of block are interleaved, because neighbours in the grid tend to
      * share a path to memory. */
     DEVICE void load(const run_params &params) {
-        const work_header header = acquire_header(params.list);
-        const bool ready = run_is_ready(&params, &header, nullptr);
+        const work_header header = acquire_header(params.list.header);
+        const bool ready = run_is_ready(&params.results, &header, nullptr);
         stream = ready ? header.queues[QUEUE_STREAM] : work_queue{};
         tile = ready ? header.queues[QUEUE_TILE] : work_queue{};
         const int before = ceil_div(blockIdx.x * stream.workers, gridDim.x);

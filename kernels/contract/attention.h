@@ -42,6 +42,21 @@ struct softmax_state {
     float sum;
 };
 
+/* What the end of a row needs. */
+struct run_results {
+    struct token_view out;
+    struct token_view lse;
+    /* Scratch. A partial row is the sum of 2^(score - max) * value, with every scale applied but
+     * not yet divided by its state's sum. The sink joins only the final state. */
+    float *partial_out;                   /* [work_partial_rows, dim] */
+    struct softmax_state *partial_states; /* [work_partial_rows] */
+    struct head_view sinks;
+    int32_t heads;
+    int32_t dim;
+    uint32_t flags; /* ATTN_RUN_* */
+    int32_t tokens; /* the fewest rows that a tensor by token has */
+};
+
 /* Defaults are resolved: no scale is 0, and no flag is unknown. */
 struct run_params {
     struct work_shape shape;
@@ -49,24 +64,25 @@ struct run_params {
     uint64_t *fault;
     struct cache_view cache;
     struct token_view q;
-    struct token_view out;
-    struct token_view lse;
-    /* Scratch. A partial row is the sum of 2^(score - max) * value, with every scale applied but
-     * not yet divided by its state's sum. The sink joins only the final state. */
-    float *partial_out;                   /* [work_partial_rows, v.dim] */
-    struct softmax_state *partial_states; /* [work_partial_rows] */
-    struct head_view sinks;
+    struct run_results results;
     struct head_view slopes;
     struct mask_view mask;
     float scale;
     float out_scale;
     float soft_cap;
     uint32_t symmetric_slopes;
-    uint32_t flags; /* ATTN_RUN_* */
-    int32_t tokens; /* the fewest rows that a tensor by token has */
-    int32_t q_dim;  /* the channels in q; the rest are in q_tail */
+    int32_t q_dim; /* the channels in q; the rest are in q_tail */
+    int32_t selected_stride; /* of the last axis of `selected` */
+    struct token_view selected; /* i32 [tokens, kv_heads, budget] */
     struct token_view q_tail;
     struct rope_view rope;
-    struct token_view selected; /* i32 [tokens, kv_heads, budget] */
-    int32_t selected_stride;    /* of its last axis */
+};
+
+/* A launch costs the host more for each byte of its parameters, so this kernel has its own. */
+struct combine_params {
+    struct run_results results;
+    struct work_header *header;
+    const struct work_merge *merges;
+    uint64_t *fault;
+    uint32_t after_folding_kernel;
 };

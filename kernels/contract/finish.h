@@ -19,20 +19,20 @@ struct row_target {
 
 /* The final target of a row whose values already have every scale. If `write_lse`, which one of
  * the threads that share a row should ask for, it also writes the row's LSE. */
-SHARED struct row_target finish_final(const struct run_params *params, int32_t token, int32_t head,
+SHARED struct row_target finish_final(const struct run_results *results, int32_t token, int32_t head,
                                       struct softmax_state state, bool write_lse) {
     float shift = 1.0F;
-    if (params->sinks.base) {
-        const struct softmax_state sink = {head_value(&params->sinks, head, 0.0F) * LOG2_E, 1.0F};
+    if (results->sinks.base) {
+        const struct softmax_state sink = {head_value(&results->sinks, head, 0.0F) * LOG2_E, 1.0F};
         const float max = fmaxf(state.max, sink.max);
         shift = state_shift(state, max);
         state.sum = state.sum * shift + state_shift(sink, max);
         state.max = max;
     }
-    if (write_lse && params->lse.base)
-        *(float *)token_at(&params->lse, token, head) =
-            (state.max + FAST_LOG2(state.sum)) * (params->flags & ATTN_RUN_LSE_BASE2 ? 1.0F : LN_2);
-    const struct row_target target = {token_at(&params->out, token, head), params->out.dtype,
+    if (write_lse && results->lse.base)
+        *(float *)token_at(&results->lse, token, head) =
+            (state.max + FAST_LOG2(state.sum)) * (results->flags & ATTN_RUN_LSE_BASE2 ? 1.0F : LN_2);
+    const struct row_target target = {token_at(&results->out, token, head), results->out.dtype,
                                       state.sum == 0.0F ? 0.0F : FAST_DIVIDE(shift, state.sum)};
     return target;
 }
@@ -49,12 +49,12 @@ SHARED struct row_target finish_row(const struct run_params *params, const struc
                                     bool write_state) {
     struct row_target target = {NULL, ATTN_F32, 1.0F};
     if (item->parts == 1) {
-        target = finish_final(params, row_token(item, row), row.head, state, write_state);
+        target = finish_final(&params->results, row_token(item, row), row.head, state, write_state);
     } else {
         const int32_t partial = row_partial(&params->shape, item, row);
-        target.out = (char *)(params->partial_out + (int64_t)partial * params->cache.v.dim);
+        target.out = (char *)(params->results.partial_out + (int64_t)partial * params->results.dim);
         if (write_state)
-            params->partial_states[partial] = state;
+            params->results.partial_states[partial] = state;
     }
     target.factor *= value_scale(params, item->head);
     return target;

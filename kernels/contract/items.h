@@ -6,9 +6,9 @@
 #include "contract/tokens.h"
 
 /* Whether a run may go ahead. If not, it writes nothing. */
-SHARED bool run_is_ready(const struct run_params *params, const struct work_header *header,
+SHARED bool run_is_ready(const struct run_results *results, const struct work_header *header,
                          uint64_t *fault) {
-    if (header->ready && header->tokens <= params->tokens)
+    if (header->ready && header->tokens <= results->tokens)
         return true;
     fault_report(fault, header->ready ? ATTN_FAULT_TOKEN_COUNT : ATTN_FAULT_NO_SCHEDULE, 0,
                  header->tokens);

@@ -29,10 +29,11 @@ static DEVICE void store(const row_target &target, int channel, const float (&va
 /* A task is 32 * kWidth channels of one row. As many warps share it as keep each to about one round
  * of loads. */
 template <int kWidth>
-static DEVICE void combine(const run_params &params, const work_header &header, int folded) {
+static DEVICE void combine(const combine_params &params, const work_header &header, int folded) {
     __shared__ Part<kWidth> by_warp[kWarps][kWarp];
-    const uint32_t q_heads = params.shape.kv_heads * params.shape.group;
-    const int dim = params.cache.v.dim;
+    const run_results &results = params.results;
+    const uint32_t q_heads = results.heads;
+    const int dim = results.dim;
     const uint32_t slices = ceil_div(dim, kWarp * kWidth);
     const uint32_t tasks = (header.merges - folded) * q_heads * slices;
     int shift = 0;
@@ -44,13 +45,13 @@ static DEVICE void combine(const run_params &params, const work_header &header, 
     for (uint32_t first = blockIdx.x * (kWarps >> shift); first < tasks;
          first += gridDim.x * (kWarps >> shift)) {
         const uint32_t task = min(first + (warp >> shift), tasks - 1);
-        const work_merge merge = params.list.merges[folded + task / slices / q_heads];
+        const work_merge merge = params.merges[folded + task / slices / q_heads];
         const int head = task / slices % q_heads;
         const int channel = (task % slices * kWarp + lane_index()) * kWidth;
         wait_for_prior_kernel();
 
         Part<kWidth> total;
-        total.template add_scratch<kInFlight>(params, merge, head, channel, member * kInFlight,
+        total.template add_scratch<kInFlight>(results, merge, head, channel, member * kInFlight,
                                               kInFlight << shift);
         if (shift > 0) {
             by_warp[warp][lane_index()] = total;
@@ -62,49 +63,48 @@ static DEVICE void combine(const run_params &params, const work_header &header, 
         }
         if (member == 0 && channel < dim && first + (warp >> shift) < tasks) {
             const row_target target =
-                finish_final(&params, merge.token, head, total.state, channel == 0);
+                finish_final(&results, merge.token, head, total.state, channel == 0);
             store<kWidth>(target, channel, total.values.at);
         }
     }
 }
 
-static DEVICE void zero_padding(const run_params &params, int tokens) {
-    const int q_heads = params.shape.kv_heads * params.shape.group;
-    for (int token = tokens + blockIdx.x; token < max(params.out.tokens, params.lse.tokens);
+static DEVICE void zero_padding(const run_results &results, int tokens) {
+    for (int token = tokens + blockIdx.x; token < max(results.out.tokens, results.lse.tokens);
          token += gridDim.x) {
-        for (int head = threadIdx.x / kWarp; head < q_heads; head += kWarps) {
-            if (token < params.lse.tokens && lane_index() == 0)
-                *reinterpret_cast<float *>(token_at(&params.lse, token, head)) = -INFINITY;
+        for (int head = threadIdx.x / kWarp; head < results.heads; head += kWarps) {
+            if (token < results.lse.tokens && lane_index() == 0)
+                *reinterpret_cast<float *>(token_at(&results.lse, token, head)) = -INFINITY;
             for (int channel = lane_index();
-                 token < params.out.tokens && channel < params.cache.v.dim; channel += kWarp)
-                element_store(token_at(&params.out, token, head), params.out.dtype, channel, 0.0F);
+                 token < results.out.tokens && channel < results.dim; channel += kWarp)
+                element_store(token_at(&results.out, token, head), results.out.dtype, channel, 0.0F);
         }
     }
 }
 
 extern "C" __global__ void __launch_bounds__(COMBINE_THREADS, COMBINE_BLOCKS_PER_SM)
-    attn_combine(const __grid_constant__ run_params params, bool after_folding_kernel) {
+    attn_combine(const __grid_constant__ combine_params params) {
     release_next_kernel();
     __shared__ work_header header;
     if (threadIdx.x == 0)
-        header = acquire_header(params.list);
+        header = acquire_header(params.header);
     __syncthreads();
-    const bool ready = run_is_ready(&params, &header, nullptr);
-    const int folded = after_folding_kernel ? header.queues[QUEUE_STREAM].folds : 0;
+    const bool ready = run_is_ready(&params.results, &header, nullptr);
+    const int folded = params.after_folding_kernel ? header.queues[QUEUE_STREAM].folds : 0;
     if (ready && header.merges > folded) {
-        if (RARELY(params.cache.v.dim % 4 != 0))
+        if (RARELY(params.results.dim % 4 != 0))
             combine<1>(params, header, folded);
         else
             combine<4>(params, header, folded);
     }
-    if (RARELY(ready && params.flags & ATTN_RUN_ZERO_PADDING)) {
+    if (RARELY(ready && params.results.flags & ATTN_RUN_ZERO_PADDING)) {
         wait_for_prior_kernel();
-        zero_padding(params, header.tokens);
+        zero_padding(params.results, header.tokens);
     }
     /* Other blocks with nothing to do leave at once, and make room for the next kernel. */
     if (blockIdx.x == 0 && threadIdx.x < QUEUE_KINDS) {
         wait_for_prior_kernel();
-        run_is_ready(&params, &header, params.fault);
-        params.list.header->claimed[threadIdx.x] = 0;
+        run_is_ready(&params.results, &header, params.fault);
+        params.header->claimed[threadIdx.x] = 0;
     }
 }

@@ -70,7 +70,7 @@ static attn_status set_queries(const attn_plan *plan, const attn_args *args,
     rule.flags = TENSOR_CHANNELS;
     rule.shape[2] = params->q_dim;
     TRY(view_tokens(plan->ctx, "args.q", args->q, &rule, &params->q, error));
-    params->tokens =
+    params->results.tokens =
         args->q_tail ? min32(params->q.tokens, params->q_tail.tokens) : params->q.tokens;
     return ATTN_OK;
 }
@@ -78,19 +78,20 @@ static attn_status set_queries(const attn_plan *plan, const attn_args *args,
 static attn_status set_outputs(const attn_plan *plan, const attn_args *args,
                                struct run_params *params, attn_error *error) {
     const attn_config *config = &plan->config;
+    struct run_results *results = &params->results;
     const struct tensor_rule out = {TENSOR_CHANNELS | TENSOR_OUTPUT,
                                     DTYPE_BIT(config->out_dtype),
                                     3,
                                     {ANY_EXTENT, config->q_heads, config->v_dim}};
     const struct tensor_rule lse = {
         TENSOR_OPTIONAL | TENSOR_OUTPUT, DTYPE_BIT(ATTN_F32), 2, {ANY_EXTENT, config->q_heads}};
-    TRY(view_tokens(plan->ctx, "args.out", args->out, &out, &params->out, error));
-    TRY(view_tokens(plan->ctx, "args.lse", args->lse, &lse, &params->lse, error));
-    params->tokens = min32(params->tokens, params->out.tokens);
-    if (params->tokens && params->out.base == params->q.base)
+    TRY(view_tokens(plan->ctx, "args.out", args->out, &out, &results->out, error));
+    TRY(view_tokens(plan->ctx, "args.lse", args->lse, &lse, &results->lse, error));
+    results->tokens = min32(results->tokens, results->out.tokens);
+    if (results->tokens && results->out.base == params->q.base)
         return fail(error, ATTN_INVALID_ARGUMENT, "args.out: must not overlap args.q");
     if (args->lse)
-        params->tokens = min32(params->tokens, params->lse.tokens);
+        results->tokens = min32(results->tokens, results->lse.tokens);
     return ATTN_OK;
 }
 
@@ -123,7 +124,7 @@ static attn_status set_selection(const attn_plan *plan, const attn_tensor *pages
         return fail(error, ATTN_UNSUPPORTED,
                     "args.selected_pages: the stride of its last axis passes 2 GiB");
     params->selected_stride = (int32_t)pages->steps[2];
-    params->tokens = min32(params->tokens, params->selected.tokens);
+    params->results.tokens = min32(params->results.tokens, params->selected.tokens);
     return ATTN_OK;
 }
 
@@ -135,7 +136,7 @@ static attn_status set_scores(const attn_plan *plan, const attn_args *args,
     TRY(resolve_scale("args.out_scale", args->out_scale, 1.0F, &params->out_scale, error));
     TRY(resolve_positive("args.soft_cap", args->soft_cap, 0.0F, &params->soft_cap, error));
     params->symmetric_slopes = (config->flags & ATTN_PLAN_ALIBI_SYMMETRIC) != 0;
-    TRY(view_heads(plan->ctx, "args.sinks", args->sinks, config->q_heads, &params->sinks, error));
+    TRY(view_heads(plan->ctx, "args.sinks", args->sinks, config->q_heads, &params->results.sinks, error));
     return view_heads(plan->ctx, "args.alibi_slopes", args->alibi_slopes, config->q_heads,
                       &params->slopes, error);
 }
@@ -194,7 +195,7 @@ static attn_status make_params(const attn_plan *plan, const attn_cache *cache,
         .shape = plan->choice.shape,
         .list = choice_work_list(&plan->choice, plan->memory),
         .fault = plan->device_fault,
-        .flags = args.flags,
+        .results = {.heads = plan->config.q_heads, .dim = plan->config.v_dim, .flags = args.flags},
     };
     TRY(set_cache(plan, cache, params, error));
     TRY(set_queries(plan, &args, params, error));

@@ -176,7 +176,7 @@ const struct variant *choice_for_run(const struct choice *choice, const struct r
     const bool aligned = q % piece_bytes(first, params->q.dtype) == 0 &&
                          k % piece_bytes(first, cache->k.dtype) == 0 &&
                          pool_address_bits(&cache->v) % piece_bytes(first, cache->v.dtype) == 0 &&
-                         row_address_bits(&params->out) % 16 == 0 &&
+                         row_address_bits(&params->results.out) % 16 == 0 &&
                          (params->q_dim | cache->k.dim) % 8 == 0;
     return aligned ? first : choice->fallback;
 }
@@ -197,6 +197,6 @@ struct work_list choice_work_list(const struct choice *choice, char *memory) {
 }
 
 void choice_place_partials(struct run_params *params, char *scratch) {
-    params->partial_states = (struct softmax_state *)scratch;
-    params->partial_out = (float *)(scratch + partial_state_bytes(&params->shape));
+    params->results.partial_states = (struct softmax_state *)scratch;
+    params->results.partial_out = (float *)(scratch + partial_state_bytes(&params->shape));
 }

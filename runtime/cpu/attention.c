@@ -62,21 +62,21 @@ static double work_ns(const struct run_params *params) {
     return ns;
 }
 
-static void zero_padding(const struct run_params *params, int32_t heads) {
-    const size_t row_bytes = (size_t)params->cache.v.dim * attn_dtype_size(params->out.dtype);
-    for (int32_t token = params->list.header->tokens; token < params->out.tokens; token++)
-        for (int32_t head = 0; head < heads; head++)
-            memset(token_at(&params->out, token, head), 0, row_bytes);
-    for (int32_t token = params->list.header->tokens; token < params->lse.tokens; token++)
-        for (int32_t head = 0; head < heads; head++)
-            *(float *)token_at(&params->lse, token, head) = -INFINITY;
+static void zero_padding(const struct run_results *results, int32_t tokens) {
+    const size_t row_bytes = (size_t)results->dim * attn_dtype_size(results->out.dtype);
+    for (int32_t token = tokens; token < results->out.tokens; token++)
+        for (int32_t head = 0; head < results->heads; head++)
+            memset(token_at(&results->out, token, head), 0, row_bytes);
+    for (int32_t token = tokens; token < results->lse.tokens; token++)
+        for (int32_t head = 0; head < results->heads; head++)
+            *(float *)token_at(&results->lse, token, head) = -INFINITY;
 }
 
 attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct run_params *params,
                     attn_stream stream, attn_error *error) {
     (void)variant, (void)stream, (void)error;
     const struct work_header *header = params->list.header;
-    if (!run_is_ready(params, header, params->fault))
+    if (!run_is_ready(&params->results, header, params->fault))
         return ATTN_OK;
 
     const struct cpu_context *context = plan->ctx->state;
@@ -91,7 +91,7 @@ attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct
     const int32_t heads = plan->config.q_heads;
     const double merge_ns = merge_channel_ns * header->most_parts * heads * params->cache.v.dim;
     pool_run(context->pool, merge, &run, header->merges, header->merges * merge_ns);
-    if (params->flags & ATTN_RUN_ZERO_PADDING)
-        zero_padding(params, heads);
+    if (params->results.flags & ATTN_RUN_ZERO_PADDING)
+        zero_padding(&params->results, header->tokens);
     return ATTN_OK;
 }

@@ -64,7 +64,7 @@ static uint32_t combine_blocks_per_sm(const struct variant *variant,
     if (variant_is_wide(variant))
         return COMBINE_BLOCKS_PER_SM;
     const struct work_shape *shape = &params->shape;
-    const int64_t rows = (int64_t)params->tokens * shape->kv_heads * shape->group;
+    const int64_t rows = (int64_t)params->results.tokens * params->results.heads;
     const int64_t rows_per_worker = rows / shape->workers;
     const bool many = rows_per_worker >= COMBINE_THREADS / 32 &&
                       2 * rows_per_worker < shape->queues[QUEUE_TILE].rows;
@@ -85,7 +85,9 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
     if (variant->family == FAMILY_WIDE_WGMMA)
         TRY(wide_maps_encode(params, &maps.wide, error));
     void *arguments[] = {(void *)params, &maps}; /* a kernel reads only as many as it has */
-    void *combine_arguments[] = {(void *)params, (void *)&variant->folds_parts};
+    struct combine_params combine = {params->results, params->list.header, params->list.merges,
+                                     params->fault, variant->folds_parts};
+    void *combine_arguments[] = {&combine};
     const struct cuda_launch launches[] = {
         {variant == plan->choice.first ? cuda->first : cuda->fallback,
          variant->family == FAMILY_PLAIN ? sms * PLAIN_BLOCKS_PER_SM

@@ -82,7 +82,7 @@ attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *
         return ATTN_OK;
     maps->box_keys = box_keys_of(cache, shape->queues[QUEUE_TILE].block_keys);
     maps->has_q = rows_fit(shape, &params->q);
-    maps->has_out = rows_fit(shape, &params->out);
+    maps->has_out = rows_fit(shape, &params->results.out);
     if (maps->box_keys) {
         TRY(encode_pool(&maps->k, cache, &cache->k, maps->box_keys, error));
         TRY(encode_pool(&maps->v, cache, &cache->v, maps->box_keys, error));
@@ -90,7 +90,7 @@ attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *
     if (maps->has_q)
         TRY(encode_rows(&maps->q, shape, &params->q, cache->k.dim, error));
     if (maps->has_out)
-        TRY(encode_rows(&maps->out, shape, &params->out, cache->v.dim, error));
+        TRY(encode_rows(&maps->out, shape, &params->results.out, cache->v.dim, error));
     return ATTN_OK;
 }
 

@@ -26,7 +26,7 @@ static const ALIGNED(LINE_BYTES) struct {
 /* Weights are rounded to bf16, which only an output as coarse can afford. */
 static bool amx_suits(const struct run_params *params) {
     return params->q.dtype == ATTN_BF16 && params->cache.k.dtype == ATTN_BF16 &&
-           params->cache.v.dtype == ATTN_BF16 && params->out.dtype == ATTN_BF16 &&
+           params->cache.v.dtype == ATTN_BF16 && params->results.out.dtype == ATTN_BF16 &&
            !params->q_tail.dtype && !rows_need_assembling(params, false) &&
            !rows_need_assembling(params, true);
 }

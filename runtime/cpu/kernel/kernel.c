@@ -28,30 +28,30 @@ static void attend(const struct run_params *params, const struct work_item *item
 }
 
 /* Adds up the parts of one row, in order. */
-static void merge_row(const struct run_params *params, const struct work_merge *parts, int32_t head,
+static void merge_row(const struct run_results *results, const struct work_merge *parts, int32_t head,
                       float *output) {
-    const int32_t dim = params->cache.v.dim;
-    const ptrdiff_t heads = (ptrdiff_t)params->shape.kv_heads * params->shape.group;
+    const int32_t dim = results->dim;
+    const ptrdiff_t heads = results->heads;
     const ptrdiff_t first = parts->first_partial + head;
     struct softmax_state state = {-INFINITY, 0};
     for (int32_t part = 0; part < parts->parts; part++)
-        state.max = fmaxf(state.max, params->partial_states[first + part * heads].max);
+        state.max = fmaxf(state.max, results->partial_states[first + part * heads].max);
     memset(output, 0, (size_t)dim * sizeof *output);
     for (int32_t part = 0; part < parts->parts; part++) {
         const ptrdiff_t row = first + part * heads;
-        const float shift = state_shift(params->partial_states[row], state.max);
-        state.sum += params->partial_states[row].sum * shift;
+        const float shift = state_shift(results->partial_states[row], state.max);
+        state.sum += results->partial_states[row].sum * shift;
         for (int32_t channel = 0; channel < dim; channel++)
-            output[channel] += params->partial_out[row * dim + channel] * shift;
+            output[channel] += results->partial_out[row * dim + channel] * shift;
     }
-    const struct row_target target = finish_final(params, parts->token, head, state, true);
+    const struct row_target target = finish_final(results, parts->token, head, state, true);
     row_encode(target.dtype, output, target.factor, dim, target.out);
 }
 
 static void merge(const struct run_params *params, const struct work_merge *parts,
                   float *workspace) {
-    for (int32_t head = 0; head < params->shape.kv_heads * params->shape.group; head++)
-        merge_row(params, parts, head, workspace);
+    for (int32_t head = 0; head < params->results.heads; head++)
+        merge_row(&params->results, parts, head, workspace);
 }
 
 const struct isa THIS_ISA = {ISA_NAME, attend, merge};
