@@ -96,7 +96,7 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
         {cuda->combine, sms * combine_blocks_per_sm(variant, params), COMBINE_THREADS, 0,
          combine_arguments, params->list.header->claimed},
     };
-    return cuda_submit(plan->ctx, plan, launches, 2, stream, error);
+    return cuda_launch(plan->ctx, plan, launches, 2, stream, error);
 }
 
 attn_status cuda_run(attn_plan *plan, const struct variant *variant,

@@ -76,8 +76,12 @@ struct cuda_launch {
     uint32_t *tickets;
 };
 
-/* Launches kernels in order, in a scope of its own. If the stream is being captured, the graph
- * keeps the state of `ctx` alive, and that of `plan` unless it is NULL. */
+/* Launches kernels in order, within a scope. If the stream is being captured, the graph keeps the
+ * state of `ctx` alive, and that of `plan` unless it is NULL. */
+attn_status cuda_launch(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
+                        int count, attn_stream stream, attn_error *error);
+
+/* The same in a scope of its own. */
 attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
                         int count, attn_stream stream, attn_error *error);
 

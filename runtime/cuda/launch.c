@@ -110,16 +110,20 @@ static attn_status launch_all(const attn_ctx *ctx, const struct cuda_launch *lau
     return ATTN_OK;
 }
 
+attn_status cuda_launch(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
+                        int count, attn_stream stream, attn_error *error) {
+    /* A plan's state holds its context's. */
+    struct lifetime *used = plan ? &((struct cuda_plan *)plan->state)->lifetime
+                                 : &((struct cuda_ctx *)ctx->state)->lifetime;
+    TRY(lifetime_join_capture(used, cuda_stream(stream), error));
+    return launch_all(ctx, launches, count, cuda_stream(stream), error);
+}
+
 attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
                         int count, attn_stream stream, attn_error *error) {
-    struct cuda_ctx *cuda = ctx->state;
-    /* A plan's state holds its context's. */
-    struct lifetime *used = plan ? &((struct cuda_plan *)plan->state)->lifetime : &cuda->lifetime;
     struct cuda_scope scope;
-    TRY(cuda_enter(cuda, &scope, error));
-    attn_status status = lifetime_join_capture(used, cuda_stream(stream), error);
-    if (status == ATTN_OK)
-        status = launch_all(ctx, launches, count, cuda_stream(stream), error);
+    TRY(cuda_enter(ctx->state, &scope, error));
+    const attn_status status = cuda_launch(ctx, plan, launches, count, stream, error);
     cuda_leave(&scope);
     return status;
 }
