@@ -71,8 +71,8 @@ struct run_params {
     float out_scale;
     float soft_cap;
     uint32_t symmetric_slopes;
-    int32_t q_dim; /* the channels in q; the rest are in q_tail */
-    int32_t selected_stride; /* of the last axis of `selected` */
+    int32_t q_dim;              /* the channels in q; the rest are in q_tail */
+    int32_t selected_stride;    /* of the last axis of `selected` */
     struct token_view selected; /* i32 [tokens, kv_heads, budget] */
     struct token_view q_tail;
     struct rope_view rope;

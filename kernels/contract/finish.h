@@ -19,8 +19,8 @@ struct row_target {
 
 /* The final target of a row whose values already have every scale. If `write_lse`, which one of
  * the threads that share a row should ask for, it also writes the row's LSE. */
-SHARED struct row_target finish_final(const struct run_results *results, int32_t token, int32_t head,
-                                      struct softmax_state state, bool write_lse) {
+SHARED struct row_target finish_final(const struct run_results *results, int32_t token,
+                                      int32_t head, struct softmax_state state, bool write_lse) {
     float shift = 1.0F;
     if (results->sinks.base) {
         const struct softmax_state sink = {head_value(&results->sinks, head, 0.0F) * LOG2_E, 1.0F};
@@ -31,7 +31,8 @@ SHARED struct row_target finish_final(const struct run_results *results, int32_t
     }
     if (write_lse && results->lse.base)
         *(float *)token_at(&results->lse, token, head) =
-            (state.max + FAST_LOG2(state.sum)) * (results->flags & ATTN_RUN_LSE_BASE2 ? 1.0F : LN_2);
+            (state.max + FAST_LOG2(state.sum)) *
+            (results->flags & ATTN_RUN_LSE_BASE2 ? 1.0F : LN_2);
     const struct row_target target = {token_at(&results->out, token, head), results->out.dtype,
                                       state.sum == 0.0F ? 0.0F : FAST_DIVIDE(shift, state.sum)};
     return target;

@@ -75,9 +75,10 @@ static DEVICE void zero_padding(const run_results &results, int tokens) {
         for (int head = threadIdx.x / kWarp; head < results.heads; head += kWarps) {
             if (token < results.lse.tokens && lane_index() == 0)
                 *reinterpret_cast<float *>(token_at(&results.lse, token, head)) = -INFINITY;
-            for (int channel = lane_index();
-                 token < results.out.tokens && channel < results.dim; channel += kWarp)
-                element_store(token_at(&results.out, token, head), results.out.dtype, channel, 0.0F);
+            for (int channel = lane_index(); token < results.out.tokens && channel < results.dim;
+                 channel += kWarp)
+                element_store(token_at(&results.out, token, head), results.out.dtype, channel,
+                              0.0F);
         }
     }
 }

@@ -254,7 +254,8 @@ class Consumer {
         const bool writes = lane_index() % 4 < 2 && first_row_ + lane_row(half) < done.item.rows;
         const float factor =
             done.value_scale *
-            finish_final(&params_.results, row_token(&done.item, row), row.head, ended, writes).factor;
+            finish_final(&params_.results, row_token(&done.item, row), row.head, ended, writes)
+                .factor;
         __syncwarp();
         const float factors[2] = {of_half(factor, 0), of_half(factor, 1)};
 #pragma unroll

@@ -136,7 +136,8 @@ static attn_status set_scores(const attn_plan *plan, const attn_args *args,
     TRY(resolve_scale("args.out_scale", args->out_scale, 1.0F, &params->out_scale, error));
     TRY(resolve_positive("args.soft_cap", args->soft_cap, 0.0F, &params->soft_cap, error));
     params->symmetric_slopes = (config->flags & ATTN_PLAN_ALIBI_SYMMETRIC) != 0;
-    TRY(view_heads(plan->ctx, "args.sinks", args->sinks, config->q_heads, &params->results.sinks, error));
+    TRY(view_heads(plan->ctx, "args.sinks", args->sinks, config->q_heads, &params->results.sinks,
+                   error));
     return view_heads(plan->ctx, "args.alibi_slopes", args->alibi_slopes, config->q_heads,
                       &params->slopes, error);
 }

@@ -2,7 +2,6 @@
 #include "core/config.h"
 #include "core/error.h"
 #include "cuda/device.h"
-#include "cuda/tensor_map.h"
 #include "schedule/steps.h"
 
 extern const struct image image_attn_schedule;
@@ -74,16 +73,16 @@ static uint32_t combine_blocks_per_sm(const struct variant *variant,
 static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                               const struct run_params *params, attn_stream stream,
                               attn_error *error) {
-    const struct cuda_plan *cuda = plan->state;
+    struct cuda_plan *cuda = plan->state;
     const uint32_t sms = plan->ctx->target.workers;
     union {
         struct tile_maps tiles;
         struct wide_maps wide;
     } maps;
     if (variant->family == FAMILY_WGMMA)
-        TRY(tile_maps_encode(params, &maps.tiles, error));
+        TRY(tile_maps_encode(params, &cuda->maps, &maps.tiles, error));
     if (variant->family == FAMILY_WIDE_WGMMA)
-        TRY(wide_maps_encode(params, &maps.wide, error));
+        TRY(wide_maps_encode(params, &cuda->maps, &maps.wide, error));
     void *arguments[] = {(void *)params, &maps}; /* a kernel reads only as many as it has */
     struct combine_params combine = {params->results, params->list.header, params->list.merges,
                                      params->fault, variant->folds_parts};

@@ -4,6 +4,7 @@
 #include "core/backend.h"
 #include "cuda/driver.h"
 #include "cuda/lifetime.h"
+#include "cuda/tensor_map.h"
 #include "operators/list.h"
 
 /* What queued kernels may still be using when its handle is destroyed. */
@@ -33,6 +34,7 @@ struct cuda_plan {
     CUfunction combine;
     CUfunction first;
     CUfunction fallback;
+    struct known_maps maps;
 };
 
 static inline CUstream cuda_stream(attn_stream stream) {

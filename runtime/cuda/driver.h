@@ -27,6 +27,7 @@
     X(cuFuncSetAttribute, 9000)                                                                    \
     X(cuLaunchKernelEx, 11060)                                                                     \
     X(cuTensorMapEncodeTiled, 12000)                                                               \
+    X(cuTensorMapReplaceAddress, 12000)                                                            \
     X(cuMemAlloc, 3020)                                                                            \
     X(cuMemFree, 3020)                                                                             \
     X(cuMemHostAlloc, 2020)                                                                        \

@@ -1,8 +1,9 @@
 #include "cuda/tensor_map.h"
 
+#include <string.h>
+
 #include "contract/pages.h"
 #include "core/error.h"
-#include "cuda/driver.h"
 
 enum {
     LINE_BYTES = 128,    /* of a box, which TMA swizzles */
@@ -37,24 +38,36 @@ static int32_t box_keys_of(const struct cache_view *cache, int32_t block_keys) {
 }
 
 /* Whatever lies outside the tensor reads as zeros, and is not written. */
-static attn_status encode(struct tensor_map *map, void *base, attn_dtype dtype, uint32_t rank,
-                          const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
-                          attn_error *error) {
+static attn_status encode(struct tensor_map *map, struct known_map *known, void *base,
+                          const struct map_geometry *geometry, attn_error *error) {
+    if (memcmp(geometry, &known->geometry, sizeof *geometry) == 0) {
+        memcpy(map, known->bytes, sizeof *map);
+        return DRIVER(error, cuTensorMapReplaceAddress, (CUtensorMap *)map, base);
+    }
     const cuuint32_t steps[] = {1, 1, 1, 1};
-    const size_t size = attn_dtype_size(dtype);
-    return DRIVER(error, cuTensorMapEncodeTiled, (CUtensorMap *)map,
-                  size == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, rank,
-                  base, sizes, strides, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    const CUtensorMapDataType type = geometry->element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                                                                  : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    TRY(DRIVER(error, cuTensorMapEncodeTiled, (CUtensorMap *)map, type, geometry->rank, base,
+               geometry->sizes, geometry->strides, geometry->box, steps,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    known->geometry = *geometry;
+    memcpy(known->bytes, map, sizeof *map);
+    return ATTN_OK;
 }
 
-static attn_status encode_pool(struct tensor_map *map, const struct cache_view *cache,
-                               const struct pool_view *pool, int32_t box_keys, attn_error *error) {
-    const cuuint64_t sizes[] = {pool->dim, cache->page_size, cache->kv_heads, cache->page_count};
-    const cuuint64_t strides[] = {pool->slot_stride, pool->head_stride, pool->page_stride};
-    const cuuint32_t box[] = {LINE_BYTES / attn_dtype_size(pool->dtype), box_keys, 1, 1};
-    return encode(map, pool->base, pool->dtype, 4, sizes, strides, box, error);
+static attn_status encode_pool(struct tensor_map *map, struct known_map *known,
+                               const struct cache_view *cache, const struct pool_view *pool,
+                               int32_t box_keys, attn_error *error) {
+    const uint32_t element_bytes = attn_dtype_size(pool->dtype);
+    const struct map_geometry geometry = {
+        .sizes = {pool->dim, cache->page_size, cache->kv_heads, cache->page_count},
+        .strides = {pool->slot_stride, pool->head_stride, pool->page_stride},
+        .box = {LINE_BYTES / element_bytes, box_keys, 1, 1},
+        .rank = 4,
+        .element_bytes = element_bytes,
+    };
+    return encode(map, known, pool->base, &geometry, error);
 }
 
 /* A tile is a box if it holds whole tokens. */
@@ -64,17 +77,23 @@ static bool rows_fit(const struct work_shape *shape, const struct token_view *vi
            (view->token_stride | view->head_stride) >> STRIDE_BITS == 0;
 }
 
-static attn_status encode_rows(struct tensor_map *map, const struct work_shape *shape,
-                               const struct token_view *view, int32_t dim, attn_error *error) {
-    const cuuint64_t sizes[] = {dim, (cuuint64_t)shape->kv_heads * shape->group, view->tokens};
-    const cuuint64_t strides[] = {view->head_stride, view->token_stride};
-    const cuuint32_t box[] = {LINE_BYTES / attn_dtype_size(view->dtype), shape->group,
-                              shape->queues[QUEUE_TILE].rows / shape->group};
-    return encode(map, view->base, view->dtype, 3, sizes, strides, box, error);
+static attn_status encode_rows(struct tensor_map *map, struct known_map *known,
+                               const struct work_shape *shape, const struct token_view *view,
+                               int32_t dim, attn_error *error) {
+    const uint32_t element_bytes = attn_dtype_size(view->dtype);
+    const struct map_geometry geometry = {
+        .sizes = {dim, (cuuint64_t)shape->kv_heads * shape->group, view->tokens},
+        .strides = {view->head_stride, view->token_stride},
+        .box = {LINE_BYTES / element_bytes, shape->group,
+                shape->queues[QUEUE_TILE].rows / shape->group},
+        .rank = 3,
+        .element_bytes = element_bytes,
+    };
+    return encode(map, known, view->base, &geometry, error);
 }
 
-attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *maps,
-                             attn_error *error) {
+attn_status tile_maps_encode(const struct run_params *params, struct known_maps *known,
+                             struct tile_maps *maps, attn_error *error) {
     const struct work_shape *shape = &params->shape;
     const struct cache_view *cache = &params->cache;
     *maps = (struct tile_maps){0};
@@ -84,18 +103,18 @@ attn_status tile_maps_encode(const struct run_params *params, struct tile_maps *
     maps->has_q = rows_fit(shape, &params->q);
     maps->has_out = rows_fit(shape, &params->results.out);
     if (maps->box_keys) {
-        TRY(encode_pool(&maps->k, cache, &cache->k, maps->box_keys, error));
-        TRY(encode_pool(&maps->v, cache, &cache->v, maps->box_keys, error));
+        TRY(encode_pool(&maps->k, &known->k, cache, &cache->k, maps->box_keys, error));
+        TRY(encode_pool(&maps->v, &known->v, cache, &cache->v, maps->box_keys, error));
     }
     if (maps->has_q)
-        TRY(encode_rows(&maps->q, shape, &params->q, cache->k.dim, error));
+        TRY(encode_rows(&maps->q, &known->q, shape, &params->q, cache->k.dim, error));
     if (maps->has_out)
-        TRY(encode_rows(&maps->out, shape, &params->results.out, cache->v.dim, error));
+        TRY(encode_rows(&maps->out, &known->out, shape, &params->results.out, cache->v.dim, error));
     return ATTN_OK;
 }
 
-attn_status wide_maps_encode(const struct run_params *params, struct wide_maps *maps,
-                             attn_error *error) {
+attn_status wide_maps_encode(const struct run_params *params, struct known_maps *known,
+                             struct wide_maps *maps, attn_error *error) {
     const struct cache_view *cache = &params->cache;
     const bool splits_a_box = cache->k_tail.dim && cache->k.row_bytes % LINE_BYTES;
     const int32_t block_keys = params->shape.queues[QUEUE_STREAM].block_keys;
@@ -103,7 +122,8 @@ attn_status wide_maps_encode(const struct run_params *params, struct wide_maps *
     if (maps->box_keys == 0)
         return ATTN_OK;
     if (cache->k_tail.dim)
-        TRY(encode_pool(&maps->k_tail, cache, &cache->k_tail, maps->box_keys, error));
-    TRY(encode_pool(&maps->k, cache, &cache->k, maps->box_keys, error));
-    return encode_pool(&maps->v, cache, &cache->v, maps->box_keys, error);
+        TRY(encode_pool(&maps->k_tail, &known->k_tail, cache, &cache->k_tail, maps->box_keys,
+                        error));
+    TRY(encode_pool(&maps->k, &known->k, cache, &cache->k, maps->box_keys, error));
+    return encode_pool(&maps->v, &known->v, cache, &cache->v, maps->box_keys, error);
 }

@@ -73,6 +73,27 @@ START_TEST(plans_share_scratch) {
     trial_verify(second);
 }
 
+static const struct problem models[] = {
+    {"140:270 1:40", CAUSAL, .q_heads = 4},
+    {"140:270 1:40", CAUSAL, .q_heads = 4, .k_dtype = ATTN_E4M3},
+    {"20:130 1:40", CAUSAL, .q_heads = 4, .dim = 576, .v_dim = 512, .page_size = 64},
+};
+
+/* Of each two layers, the first has new strides, and the second only new addresses and data. */
+START_TEST(a_plan_serves_layers_that_lie_differently) {
+    static const uint32_t views[] = {0, HEAD_MAJOR, FUSED_QKV | GAPS};
+    struct problem problem = models[_i];
+    attn_plan *plan = trial_open(&problem)->plan;
+    for (int layer = 0; layer < 2 * COUNT(views); layer++) {
+        problem.options = CAUSAL | views[layer / 2];
+        problem.pool = layer / 2 % 2 ? POOL_HND : models[_i].pool;
+        problem.seed = harness.seed + 1 + layer;
+        struct trial *trial = trial_open(&problem);
+        trial->plan = plan;
+        trial_check(trial, 0);
+    }
+}
+
 /* ---- Threads. They call the library alone, since the harness serves one thread. ---- */
 
 struct job {
@@ -147,6 +168,7 @@ Suite *repeats_suite(void) {
     suite_add(suite, same_bits_again, 1);
     suite_add(suite, dirty_scratch, 1);
     suite_add(suite, plans_share_scratch, 1);
+    suite_add(suite, a_plan_serves_layers_that_lie_differently, COUNT(models));
     suite_add(suite, threads_share_a_context, 1);
     suite_add(suite, a_new_thread_keeps_no_cuda_context, 1);
     return suite;

@@ -23,7 +23,8 @@ START_TEST(a_step_only_launches) {
     ck_assert_int_ge(fake.calls[CALL_cuLaunchKernelEx], APP_STEP_CALLS);
     for (int id = 0; id < FAKE_FUNCTIONS; id++)
         if (id != CALL_cuLaunchKernelEx && id != CALL_cuCtxGetCurrent &&
-            id != CALL_cuStreamGetCaptureInfo && id != CALL_cuTensorMapEncodeTiled)
+            id != CALL_cuStreamGetCaptureInfo && id != CALL_cuTensorMapEncodeTiled &&
+            id != CALL_cuTensorMapReplaceAddress)
             ck_assert_msg(fake.calls[id] == 0, "a step called %s", fake_names[id]);
     app_close(&app);
     fake.api.cuDevicePrimaryCtxRelease(0);
@@ -75,6 +76,52 @@ START_TEST(a_new_plan_is_zeroed_and_sized_as_the_query_says) {
     app_close(&app);
 }
 
+static uint64_t maps_of_a_run(struct app *app) {
+    forget_calls();
+    fake.map_digest = 0;
+    EXPECT_OK(*app, app_attend(app));
+    return fake.map_digest;
+}
+
+/* How a layer's tensor may differ from that of the layer before. */
+static const struct {
+    enum app_tensor tensor;
+    int moved_bytes;
+    int lost_rows;
+    int first_stride_factor;
+    int encodes;
+} layers[] = {
+    {APP_K_POOL, 16, 0, 1, 0}, {APP_V_POOL, 16, 0, 1, 0}, {APP_Q, 16, 0, 1, 0},
+    {APP_OUT, 16, 0, 1, 0},    {APP_K_POOL, 0, 0, 2, 1},  {APP_V_POOL, 0, 0, 2, 1},
+    {APP_Q, 0, 1, 1, 1},       {APP_OUT, 0, 1, 1, 1},
+};
+
+START_TEST(a_used_plan_makes_the_maps_that_a_new_one_does) {
+    struct app app = {0};
+    EXPECT_OK(app, app_open(&app));
+    const uint64_t before = maps_of_a_run(&app);
+    const bool has_maps = fake.calls[CALL_cuTensorMapEncodeTiled] > 0;
+    ck_assert_int_eq(has_maps, fake.arch == ATTN_ARCH_SM90);
+
+    attn_tensor **tensor = &app.tensors[layers[_i].tensor];
+    attn_tensor *owner = *tensor;
+    attn_tensor_desc desc = {.struct_size = sizeof desc};
+    EXPECT_OK(app, attn_tensor_describe(owner, &desc, &app.error));
+    desc.address += layers[_i].moved_bytes;
+    desc.shape[0] -= layers[_i].lost_rows;
+    desc.strides[0] *= layers[_i].first_stride_factor;
+    EXPECT_OK(app, attn_tensor_create(&desc, tensor, &app.error));
+    const uint64_t after = maps_of_a_run(&app);
+    ck_assert_int_eq(after != before, has_maps);
+    ck_assert_int_eq(fake.calls[CALL_cuTensorMapEncodeTiled], has_maps ? layers[_i].encodes : 0);
+
+    attn_plan_destroy(app.plan);
+    EXPECT_OK(app, attn_plan_create(app.ctx, &app.config, &app.plan, &app.error));
+    ck_assert_uint_eq(maps_of_a_run(&app), after);
+    attn_tensor_destroy(owner);
+    app_close(&app);
+}
+
 START_TEST(a_fault_in_mapped_memory_reaches_the_status_call) {
     struct app app = {0};
     EXPECT_OK(app, app_open(&app));
@@ -122,6 +169,8 @@ TCase *call_tests(void) {
     tcase_add_loop_test(tests, only_sm90_kernels_start_early, 0,
                         sizeof launches / sizeof *launches);
     tcase_add_test(tests, a_new_plan_is_zeroed_and_sized_as_the_query_says);
+    tcase_add_loop_test(tests, a_used_plan_makes_the_maps_that_a_new_one_does, 0,
+                        sizeof layers / sizeof *layers);
     tcase_add_test(tests, a_fault_in_mapped_memory_reaches_the_status_call);
     tcase_add_loop_test(tests, the_default_stream_cannot_be_captured, 0, 2);
     tcase_add_test(tests, threads_load_each_image_once);

@@ -28,8 +28,8 @@ static void attend(const struct run_params *params, const struct work_item *item
 }
 
 /* Adds up the parts of one row, in order. */
-static void merge_row(const struct run_results *results, const struct work_merge *parts, int32_t head,
-                      float *output) {
+static void merge_row(const struct run_results *results, const struct work_merge *parts,
+                      int32_t head, float *output) {
     const int32_t dim = results->dim;
     const ptrdiff_t heads = results->heads;
     const ptrdiff_t first = parts->first_partial + head;

@@ -47,6 +47,7 @@ struct fake {
     atomic_int libraries; /* which are never unloaded */
     atomic_int unfinished_fills;
     atomic_int dependent_launches;
+    _Atomic(uint64_t) map_digest; /* the sum of a hash of each tensor map that was given out */
     _Atomic(uint64_t *) last_host_block;
     _Atomic(void *) last_device_block;
     atomic_size_t last_device_bytes;

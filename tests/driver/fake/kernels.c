@@ -71,6 +71,16 @@ CUresult fake_cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function
     return CUDA_SUCCESS;
 }
 
+static uint64_t mix(uint64_t hash, uint64_t value) {
+    return (hash ^ hash >> 29 ^ value) * 0x9E3779B97F4A7C15;
+}
+
+/* A map here has a hash of all but its address in its first word, and a check of that in its last.
+ */
+static void give_out(const CUtensorMap *map, const void *address) {
+    fake.map_digest += mix(map->opaque[0], (uintptr_t)address);
+}
+
 CUresult fake_cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
                                      void *address, const cuuint64_t *shape,
                                      const cuuint64_t *strides, const cuuint32_t *box,
@@ -86,5 +96,19 @@ CUresult fake_cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type,
                 steps[axis] > 0 && steps[axis] <= 8 &&
                 (axis == 0 || (strides[axis - 1] % 16 == 0 && strides[axis - 1] < 1ULL << 40));
     require(valid, CALL_cuTensorMapEncodeTiled, "given a map that a GPU would refuse");
+    uint64_t hash = type;
+    for (cuuint32_t axis = 0; axis < rank; axis++)
+        hash = mix(mix(mix(hash, shape[axis]), box[axis]), axis ? strides[axis - 1] : 0);
+    *map = (CUtensorMap){.opaque = {[0] = hash, [CU_TENSOR_MAP_NUM_QWORDS - 1] = ~hash}};
+    give_out(map, address);
+    return CUDA_SUCCESS;
+}
+
+CUresult fake_cuTensorMapReplaceAddress(CUtensorMap *map, void *address) {
+    BEGIN(cuTensorMapReplaceAddress, FALLIBLE | IN_CONTEXT);
+    require((uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 &&
+                map->opaque[CU_TENSOR_MAP_NUM_QWORDS - 1] == ~map->opaque[0],
+            CALL_cuTensorMapReplaceAddress, "given a bad address, or a map that was never encoded");
+    give_out(map, address);
     return CUDA_SUCCESS;
 }
