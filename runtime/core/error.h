@@ -8,8 +8,8 @@
 
 /* Fills `error`, if there is one, and returns `status`. A message starts with the argument that it
  * is about, as the header spells it: "cache.k: ...". */
-__attribute__((format(printf, 3, 4))) attn_status fail(attn_error *error, attn_status status,
-                                                       const char *format, ...);
+__attribute__((cold, format(printf, 3, 4))) attn_status fail(attn_error *error, attn_status status,
+                                                             const char *format, ...);
 
 /* Puts "parent." before the message of a failure, and returns `status`. */
 attn_status fail_within(attn_error *error, attn_status status, const char *parent);
