@@ -6,15 +6,23 @@
 #include "contract/items.h"
 
 /* The work list may be read before wait_for_prior_kernel, after this: the schedule releases no
- * kernel until it has published the list. */
+ * kernel until it has published the list. All of a launch waits for the header, so its loads go to
+ * the L2 cache together, and the one that acquires goes last. */
 DEVICE work_header acquire_header(const work_header *published) {
-    int32_t ready;
+    uint4 words[sizeof(work_header) / sizeof(uint4)];
+    const uint4 *from = reinterpret_cast<const uint4 *>(published);
+#pragma unroll
+    for (uint4 &word : words)
+        asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+                     : "l"(from++)
+                     : "memory");
+    work_header header;
+    memcpy(&header, words, sizeof header);
     asm volatile("ld.acquire.gpu.global.b32 %0, [%1];"
-                 : "=r"(ready)
+                 : "=r"(header.ready)
                  : "l"(&published->ready)
                  : "memory");
-    work_header header = *published;
-    header.ready = ready;
     return header;
 }
 

@@ -114,7 +114,7 @@ struct work_queue {
 
 struct work_header {
     /* Tickets claimed beyond each starting team's first. They are 0 between runs. */
-    uint32_t claimed[QUEUE_KINDS];
+    ALIGNED(16) uint32_t claimed[QUEUE_KINDS];
     int32_t ready; /* 0 until the first schedule */
     int32_t tokens;
     int32_t requests;

@@ -49,6 +49,9 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     release_next_kernel();
     if (threadIdx.x == 0)
         shared->queues.load(params);
+    /* The last launch's keys have pushed the work list out of the L2 cache. */
+    if (warp == 2 && lane_index() < QUEUE_KINDS)
+        prefetch_line(reinterpret_cast<const char *>(params.list.entries[lane_index()]));
     if (threadIdx.x == kWarp) {
         shared->signals.init();
         fence_async_proxy();
