@@ -76,7 +76,8 @@ attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct
                     attn_stream stream, attn_error *error) {
     (void)variant, (void)stream, (void)error;
     const struct work_header *header = params->list.header;
-    if (!run_is_ready(&params->results, header, params->fault))
+    const struct run_results *results = &params->results;
+    if (!run_is_ready(results, header, params->fault))
         return ATTN_OK;
 
     const struct cpu_context *context = plan->ctx->state;
@@ -88,10 +89,9 @@ attn_status cpu_run(attn_plan *plan, const struct variant *variant, const struct
     pool_run(context->pool, work, &run, (int32_t)min64(items, params->shape.workers),
              work_ns(params));
 
-    const int32_t heads = plan->config.q_heads;
-    const double merge_ns = merge_channel_ns * header->most_parts * heads * params->cache.v.dim;
+    const double merge_ns = merge_channel_ns * header->most_parts * results->heads * results->dim;
     pool_run(context->pool, merge, &run, header->merges, header->merges * merge_ns);
-    if (params->results.flags & ATTN_RUN_ZERO_PADDING)
-        zero_padding(&params->results, header->tokens);
+    if (results->flags & ATTN_RUN_ZERO_PADDING)
+        zero_padding(results, header->tokens);
     return ATTN_OK;
 }

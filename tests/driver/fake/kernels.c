@@ -75,8 +75,7 @@ static uint64_t mix(uint64_t hash, uint64_t value) {
     return (hash ^ hash >> 29 ^ value) * 0x9E3779B97F4A7C15;
 }
 
-/* A map here has a hash of all but its address in its first word, and a check of that in its last.
- */
+/* A fake map's first word is a hash of all but its address. Its last word is the complement. */
 static void give_out(const CUtensorMap *map, const void *address) {
     fake.map_digest += mix(map->opaque[0], (uintptr_t)address);
 }
