@@ -165,6 +165,12 @@ def kept_plan(
     return kept
 
 
+def check_kept_plans() -> None:
+    """Raise the first fault that the kernels of any kept plan have found so far."""
+    for plan, _ in (*_plans.copy().values(), *_recent.captured.values()):
+        plan.check()
+
+
 def release_memory() -> None:
     """Free the plans and scratch that `attention` keeps, and those of other calls with no plan.
 

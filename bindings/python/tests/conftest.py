@@ -34,6 +34,18 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def compile_whole(device):
+    """torch.compile with CUDA graphs, which fails the test if it records none on a GPU."""
+    torch = need_torch(device)
+    torch.compiler.reset()
+    yield lambda model: torch.compile(model, mode="reduce-overhead", fullgraph=True)
+    if device == "cuda":
+        from torch._inductor.cudagraph_trees import get_manager
+
+        assert any(get_manager(0, create_if_none_exists=False).get_roots())
+
+
 @pytest.fixture(params=[attn.Device.CPU, attn.Device.CUDA], ids=["cpu", "cuda"])
 def context(request):
     if request.param == attn.Device.CUDA:

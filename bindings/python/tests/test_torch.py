@@ -24,17 +24,6 @@ def get(tensor):
     return tensor.detach().cpu().double().numpy()
 
 
-@pytest.fixture
-def compile_whole(device):
-    """torch.compile with CUDA graphs, which fails the test if it records none on a GPU."""
-    torch.compiler.reset()
-    yield lambda model: torch.compile(model, mode="reduce-overhead", fullgraph=True)
-    if device == "cuda":
-        from torch._inductor.cudagraph_trees import get_manager
-
-        assert any(get_manager(0, create_if_none_exists=False).get_roots())
-
-
 FORMS = {
     "packed": lambda mask: mask,
     "expanded": lambda mask: mask.expand(3, 4, 5, 11),
