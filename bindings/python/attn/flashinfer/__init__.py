@@ -1,4 +1,4 @@
-"""FlashInfer 0.6's interface on libattn: `import attn.flashinfer as flashinfer`. It needs torch."""
+"""FlashInfer 0.7's interface on libattn: `import attn.flashinfer as flashinfer`. It needs torch."""
 
 from . import (
     activation,
@@ -14,10 +14,17 @@ from . import (
     rope,
     sampling,
     sparse,
+    utils,
+    version,
 )
 from ._tensors import check
 from .activation import gelu_and_mul, gelu_tanh_and_mul, silu_and_mul
-from .attention import BatchAttention
+from .attention import (
+    BatchAttention,
+    BatchAttentionWithAttentionSinkWrapper,
+    BatchDecodeWithAttentionSinkWrapper,
+    BatchPrefillWithCausalBidirectionalRangesWrapper,
+)
 from .cascade import (
     BatchDecodeWithSharedPrefixPagedKVCacheWrapper,
     BatchPrefillWithSharedPrefixPagedKVCacheWrapper,
@@ -29,6 +36,7 @@ from .cascade import (
 from .decode import (
     BatchDecodeWithPagedKVCacheWrapper,
     CUDAGraphBatchDecodeWithPagedKVCacheWrapper,
+    fast_decode_plan,
     single_decode_with_kv_cache,
 )
 from .gemm import SegmentGEMMWrapper
@@ -74,12 +82,17 @@ from .sampling import (
     top_p_sampling_from_probs,
 )
 from .sparse import BlockSparseAttentionWrapper, VariableBlockSparseAttentionWrapper
+from .utils import next_positive_power_of_2
+from .version import __version__
 
 __all__ = [
     "BatchAttention",
+    "BatchAttentionWithAttentionSinkWrapper",
+    "BatchDecodeWithAttentionSinkWrapper",
     "BatchDecodeWithPagedKVCacheWrapper",
     "BatchDecodeWithSharedPrefixPagedKVCacheWrapper",
     "BatchMLAPagedAttentionWrapper",
+    "BatchPrefillWithCausalBidirectionalRangesWrapper",
     "BatchPrefillWithPagedKVCacheWrapper",
     "BatchPrefillWithRaggedKVCacheWrapper",
     "BatchPrefillWithSharedPrefixPagedKVCacheWrapper",
@@ -88,6 +101,7 @@ __all__ = [
     "MultiLevelCascadeAttentionWrapper",
     "SegmentGEMMWrapper",
     "VariableBlockSparseAttentionWrapper",
+    "__version__",
     "activation",
     "append_paged_kv_cache",
     "append_paged_mla_kv_cache",
@@ -106,6 +120,7 @@ __all__ = [
     "chain_speculative_sampling",
     "check",
     "decode",
+    "fast_decode_plan",
     "fused_add_rmsnorm",
     "gelu_and_mul",
     "gelu_tanh_and_mul",
@@ -119,6 +134,7 @@ __all__ = [
     "merge_states",
     "min_p_sampling_from_probs",
     "mla",
+    "next_positive_power_of_2",
     "norm",
     "packbits",
     "page",
@@ -143,4 +159,6 @@ __all__ = [
     "top_k_top_p_sampling_from_probs",
     "top_p_renorm_probs",
     "top_p_sampling_from_probs",
+    "utils",
+    "version",
 ]

@@ -104,7 +104,7 @@ class Layers:
 
     def _schedule(self, layer: Layer) -> None:
         plan, batch = layer.plan, self._batch
-        if plan in self._scheduled:
+        if plan in self._scheduled or layer.settings.ranged:  # ranges come only with each run
             return
         positions = batch.positions.tensor if layer.settings.positioned else None
         plan.schedule(

@@ -6,7 +6,7 @@ from typing import Any, Optional, Sequence, Tuple, Union
 
 import torch
 
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
 
 Scale = Union[float, torch.Tensor, None]
 # Those of q, k and v that stay tensors: as the run's q_scales, and the cache's k_ and v_scales.
@@ -26,6 +26,13 @@ def run_scales(
         raise InvalidArgumentError("args: only the scales of q, k and v may follow the cache")
     pairs = zip(by_position, (q_scale, k_scale, v_scale))
     return [b if a is None else a if b is None else a * b for a, b in pairs]
+
+
+def with_token_scales(tensors: ScaleTensors, by_token: Sequence[torch.Tensor]) -> ScaleTensors:
+    """Put in the scales of k and v by token, which take the place of any by head."""
+    if tensors[1] is not None or tensors[2] is not None:
+        raise UnsupportedError("kv_cache_sf: beside it, the scales of q, k and v must be numbers")
+    return tensors[0], by_token[0], by_token[1]
 
 
 def _split(scale: Scale, device: torch.device) -> tuple[float, torch.Tensor | None]:

@@ -25,6 +25,7 @@ _REFUSED = (
     "token_pos_in_items_ptr",
     "use_profiler",
     "v_indptr",
+    "v_sf_swizzled",
 )
 
 
@@ -84,10 +85,12 @@ class Settings(NamedTuple):
     rope_theta: float | None = None
     fixed_split_size: int | None = None
     disable_split_kv: bool = False
+    use_token_head_sf: bool = False
     q_len_per_req: int = 0  # 0 if offsets give the lengths
     masked: bool = False
     tabled: bool = False  # whether block_tables gives the pages
     positioned: bool = False  # whether each query brings its position
+    ranged: bool = False  # whether each run brings a range of keys for each query
     biased: bool = False  # whether each run brings a bias, which includes any mask
     q_scaled: bool = False  # whether each run brings a scale for each query head
 
@@ -97,6 +100,15 @@ class Settings(NamedTuple):
         named = {name: arguments[name] for name in self._fields if name in arguments}
         return self._replace(**{**named, **changes})
 
+    def spelled_out(self) -> Settings:
+        """With each default and type in one form, so that settings that mean the same are equal."""
+        return self._replace(
+            q_data_type=torch_dtype(self.q_data_type),
+            kv_data_type=torch_dtype(self.kv_data_type or self.q_data_type),
+            o_data_type=self.out_dtype,
+            logits_soft_cap=self.soft_cap,
+        )
+
     def check(self) -> None:
         if self.pos_encoding_mode not in _MODES:
             raise InvalidArgumentError(f"pos_encoding_mode: {self.pos_encoding_mode!r} is unknown")
@@ -104,9 +116,11 @@ class Settings(NamedTuple):
             raise UnsupportedError("logits_soft_cap: FlashInfer would cap the ALiBi term too")
 
     def config(self, max_requests: int, max_positions: int) -> Config:
-        """A plan keeps a record of each query only if it is `positioned`."""
+        """A plan keeps a record of each query only if it is `positioned` or `ranged`."""
         self.check()
         max_tokens = max_requests * self.q_len_per_req or most_tokens(self.num_qo_heads)
+        if self.positioned or self.ranged:
+            max_tokens = min(max_tokens, max_positions)
         return Config(
             q_heads=self.num_qo_heads,
             kv_heads=self.num_kv_heads,
@@ -117,7 +131,7 @@ class Settings(NamedTuple):
             out_dtype=self.o_data_type or self.q_data_type,
             page_size=self.page_size,
             max_requests=max_requests,
-            max_tokens=min(max_tokens, max_positions) if self.positioned else max_tokens,
+            max_tokens=max_tokens,
             max_q_len=self.q_len_per_req,
             window=_window(self.window_left),
             window_right=_window(self.window_right),
@@ -127,6 +141,8 @@ class Settings(NamedTuple):
             | (Input.SOFT_CAP if self.soft_cap else 0)
             | (Input.BIAS if self.biased else Input.MASK if self.masked else 0)
             | (Input.POSITIONS if self.positioned else 0)
+            | (Input.KEY_RANGES if self.ranged else 0)
+            | (Input.TOKEN_SCALES if self.use_token_head_sf else 0)
             | (Input.Q_SCALES if self.q_scaled else 0)
             | (Input.SPLIT_QK if self.head_dim_kpe else 0),
             # Callers fix or forbid splits so that a request's bits do not depend on its batch.

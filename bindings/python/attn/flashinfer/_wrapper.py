@@ -16,18 +16,27 @@ from .._arrays import stream_source, view_of
 from .._gradients import refuse_gradients
 from .._library import failure, lib, new_error
 from ..constants import RUN_LSE_BASE2, RUN_ZERO_PADDING
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
 from ._batch import Batch, IndexBuffers, has_mask
 from ._buffers import capturing
 from ._layers import Layer, Layers
 from ._layouts import PagedCache, heads_first, parts_of
-from ._scales import NO_TENSORS, Scale, ScaleTensors, split_scales
+from ._scales import NO_TENSORS, Scale, ScaleTensors, split_scales, with_token_scales
 from ._settings import Settings
 
 _plan_run, _plan_status = lib.attn_plan_run, lib.attn_plan_status
 
 # The arguments whose presence is a setting.
 _ARGUMENT_NAMES = {"masked": "custom_mask", "tabled": "block_tables"}
+
+
+def lse_flags(lse_base: str, lse_layout: str) -> int:
+    """The run's flags for an LSE of this form."""
+    if lse_base not in ("log2", "ln"):
+        raise InvalidArgumentError(f"lse_base: {lse_base!r} is neither 'log2' nor 'ln'")
+    if lse_layout not in ("NH", "HN"):
+        raise InvalidArgumentError(f"lse_layout: {lse_layout!r} is neither 'NH' nor 'HN'")
+    return RUN_LSE_BASE2 if lse_base == "log2" else 0
 
 
 class Wrapper:
@@ -42,11 +51,13 @@ class Wrapper:
         *,
         use_cuda_graph: bool = False,
         latent: bool = False,
+        batch_invariant: bool = False,
     ) -> None:
         for name, buffer in buffers.items():
             if use_cuda_graph and buffer is None:
                 raise InvalidArgumentError(f"{name}: CUDA-graph mode needs a buffer for it")
-        heads_first(kv_layout)  # refuses an unknown one
+        self._heads_first = heads_first(kv_layout)
+        self._batch_invariant = batch_invariant
         self.device = workspace.device
         self.is_cuda_graph_enabled = use_cuda_graph
 
@@ -55,6 +66,7 @@ class Wrapper:
         )
         self._layers = Layers(self._batch, workspace, kv_layout, latent)
         self._planned = Settings()  # by the last `plan` call
+        self._has_sinks: bool | None = None  # if that call said whether runs bring sinks
         self._settings: Settings | None = None  # for `run`, if that call succeeded
         self._layer: Layer | None = None  # of those settings, if it is ready
 
@@ -107,16 +119,18 @@ class Wrapper:
             tabled=arguments.get("block_tables") is not None,
             **changes,
         )
+        if self._batch_invariant:
+            settings = settings._replace(disable_split_kv=True)
         if self._batch.captured:
             self._refuse_changes(settings, arguments.get("seq_lens") is not None)
         self._layers.check()
         self._follow_last_stream()
         indices = dict(zip(self._batch.names, batch))
         self._batch.store(indices, arguments, page_size=settings.page_size, borrow=borrow)
-        self._planned = settings
+        self._planned, self._has_sinks = settings, arguments.get("has_sinks")
 
     def _refuse_changes(self, settings: Settings, has_seq_lens: bool) -> None:
-        pairs = zip(settings._fields, settings, self._planned)
+        pairs = zip(settings._fields, settings.spelled_out(), self._planned.spelled_out())
         changed = [_ARGUMENT_NAMES.get(name, name) for name, new, old in pairs if new != old]
         if self._layers.has_captured_schedule and has_seq_lens != self._batch.has_seq_lens:
             changed.append("seq_lens")
@@ -170,15 +184,30 @@ class Wrapper:
         if tokens is not None and (rows < tokens or not self.is_cuda_graph_enabled):
             raise InvalidArgumentError(f"q: it has {rows} rows, but the plan has {tokens}")
 
-    def _scaled(self, layer: Layer, scales: Sequence[Scale]) -> tuple[Layer, ScaleTensors]:
+    def _token_scales(self, settings: Settings, given: PagedCache | None) -> Sequence[torch.Tensor]:
+        """`kv_cache_sf` as the cache's scales by token, where it or the plan asks for them."""
+        if not settings.use_token_head_sf:
+            raise UnsupportedError("kv_cache_sf: libattn takes it only with use_token_head_sf")
+        pair = () if given is None else parts_of(given)
+        if len(pair) != 2 or any(x.dim() < 2 for x in pair):
+            raise InvalidArgumentError(
+                "kv_cache_sf: use_token_head_sf needs a pair, shaped as k and v less their dim"
+            )
+        return [x.transpose(-1, -2) for x in pair] if self._heads_first else pair
+
+    def _scaled(
+        self, layer: Layer, scales: Sequence[Scale], by_token: Sequence[torch.Tensor]
+    ) -> tuple[Layer, ScaleTensors]:
         """The layer with these scales set, or its twin that takes one for each query head."""
         scores, out, tensors = 1.0, 1.0, NO_TENSORS
         if scales:
             scores, out, tensors = split_scales(layer.settings.num_kv_heads, self.device, *scales)
+        if by_token:
+            tensors = with_token_scales(tensors, by_token)
         if tensors[0] is not None:
             self._layers.check()
             layer = self._layer_for(layer.settings._replace(q_scaled=True))
-        layer.scaled = bool(scales)
+        layer.scaled = bool(scales or by_token)
         layer.rescale(scores, out, tensors)
         return layer, tensors
 
@@ -196,6 +225,9 @@ class Wrapper:
         tails: Sequence[torch.Tensor] = (),
         bias: Sequence[torch.Tensor] = (),
         flags: int = RUN_LSE_BASE2,
+        lse_layout: str = "NH",
+        kv_cache_sf: PagedCache | None = None,
+        key_ranges: torch.Tensor | None = None,
     ) -> Any:
         """`scales` has those of q, k and v; `tails` the last channels of q and k; and `bias` the
         run's mask and mask_offsets. Each may be empty. `changes` has settings among its entries.
@@ -207,9 +239,14 @@ class Wrapper:
             if changes or layer is None:
                 layer = self._select(changes)
             tracked = False  # by autograd
-            if scales or layer.scaled:
-                layer, scale_tensors = self._scaled(layer, scales)  # alive until the launch
-                tracked = scale_tensors is not NO_TENSORS
+            by_token: Sequence[torch.Tensor] = ()
+            if kv_cache_sf is not None or layer.settings.use_token_head_sf:
+                by_token = self._token_scales(layer.settings, kv_cache_sf)
+            if scales or by_token or layer.scaled:
+                layer, kept = self._scaled(layer, scales, by_token)  # alive until the launch
+                tracked = kept is not NO_TENSORS
+            if self._has_sinks is not None and self._has_sinks != (sinks is not None):
+                raise InvalidArgumentError(f"sinks: the plan has has_sinks={self._has_sinks}")
             settings, args = layer.settings, layer.args
             if window_left is not None and window_left != settings.window_left:
                 raise InvalidArgumentError(f"window_left: it was planned as {settings.window_left}")
@@ -236,7 +273,9 @@ class Wrapper:
             args.out.bind(out, True)
 
             if return_lse and lse is None:
-                lse = layer.out_like.new_empty(rows, settings.num_qo_heads, dtype=torch.float32)
+                heads = settings.num_qo_heads
+                shape = (rows, heads) if lse_layout == "NH" else (heads, rows)
+                lse = layer.out_like.new_empty(shape, dtype=torch.float32)
             has_extras = lse is not None or sinks is not None
             if has_extras or layer.has_extras:
                 layer.has_extras = has_extras
@@ -244,10 +283,12 @@ class Wrapper:
                     sinks = sinks.float()
                     tracked = tracked or sinks.requires_grad
                 tracked = tracked or (lse is not None and lse.requires_grad)
-                args.by_name["lse"].bind(lse, True)
+                args.by_name["lse"].bind(lse if lse is None or lse_layout == "NH" else lse.T, True)
                 args.by_name["sinks"].bind(sinks)
             if tracked or out.requires_grad or forward_ad._current_level >= 0:
-                refuse_gradients((out, lse), (q, *parts_of(kv), *tails, *scales, sinks))
+                refuse_gradients((out, lse), (q, *parts_of(kv), *tails, *scales, *by_token, sinks))
+            if key_ranges is not None:
+                layer.plan.schedule(key_ranges=key_ranges, **self._batch.schedule_arguments())
 
             # The CPU raises this run's fault, and a GPU one that earlier work has found.
             plan, cache, error = layer.plan._handle, layer.pools.struct, self._error

@@ -1,4 +1,4 @@
-"""One wrapper for any mix of prefill and decode."""
+"""One wrapper for any mix of prefill and decode, and those for sinks and for spans."""
 
 from __future__ import annotations
 
@@ -7,9 +7,18 @@ from typing import Any
 import torch
 
 from ._layouts import PagedCache
+from ._ranges import BatchPrefillWithCausalBidirectionalRangesWrapper
 from ._scales import Scale, run_scales
 from ._settings import refuse
+from ._sinks import BatchAttentionWithAttentionSinkWrapper, BatchDecodeWithAttentionSinkWrapper
 from ._wrapper import Wrapper
+
+__all__ = [
+    "BatchAttention",
+    "BatchAttentionWithAttentionSinkWrapper",
+    "BatchDecodeWithAttentionSinkWrapper",
+    "BatchPrefillWithCausalBidirectionalRangesWrapper",
+]
 
 
 class BatchAttention(Wrapper):

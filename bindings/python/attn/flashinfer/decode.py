@@ -52,6 +52,9 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         paged_kv_last_page_len_buffer: torch.Tensor | None = None,
         backend: str = "auto",
         jit_args: list[Any] | None = None,
+        jit_kwargs: dict[str, Any] | None = None,
+        *,
+        batch_invariant: bool = False,
     ) -> None:
         refuse(jit_args=jit_args)
         buffers = {
@@ -59,7 +62,13 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
             "indices": paged_kv_indices_buffer,
             "last_page_len": paged_kv_last_page_len_buffer,
         }
-        super().__init__(float_workspace_buffer, kv_layout, buffers, use_cuda_graph=use_cuda_graph)
+        super().__init__(
+            float_workspace_buffer,
+            kv_layout,
+            buffers,
+            use_cuda_graph=use_cuda_graph,
+            batch_invariant=batch_invariant,
+        )
         self.use_tensor_cores = use_tensor_cores
 
     def plan(
@@ -89,10 +98,17 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         q_len_per_req: int = 1,
         *,
         window_right: int = 0,
+        is_causal: bool | None = None,
+        use_token_head_sf: bool = False,
+        v_sf_swizzled: bool = False,
+        has_sinks: bool | None = None,
     ) -> None:
         """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
         if q_len_per_req < 1:
             raise InvalidArgumentError(f"q_len_per_req: {q_len_per_req} is less than 1")
+        if is_causal and window_right:
+            raise InvalidArgumentError("window_right: it must be 0 with is_causal=True")
+        sees_later = window_right != 0 or (is_causal is False and q_len_per_req > 1)
         self._plan(
             locals(),
             (indptr, indices, last_page_len),
@@ -100,7 +116,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
             q_data_type=q_data_type or data_type,
             kv_data_type=kv_data_type or data_type,
             # As the causal prefill wrappers say it, so that a request's bits are the same there.
-            causal=window_right == 0,
+            causal=not sees_later,
             window_right=window_right or -1,
         )
 
@@ -123,16 +139,23 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         kv_cache_sf: PagedCache | None = None,
     ) -> Any:
         """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
-        if kv_cache_sf is not None or skip_softmax_threshold_scale_factor:
-            refuse(
-                kv_cache_sf=kv_cache_sf,
-                skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor,
-            )
+        if skip_softmax_threshold_scale_factor:
+            refuse(skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor)
         if q_len_per_req is not None and q_len_per_req != self._current_settings().q_len_per_req:
             raise InvalidArgumentError("q_len_per_req: it differs from the planned one")
         unscaled = q_scale is k_scale is v_scale is None and not args
         scales = () if unscaled else run_scales(args, q_scale, k_scale, v_scale)
-        return self._run(q, paged_kv_cache, scales, out, lse, return_lse, window_left, sinks)
+        return self._run(
+            q,
+            paged_kv_cache,
+            scales,
+            out,
+            lse,
+            return_lse,
+            window_left,
+            sinks,
+            kv_cache_sf=kv_cache_sf,
+        )
 
     def forward(
         self,
@@ -173,3 +196,43 @@ class CUDAGraphBatchDecodeWithPagedKVCacheWrapper(BatchDecodeWithPagedKVCacheWra
     ) -> None:
         buffers = indptr_buffer, indices_buffer, last_page_len_buffer
         super().__init__(workspace_buffer, kv_layout, True, use_tensor_cores, *buffers)
+
+
+def fast_decode_plan(
+    self: BatchDecodeWithPagedKVCacheWrapper,
+    indptr: torch.Tensor,
+    indices: torch.Tensor,
+    last_page_len: torch.Tensor,
+    num_qo_heads: int,
+    num_kv_heads: int,
+    head_dim: int,
+    page_size: int,
+    pos_encoding_mode: str = "NONE",
+    window_left: int = -1,
+    logits_soft_cap: float | None = None,
+    q_data_type: DTypeLike | None = None,
+    kv_data_type: DTypeLike | None = None,
+    data_type: DTypeLike | None = None,
+    sm_scale: float | None = None,
+    rope_scale: float | None = None,
+    rope_theta: float | None = None,
+    non_blocking: bool = True,
+    fixed_split_size: int | None = None,
+    disable_split_kv: bool = False,
+    q_len_per_req: int = 1,
+    global_override_indptr_cpu: torch.Tensor | None = None,
+) -> None:
+    """A wrapper's `plan`, which keeps the last one's `o_data_type` and `use_token_head_sf`.
+
+    No plan reads the device back, so the host's copy of `indptr` is not needed.
+    """
+    arguments = dict(locals())
+    del arguments["global_override_indptr_cpu"]
+    arguments["q_data_type"] = q_data_type or data_type or "float16"
+    with self._lock:
+        # Not self.plan, which engines replace with this function.
+        BatchDecodeWithPagedKVCacheWrapper.plan(
+            **arguments,
+            o_data_type=self._planned.o_data_type,
+            use_token_head_sf=self._planned.use_token_head_sf,
+        )

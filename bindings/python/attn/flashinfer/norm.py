@@ -36,6 +36,8 @@ def rmsnorm(
     eps: float = 1e-6,
     out: Tensor | None = None,
     enable_pdl: bool | None = None,
+    *,
+    backend: str = "auto",
 ) -> Tensor:
     """input / sqrt(mean(input^2) + eps) * weight."""
     return _norm(input, weight, eps, out, None, gemma=False)

@@ -11,7 +11,7 @@ from ._layouts import PagedCache
 from ._scales import Scale, run_scales
 from ._settings import DTypeLike, refuse
 from ._single import single_request
-from ._wrapper import Wrapper
+from ._wrapper import Wrapper, lse_flags
 
 
 def single_prefill_with_kv_cache(
@@ -80,8 +80,12 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         backend: str = "auto",
         jit_args: list[Any] | None = None,
         jit_kwargs: dict[str, Any] | None = None,
+        variant_owns_mask: bool = False,
+        max_total_num_rows: int | None = None,
+        *,
+        batch_invariant: bool = False,
     ) -> None:
-        refuse(jit_args=jit_args)
+        refuse(jit_args=jit_args, variant_owns_mask=variant_owns_mask)
         buffers = {
             "qo_indptr": qo_indptr_buf,
             "kv_indptr": paged_kv_indptr_buf,
@@ -94,6 +98,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
             buffers,
             custom_mask_buf,
             use_cuda_graph=use_cuda_graph,
+            batch_invariant=batch_invariant,
         )
 
     def plan(
@@ -132,6 +137,11 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         max_sequence_kv: int | None = None,
         fixed_split_size: int | None = None,
         disable_split_kv: bool = False,
+        uniform_q_len: int | None = None,
+        use_token_head_sf: bool = False,
+        *,
+        v_sf_swizzled: bool = False,
+        has_sinks: bool | None = None,
     ) -> None:
         """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
         batch = qo_indptr, paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len
@@ -148,6 +158,8 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         out: torch.Tensor | None = None,
         lse: torch.Tensor | None = None,
         return_lse: bool = False,
+        lse_base: str = "log2",
+        lse_layout: str = "NH",
         enable_pdl: bool | None = None,
         window_left: int | None = None,
         sinks: torch.Tensor | None = None,
@@ -156,16 +168,27 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         use_fp16_softmax: bool | None = None,
         uses_spcompress: bool | None = None,
     ) -> Any:
-        """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
-        if kv_cache_sf is not None or skip_softmax_threshold_scale_factor or uses_spcompress:
+        """Compute one layer. Returns the output, or with `return_lse` that and the LSE."""
+        if skip_softmax_threshold_scale_factor or uses_spcompress:
             refuse(
-                kv_cache_sf=kv_cache_sf,
                 skip_softmax_threshold_scale_factor=skip_softmax_threshold_scale_factor or None,
                 uses_spcompress=uses_spcompress,
             )
         unscaled = q_scale is k_scale is v_scale is None and not args
         scales = () if unscaled else run_scales(args, q_scale, k_scale, v_scale)
-        return self._run(q, paged_kv_cache, scales, out, lse, return_lse, window_left, sinks)
+        return self._run(
+            q,
+            paged_kv_cache,
+            scales,
+            out,
+            lse,
+            return_lse,
+            window_left,
+            sinks,
+            flags=lse_flags(lse_base, lse_layout),
+            lse_layout=lse_layout,
+            kv_cache_sf=kv_cache_sf,
+        )
 
     def forward(
         self,
@@ -196,6 +219,8 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
 class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
     """Any number of queries for each request, on keys and values that lie end to end."""
 
+    _sinks: torch.Tensor | None = None  # FlashInfer's callers set this, as its `run` takes none
+
     def __init__(
         self,
         float_workspace_buffer: torch.Tensor,
@@ -208,8 +233,11 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         backend: str = "auto",
         jit_args: list[Any] | None = None,
         jit_kwargs: dict[str, Any] | None = None,
+        variant_owns_mask: bool = False,
+        *,
+        batch_invariant: bool = False,
     ) -> None:
-        refuse(jit_args=jit_args)
+        refuse(jit_args=jit_args, variant_owns_mask=variant_owns_mask)
         buffers = {"qo_indptr": qo_indptr_buf, "kv_indptr": kv_indptr_buf}
         super().__init__(
             float_workspace_buffer,
@@ -217,6 +245,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
             buffers,
             custom_mask_buf,
             use_cuda_graph=use_cuda_graph,
+            batch_invariant=batch_invariant,
         )
 
     def plan(
@@ -253,6 +282,12 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         max_sequence_kv: int | None = None,
         v_indptr: torch.Tensor | None = None,
         o_indptr: torch.Tensor | None = None,
+        qo_indptr_cpu: torch.Tensor | None = None,
+        kv_indptr_cpu: torch.Tensor | None = None,
+        uniform_q_len: int | None = None,
+        use_token_head_sf: bool = False,
+        *,
+        has_sinks: bool | None = None,
     ) -> None:
         """Schedule a batch for the runs that follow. The index tensors may be on the CPU."""
         self._plan(locals(), (qo_indptr, kv_indptr))
@@ -270,15 +305,29 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         out: torch.Tensor | None = None,
         lse: torch.Tensor | None = None,
         return_lse: bool = False,
+        lse_base: str = "log2",
+        lse_layout: str = "NH",
         enable_pdl: bool | None = None,
         kv_cache_sf: PagedCache | None = None,
+        sinks: torch.Tensor | None = None,
     ) -> Any:
-        """Compute one layer. Returns the output, or with `return_lse` that and the base-2 LSE."""
-        if kv_cache_sf is not None or o_scale not in (None, 1.0):
-            refuse(kv_cache_sf=kv_cache_sf, o_scale=o_scale)
+        """Compute one layer. Returns the output, or with `return_lse` that and the LSE."""
+        if o_scale not in (None, 1.0):
+            refuse(o_scale=o_scale)
         unscaled = q_scale is k_scale is v_scale is None and not args
         scales = () if unscaled else run_scales(args, q_scale, k_scale, v_scale)
-        return self._run(q, (k, v), scales, out, lse, return_lse)
+        return self._run(
+            q,
+            (k, v),
+            scales,
+            out,
+            lse,
+            return_lse,
+            sinks=self._sinks if sinks is None else sinks,
+            flags=lse_flags(lse_base, lse_layout),
+            lse_layout=lse_layout,
+            kv_cache_sf=kv_cache_sf,
+        )
 
     def forward(
         self,
@@ -297,7 +346,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         return_lse: bool = False,
     ) -> Any:
         """The older form of `run`, whose options replace the planned ones."""
-        return self._run(q, (k, v), return_lse=return_lse, changes=locals())
+        return self._run(q, (k, v), return_lse=return_lse, sinks=self._sinks, changes=locals())
 
     begin_forward = plan
     run_return_lse = functools.partialmethod(run, return_lse=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from ..errors import InvalidArgumentError
+from ._settings import refuse
 from ._tensors import context_of
 
 # The library's range for each filter. FlashInfer takes a value beyond it as the nearer end.
@@ -59,9 +60,41 @@ def _randomness(arguments: Mapping[str, Any], device: torch.device) -> dict[str,
     seed, offset, generator = arguments["seed"], arguments["offset"], arguments["generator"]
     offsets = None if seed is None and offset is None else _word(offset, generator, device)
     seeds = _word(seed, generator, device)
-    if seeds.numel() > 1:  # the library draws alike for equal seeds, and FlashInfer does not
+    # The library draws alike for equal seeds. FlashInfer does so only for batch invariance.
+    if seeds.numel() > 1 and not arguments.get("batch_invariant"):
         seeds = torch.add(seeds, torch.arange(len(seeds), device=device), alpha=_SEED_STEP)
     return {"seeds": seeds, "offsets": offsets}
+
+
+def _result(
+    name: str, given: Tensor | None, like: Tensor, shape: Sequence[int], dtype: torch.dtype
+) -> Tensor:
+    """The caller's buffer for a result, or else a new one on the device of `like`."""
+    if given is None:
+        return like.new_empty(shape, dtype=dtype)
+    if given.shape != tuple(shape) or given.dtype != dtype or given.device != like.device:
+        raise InvalidArgumentError(f"{name}: it must be {dtype} {list(shape)}, on {like.device}")
+    return given
+
+
+def _temperature(value: float | Tensor | None) -> dict[str, Any]:
+    if isinstance(value, Tensor):
+        return {"temperatures": value.float()}
+    return {"temperature": 1.0 if value is None else value}
+
+
+def _logprobs(
+    arguments: Mapping[str, Any], scores: Tensor, tokens: Tensor, options: Mapping[str, Any]
+) -> Iterator[Tensor]:
+    """Those asked for: of each token before the filters, and then after. NaN if none was drawn."""
+    unfiltered = {"rows": options["rows"], **_temperature(arguments.get("temperature"))}
+    for name, settings in (("logprob", unfiltered), ("kept_logprob", options)):
+        given = arguments.get(f"{name}_out")
+        if given is not None or arguments.get(f"return_{name}"):
+            out = _result(f"{name}_out", given, scores, tokens.shape, torch.float32)
+            columns = tokens.clamp(min=0).long()[:, None]
+            drawn = _distribution(scores, **settings).gather(1, columns)[:, 0]
+            yield out.copy_(drawn.log().masked_fill(tokens < 0, torch.nan))
 
 
 def _draw(arguments: Mapping[str, Any]) -> Any:
@@ -74,34 +107,38 @@ def _draw(arguments: Mapping[str, Any]) -> Any:
     if arguments["check_nan"] and scores.isnan().any():
         raise InvalidArgumentError(f"{name}: it holds NaN")
 
-    tokens = (
-        scores.new_empty(len(scores), dtype=torch.int32)
-        if rows is None
-        else rows.new_empty(len(rows))
-    )
-    context = context_of(scores)
-    context.sample(
-        scores,
-        tokens,
-        rows=rows,
-        temperature=1.0,
-        given_probabilities=name == "probs",
-        joint=order == "joint",
+    count, dtype = (len(scores), torch.int32) if rows is None else (len(rows), rows.dtype)
+    randomness = _randomness(arguments, scores.device)
+    if arguments["batch_invariant"]:
+        # With one seed for all, a draw would depend on its row's number.
+        for key in ("seed", "offset"):
+            value = arguments[key]
+            if count > 1 and not (isinstance(value, Tensor) and value.numel() == count):
+                raise InvalidArgumentError(f"{key}: batch_invariant needs one for each draw")
+
+    tokens = _result("out", arguments["out"], scores, (count,), dtype)
+    options = {
+        "rows": rows,
+        "given_probabilities": name == "probs",
+        "joint": order == "joint",
+        **_temperature(arguments.get("temperature")),
         **_filters(arguments, scores, rows),
-        **_randomness(arguments, scores.device),
-    )
+    }
+    context = context_of(scores)
+    context.sample(scores, tokens, **options, **randomness)
     context.check()
-    # A row with no possible token gives 0, which an embedding can look up.
-    return (
-        (tokens.clamp(min=0), tokens >= 0)
-        if arguments.get("return_valid")
-        else tokens.clamp_(min=0)
-    )
+    extras = [tokens >= 0] if arguments.get("return_valid") else []
+    if name == "logits":
+        extras += _logprobs(arguments, scores, tokens, options)
+    tokens.clamp_(min=0)  # a row with no possible token gives 0, which an embedding can look up
+    return (tokens, *extras) if extras else tokens
 
 
 def _distribution(scores: Tensor, **options: Any) -> Tensor:
     """What would be drawn from, in float32."""
-    out = scores.new_empty(scores.shape, dtype=torch.float32)
+    rows = options.get("rows")
+    shape = scores.shape if rows is None else (len(rows), *scores.shape[1:])
+    out = scores.new_empty(shape, dtype=torch.float32)
     context = context_of(scores)
     context.sample(scores, probabilities=out, **options)
     context.check()
@@ -114,12 +151,20 @@ def _renormalised(probs: Tensor, arguments: Mapping[str, Any]) -> Tensor:
 
 
 def softmax(
-    logits: Tensor, temperature: float | Tensor | None = None, enable_pdl: bool | None = None
+    logits: Tensor,
+    temperature: float | Tensor | None = None,
+    enable_pdl: bool | None = None,
+    *,
+    batch_invariant: bool = False,
+    out_dtype: torch.dtype | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """The float32 softmax of logits / temperature, for each row."""
-    if isinstance(temperature, Tensor):
-        return _distribution(logits, temperatures=temperature.float())
-    return _distribution(logits, temperature=1.0 if temperature is None else temperature)
+    """The softmax of logits / temperature, for each row. It is float32 by default."""
+    refuse(batch_invariant=batch_invariant)
+    probs, dtype = _distribution(logits, **_temperature(temperature)), out_dtype or torch.float32
+    if out is None:
+        return probs.to(dtype)
+    return _result("out", out, logits, logits.shape, dtype).copy_(probs)
 
 
 def sampling_from_logits(
@@ -130,6 +175,12 @@ def sampling_from_logits(
     check_nan: bool = False,
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
+    *,
+    batch_invariant: bool = False,
+    temperature: float | Tensor | None = None,
+    return_logprob: bool = False,
+    out: Tensor | None = None,
+    logprob_out: Tensor | None = None,
 ) -> Any:
     """Draw a token for each row, or for each of the rows that `indices` lists."""
     return _draw(locals())
@@ -144,6 +195,9 @@ def sampling_from_probs(
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
     return_valid: bool = False,
+    *,
+    batch_invariant: bool = False,
+    out: Tensor | None = None,
 ) -> Any:
     """Likewise from probabilities. `return_valid` adds whether each row had a possible token."""
     return _draw(locals())
@@ -159,6 +213,9 @@ def top_p_sampling_from_probs(
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
     return_valid: bool = False,
+    *,
+    batch_invariant: bool = False,
+    out: Tensor | None = None,
 ) -> Any:
     """Draw from the fewest tokens that hold `top_p` of the probability."""
     return _draw(locals())
@@ -174,6 +231,9 @@ def top_k_sampling_from_probs(
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
     return_valid: bool = False,
+    *,
+    batch_invariant: bool = False,
+    out: Tensor | None = None,
 ) -> Any:
     """Draw from the `top_k` most likely tokens."""
     return _draw(locals())
@@ -189,6 +249,9 @@ def min_p_sampling_from_probs(
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
     return_valid: bool = False,
+    *,
+    batch_invariant: bool = False,
+    out: Tensor | None = None,
 ) -> Any:
     """Draw from the tokens that are at least `min_p` times as likely as the first."""
     return _draw(locals())
@@ -205,6 +268,15 @@ def top_k_top_p_sampling_from_logits(
     check_nan: bool = False,
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
+    top_k_max: int | None = None,
+    *,
+    batch_invariant: bool = False,
+    temperature: float | Tensor | None = None,
+    return_logprob: bool = False,
+    return_kept_logprob: bool = False,
+    out: Tensor | None = None,
+    logprob_out: Tensor | None = None,
+    kept_logprob_out: Tensor | None = None,
 ) -> Any:
     """`top_k_top_p_sampling_from_probs` on the softmax of logits."""
     return _draw(locals())
@@ -222,6 +294,10 @@ def top_k_top_p_sampling_from_probs(
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
     return_valid: bool = False,
+    top_k_max: int | None = None,
+    *,
+    batch_invariant: bool = False,
+    out: Tensor | None = None,
 ) -> Any:
     """Apply both filters. `top_p` is of what `top_k` keeps, or if "joint" of the whole row."""
     return _draw(locals())
@@ -234,7 +310,9 @@ def top_p_renorm_probs(
     return _renormalised(probs, locals())
 
 
-def top_k_renorm_probs(probs: Tensor, top_k: int | Tensor) -> Tensor:
+def top_k_renorm_probs(
+    probs: Tensor, top_k: int | Tensor, is_deterministic: bool = False
+) -> Tensor:
     """The distribution that `top_k_sampling_from_probs` draws from, in the type of `probs`."""
     return _renormalised(probs, locals()).to(probs.dtype)
 

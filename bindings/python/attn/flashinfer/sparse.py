@@ -55,9 +55,18 @@ class BlockSparseAttentionWrapper(SparseWrapper):
         o_data_type: DTypeLike = "float16",
         non_blocking: bool = True,
         block_mask: Tensor | None = None,
+        kv_block_lens: Tensor | None = None,
+        q2k_indices: Tensor | None = None,
+        q2k_num: Tensor | None = None,
+        kv_splits: int | str | None = None,
+        use_clc: bool | None = None,
+        q_scale: Tensor | None = None,
+        k_scale: Tensor | None = None,
+        v_scale: Tensor | None = None,
     ) -> None:
         """Schedule a pattern. A mask replaces causality."""
-        refuse(block_mask=block_mask)
+        refuse(block_mask=block_mask, kv_block_lens=kv_block_lens, q2k_indices=q2k_indices)
+        refuse(q2k_num=q2k_num, q_scale=q_scale, k_scale=k_scale, v_scale=v_scale)
         rows = len(indptr) - 1
         if rows != -(-M // positive("R", R)):
             raise InvalidArgumentError(f"indptr: it has {rows} rows of {R}, but M is {M}")
@@ -151,8 +160,12 @@ class VariableBlockSparseAttentionWrapper(SparseWrapper):
         non_blocking: bool = True,
         q_data_type: DTypeLike = "float16",
         kv_data_type: DTypeLike | None = None,
+        q_scale: Tensor | None = None,
+        k_scale: Tensor | None = None,
+        v_scale: Tensor | None = None,
     ) -> None:
         """Schedule a pattern [kv_heads, rows, columns]. It reads the count of keys back."""
+        refuse(q_scale=q_scale, k_scale=k_scale, v_scale=v_scale)
         heads, _, columns = shape = num_kv_heads, block_row_sz.shape[-1], block_col_sz.shape[-1]
         if block_mask_map.shape != shape or not len(block_row_sz) == len(block_col_sz) == heads:
             raise InvalidArgumentError(f"block_mask_map: it and the sizes do not make {shape}")
