@@ -24,9 +24,25 @@ def _version_of(library: Any) -> tuple[int, int, int]:
     return number // 10000, number // 100 % 100, number % 100
 
 
+def _site_folders() -> list[Path]:
+    """Where an installer may have put the wheel's libraries, given where it put this package.
+
+    Some Pythons keep packages in lib/pythonX.Y/site-packages, and compiled files under lib64.
+    """
+    site = Path(__file__).absolute().parents[1]
+    if site.parts[-3:-2] != ("lib",):
+        return [site]
+    return [site, Path(*site.parts[:-3], "lib64", *site.parts[-2:])]
+
+
+def locate(name: str, variable: str) -> str:
+    """The library that a variable names, or else the wheel's, or else a name for the loader."""
+    bundled = (site / ".libattn.mesonpy.libs" / name for site in _site_folders())
+    return os.environ.get(variable) or next((str(path) for path in bundled if path.exists()), name)
+
+
 def _load() -> Any:
-    bundled = Path(__file__).parents[1] / ".libattn.mesonpy.libs" / _SONAME  # in a wheel
-    path = os.environ.get("ATTN_LIBRARY") or (str(bundled) if bundled.exists() else _SONAME)
+    path = locate(_SONAME, "ATTN_LIBRARY")
     try:
         # Never unloaded, because handles may be collected after this module.
         library = ffi.dlopen(path, os.RTLD_NOW | os.RTLD_NODELETE)

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def test_every_field_is_bound(struct):
 
 
 def test_imports_no_array_library():
-    done = python("-c", "import attn, sys; assert not {'torch', 'numpy'} & set(sys.modules)")
+    done = python("-c", "import attn, sys; assert not {'torch', 'numpy', 'jax'} & set(sys.modules)")
     assert done.returncode == 0, done.stderr
 
 
@@ -86,11 +87,28 @@ def test_missing_library():
     )
 
 
+def build_stand_in(library, version):
+    source = library.with_name("other.c")
+    source.write_text(f"unsigned attn_version(void) {{ return {version}; }}")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+
+
+@pytest.mark.parametrize("platlib", ["lib", "lib64"])
+def test_finds_the_wheel_s_library(tmp_path, platlib):
+    """The stand-in has a wrong version, so the error tells which library was loaded."""
+    purelib = tmp_path / "lib/python3.9/site-packages"
+    library = tmp_path / platlib / "python3.9/site-packages/.libattn.mesonpy.libs/libattn.so.1"
+    shutil.copytree(BINDING / "attn", purelib / "attn")
+    library.parent.mkdir(parents=True)
+    build_stand_in(library, 7)
+    program = f"import sys; sys.path.insert(0, {str(purelib)!r}); import attn"
+    assert f"{library} is libattn 0.0.7" in python("-c", program, ATTN_LIBRARY="").stderr
+
+
 @pytest.mark.parametrize(("number", "name"), [(7, "0.0.7"), (990100, "99.1.0")])
 def test_wrong_version(tmp_path, number, name):
-    source, library = tmp_path / "other.c", tmp_path / "other.so"
-    source.write_text(f"unsigned attn_version(void) {{ return {number}; }}")
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    library = tmp_path / "other.so"
+    build_stand_in(library, number)
     assert (
         f"is libattn {name}, but" in python("-c", "import attn", ATTN_LIBRARY=str(library)).stderr
     )
