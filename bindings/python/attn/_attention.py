@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -104,6 +105,11 @@ def _writable(array: Array) -> Array:
     return view_of(array)._replace(read_only=False) if is_jax(array) else array
 
 
+def _is_traced(*arguments: object) -> bool:
+    tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
+    return any(isinstance(argument, tracer) for argument in arguments)
+
+
 def attention(
     q: Array,
     k: Array,
@@ -127,8 +133,31 @@ def attention(
     Returns an array of q's library, device and type; with `return_lse`, a pair of that and the
     natural log-sum-exp, float32 [tokens, heads].
 
-    It keeps plans and scratch for later calls, until `release_memory`.
+    It keeps plans and scratch for later calls, until `release_memory`. Under JAX's
+    transformations it is `attn.jax.attention`.
     """
+
+    def traced() -> Any:
+        from . import jax
+
+        for name, given in ("out", out), ("stream", stream):
+            if given is not None:
+                raise InvalidArgumentError(f"{name}: must be None while JAX traces the call")
+        return jax.attention(
+            q,
+            k,
+            v,
+            causal=causal,
+            scale=scale,
+            window=window,
+            soft_cap=soft_cap,
+            sinks=sinks,
+            alibi_slopes=alibi_slopes,
+            return_lse=return_lse,
+        )
+
+    if "jax" in sys.modules and _is_traced(q, k, v, scale, sinks, alibi_slopes):
+        return traced()
     queries, _, values = views = _sequence("q", q), _sequence("k", k), _sequence("v", v)
     current_stream = q._current_stream if type(q) is Tensor else stream_source(q, queries)
     if stream is None and current_stream:
@@ -138,6 +167,8 @@ def attention(
     if out is not None and _sequence("out", out).shape != shape:
         raise InvalidArgumentError(f"out: its shape is not {shape}")
     result = new_like(q, shape) if out is None else out
+    if is_jax(result) and _is_traced(result):  # the inputs are constants of a traced function
+        return traced()
     lse = new_like(q, shape[:2], float32=True) if return_lse else None
     attend(
         q,

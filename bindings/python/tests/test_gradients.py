@@ -170,5 +170,5 @@ def test_tokens_have_no_gradient_to_lose():
 
 def test_jax_cannot_differentiate():
     jax = pytest.importorskip("jax")
-    with pytest.raises(attn.UnsupportedError, match="q: JAX cannot trace"):
+    with pytest.raises(attn.UnsupportedError, match="computes no gradients"):
         jax.grad(lambda x: (x + attn.attention(x, x, x)).sum())(jax.numpy.ones((4, 1, 64)))
