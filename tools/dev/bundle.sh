@@ -19,14 +19,15 @@ bundle_programs() {
     sources=$(record digest programs)
     need_build_tools
     need_check
-    configure build-gpu-programs -Dcuda=disabled -Dtests=enabled \
+    configure build-gpu-programs -Dcuda=disabled -Dtests=enabled -Dpython=true \
         -Dc_link_args="-Wl,-rpath,\$ORIGIN"
-    meson compile -C build-gpu-programs "${programs[@]}"
+    meson compile -C build-gpu-programs "${programs[@]}" attn_jax
     rm -rf $bundle/programs.digest $bundle/wheels
     mkdir -p $bundle
     for program in "${programs[@]}"; do
         cp "$(program_in build-gpu-programs "$program")" $bundle
     done
+    cp --remove-destination build-gpu-programs/bindings/python/xla/libattn_jax.so $bundle
     # Older sanitizers report races that are not there, and hang on mbarriers.
     need_wheels sanitizer
     tar -czf $bundle/sanitizer.tar.gz --exclude=x86 --exclude=docs \
@@ -65,6 +66,7 @@ use_bundled_library() {
         bundle_library "$nvcc" >&2
     fi
     export ATTN_LIBRARY=$root/$bundle/libattn.so.1
+    export ATTN_JAX_LIBRARY=$root/$bundle/libattn_jax.so # one of the programs
     export LD_LIBRARY_PATH=$root/$bundle${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 

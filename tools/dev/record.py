@@ -29,6 +29,7 @@ SUITES = [
     *("tests/meson.build", "tools/dev/requirements/sanitizer.txt"),
 ]
 TOOLS = ["examples/serve.c", "bench", "tools/attn-info"]
+JAX_HANDLER = ["bindings/python/meson.build", "bindings/python/xla"]
 PYTHON = ["bindings/python/attn", "bindings/python/tests", "examples/distributed.py"]
 # The only files of the CPU back end that the rest of the runtime is compiled with.
 SHARED_WITH_CPU = ["runtime/cpu/meson.build", "runtime/cpu/operators.h"]
@@ -52,10 +53,11 @@ def files_of(part: str) -> list[str]:
     if part == "library":
         return files_in(LIBRARY)
     if part == "programs":
-        return [name for name in files_in(BUILD + SUITES + TOOLS) if not name.endswith(".py")]
+        names = files_in(BUILD + SUITES + TOOLS + JAX_HANDLER)
+        return [name for name in names if not name.endswith(".py")]
     return [
         name
-        for name in files_in([*LIBRARY, *SUITES, *PYTHON, "tools/dev/gpu.sh"])
+        for name in files_in([*LIBRARY, *SUITES, *PYTHON, *JAX_HANDLER, "tools/dev/gpu.sh"])
         if not name.startswith("runtime/cpu/") or name in SHARED_WITH_CPU
     ]
 
