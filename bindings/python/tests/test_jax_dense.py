@@ -50,6 +50,7 @@ def compare(platform, arrays, **options):
 
 
 Q_LENS, KV_LENS = lengths(37, 0, 20), lengths(37, 11, 29)
+LOWEST = np.finfo(np.float32).min
 CASES = {
     "plain": (37, 150, {}),
     "scale": (37, 37, {"scale": 0.3}),
@@ -75,6 +76,7 @@ CASES = {
     "bias of each head": (37, 37, {"bias": random(5, HEADS, 37, 37), "is_causal": True}),
     "bias of each key": (37, 150, {"bias": random(5, BATCH, 1, 1, 150, dtype="float32")}),
     "bias of each query": (37, 150, {"bias": random(5, 37, 1)}),
+    "bias of the lowest float": (37, 150, {"bias": np.where(~some_keys(37, 150), 0, LOWEST)}),
     "integer bias": (37, 37, {"bias": np.arange(37, dtype=np.int32) % 3}),
     "mask": (37, 150, {"mask": some_keys(BATCH, 1, 37, 150)}),
     "shared mask": (37, 37, {"mask": some_keys(37, 37)}),
@@ -147,6 +149,18 @@ def test_lengths_change_without_a_new_trace(platform):
 def test_one_plan_serves_other_key_counts(platform):
     for keys in 40, 90, 40:
         compare(platform, problem(5, keys))
+
+
+def test_traced_for_a_device_that_needs_less_scratch(platform, monkeypatch):
+    asked = []
+
+    def query(target, config):
+        asked.append(target)
+        return attn.query(target, config)._replace(scratch_bytes=0)
+
+    monkeypatch.setattr(adapter._call, "query", query)
+    compare(platform, [x[:1] for x in problem(1, 5000 + len(platform))])  # a shape not yet traced
+    assert asked
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(0, 5), (5, 0)])

@@ -57,12 +57,12 @@ def _targets() -> set[Target]:
 
 def _config(settings: Settings, given: dict[str, Array]) -> Config:
     q, k, v = given["q"], given["k"], given["v"]
-    inputs = sum(bit for name, bit in _ANNOUNCED.items() if name in given)
+    inputs: int = sum(bit for name, bit in _ANNOUNCED.items() if name in given)
     if settings.soft_cap:
         inputs |= Input.SOFT_CAP
     if "mask" in given:
         inputs |= Input.MASK if given["mask"].dtype == np.uint8 else Input.BIAS
-    requests = given.get("pages", k).shape[0]
+    requests = given["pages" if "pages" in given else "k"].shape[0]
     return Config(
         q_heads=q.shape[1],
         kv_heads=k.shape[2],
