@@ -194,6 +194,28 @@ func TestSample(t *testing.T) {
 	}
 }
 
+func TestFlagsMakeZeroAValueInOperators(t *testing.T) {
+	r := newRig(t)
+	one := func(value float64, shape ...int) *attn.Tensor { return r.f32([]float64{value}, shape...) }
+	for flags, want := range map[attn.RMSNormFlags]float64{0: 1e-4 / math.Sqrt(1.01e-6), attn.RMSNormLiteralEpsilon: 1} {
+		norm := &attn.RMSNormArgs{Flags: flags, X: one(1e-4, 1, 1), Weight: one(1, 1), Out: r.f32(nil, 1, 1)}
+		r.ok(r.ctx.RMSNorm(norm, r.stream))
+		r.near(norm.Out, []float64{want})
+	}
+	for flags, want := range map[attn.SegmentMatmulFlags]float64{0: 16, attn.SegmentMatmulLiteralScale: 10} {
+		product := &attn.SegmentMatmulArgs{Flags: flags, X: one(2, 1, 1), Weights: one(3, 1, 1, 1), Out: one(10, 1, 1)}
+		r.ok(r.ctx.SegmentMatmul(product, r.stream))
+		r.near(product.Out, []float64{want})
+	}
+	for flags, want := range map[attn.SampleFlags][]float64{0: {0.25, 0.75}, attn.SampleLiteralTopP: {0, 1}} {
+		sampling := &attn.SampleArgs{
+			Flags: flags, Temperature: 1, Logits: r.f32([]float64{0, math.Log(3)}, 1, 2), Probabilities: r.f32(nil, 1, 2),
+		}
+		r.ok(r.ctx.Sample(sampling, r.stream))
+		r.near(sampling.Probabilities, want)
+	}
+}
+
 func TestChainVerify(t *testing.T) {
 	r := newRig(t)
 	chain := &attn.ChainVerifyArgs{ // the target is certain of tokens 2, 0 and 1

@@ -1,8 +1,11 @@
 package attn_test
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
+	"log"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -13,8 +16,7 @@ import (
 	"libattn.example/attn"
 )
 
-// A rig is a context and a stream on the CPU, or with ATTN_TEST_TARGET=cuda on the first GPU. Its
-// methods end the test at an unexpected error.
+// A rig is a context and a stream on the target. Its methods end the test at an unexpected error.
 type rig struct {
 	*testing.T
 	ctx    *attn.Context
@@ -22,15 +24,33 @@ type rig struct {
 	random *rand.Rand
 }
 
-func testDevice() attn.Device {
-	if os.Getenv("ATTN_TEST_TARGET") == "cuda" {
-		return attn.DeviceCUDA
+// target is what ATTN_TEST_TARGET names, or else the first GPU if there is one.
+var target attn.ContextOptions
+
+func TestMain(m *testing.M) {
+	targets := map[string]attn.ContextOptions{"cpu": {}, "cuda": {Device: attn.DeviceCUDA}}
+	for name, arch := range map[string]attn.Arch{
+		"sm75": attn.ArchSM75, "sm80": attn.ArchSM80, "sm86": attn.ArchSM86, "sm89": attn.ArchSM89,
+	} {
+		targets[name] = attn.ContextOptions{Device: attn.DeviceCUDA, ArchCap: arch}
 	}
-	return attn.DeviceCPU
+	usual := "cpu"
+	if gpus, _ := attn.DeviceCUDA.Count(); gpus > 0 {
+		usual = "cuda"
+	}
+	name := cmp.Or(os.Getenv("ATTN_TEST_TARGET"), usual)
+	var known bool
+	if target, known = targets[name]; !known {
+		log.Fatalf("ATTN_TEST_TARGET is %q, not cpu, cuda, sm75, sm80, sm86 or sm89", name)
+	}
+	fmt.Println("target:", name)
+	m.Run()
 }
 
+func testDevice() attn.Device { return target.Device }
+
 func newRig(t *testing.T) *rig {
-	ctx, err := attn.NewContext(&attn.ContextOptions{Device: testDevice()})
+	ctx, err := attn.NewContext(&target)
 	(&rig{T: t}).own(ctx, err)
 	return rigOn(t, ctx, 0)
 }

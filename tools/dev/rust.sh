@@ -51,11 +51,14 @@ need_rust() {
 }
 
 test_rust() (
-    local status=0
+    local status=0 ignored=()
     need_wheels test
     need_rust "$root/build/runtime"
     cargo build --locked --quiet || exit
-    cargo test --locked --quiet --no-fail-fast || status=1
+    if [[ $(architecture_of_gpu) && ${ATTN_TEST_TARGET-} != cpu ]]; then
+        ignored=(--include-ignored)
+    fi
+    cargo test --locked --quiet --no-fail-fast -- "${ignored[@]}" || status=1
     LLAMA=$cargo_programs/llama pytest examples/llama/tests || status=1
     exit $status
 )

@@ -1,14 +1,25 @@
-//! What the suites share. They run on the GPU if `ATTN_TEST_TARGET` is `cuda`, or else on the CPU.
+//! What the suites share. They run on `ATTN_TEST_TARGET`, or else on a GPU if there is one.
 #![allow(dead_code)] // no suite uses all of it
 
-use attn::{Buffer, Context, DType, Device, Result, Stream};
+use attn::{Arch, Buffer, Context, ContextOptions, DType, Device, Result, Stream};
 
-pub fn on_gpu() -> bool {
-    std::env::var("ATTN_TEST_TARGET").is_ok_and(|target| target == "cuda")
+fn context() -> Result<Context> {
+    let capped =
+        |arch| Context::with_options(Device::Cuda(0), &ContextOptions::new().arch_cap(arch));
+    match std::env::var("ATTN_TEST_TARGET").unwrap_or_default().as_str() {
+        "" if Device::cuda_count().is_ok_and(|count| count > 0) => Context::new(Device::Cuda(0)),
+        "" | "cpu" => Context::new(Device::Cpu),
+        "cuda" => Context::new(Device::Cuda(0)),
+        "sm75" => capped(Arch::Sm75),
+        "sm80" => capped(Arch::Sm80),
+        "sm86" => capped(Arch::Sm86),
+        "sm89" => capped(Arch::Sm89),
+        other => panic!("ATTN_TEST_TARGET is {other:?}, not cpu, cuda, sm75, sm80, sm86 or sm89"),
+    }
 }
 
 pub fn stream() -> Result<Stream> {
-    Stream::new(&Context::new(if on_gpu() { Device::Cuda(0) } else { Device::Cpu })?)
+    Stream::new(&context()?)
 }
 
 pub fn output(stream: &Stream, dtype: DType, shape: &[usize]) -> Result<Buffer> {
