@@ -82,7 +82,7 @@ static enum ggml_status backend_compute(ggml_backend_t backend, struct ggml_cgra
 }
 
 static void backend_set_threads(ggml_backend_t backend, int threads) {
-    runner_set_threads(runner_of(backend), threads);
+    runner_of(backend)->threads = threads;
 }
 
 /* ---- The device ---- */

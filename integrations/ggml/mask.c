@@ -5,14 +5,14 @@
 
 enum {
     F16_SIGN = 0x8000,
-    F16_MINUS_INFINITY = 0xFC00
+    F16_MINUS_INFINITY = 0xFC00,
+    MOST_BYTES_FOR_ONE_THREAD = 1 << 16
 };
 
 /* The request being built. Its cells are in the order of the queries that first see them. */
 struct request {
     int32_t *cells;
     int32_t *first_query;  /* for each entry of `cells` */
-    int32_t first_cell;    /* of its stream */
     struct key_range seen; /* by its latest query; `end` is also the length of the list */
 };
 
@@ -43,7 +43,7 @@ static bool drop_hidden_cells(struct request *request, const uint16_t *row) {
     int32_t front = request->seen.begin;
     for (int32_t i = front; i < request->seen.end; i++) {
         const int32_t cell = request->cells[i];
-        if (is_visible(row[cell - request->first_cell]))
+        if (is_visible(row[cell]))
             continue;
         if (request->first_query[i] != request->first_query[front])
             return false;
@@ -60,7 +60,7 @@ static void append_new_cells(struct request *request, int32_t query, const uint1
     for (int32_t cell = 0; cell < cells; cell++) {
         if (!is_visible(row[cell]) || (previous && is_visible(previous[cell])))
             continue;
-        request->cells[request->seen.end] = request->first_cell + cell;
+        request->cells[request->seen.end] = cell;
         request->first_query[request->seen.end++] = query;
     }
 }
@@ -89,7 +89,6 @@ static bool list_stream(struct cell_lists *lists, struct request *request, int32
     const struct mask_shape *shape = &lists->shape;
     const uint16_t *previous = NULL;
     int32_t token = stream * shape->queries;
-    request->first_cell = stream * shape->stream_cells;
     for (int32_t query = 0; query < shape->queries; query++, token++) {
         const uint16_t *row = row_of(lists, stream, query);
         if (has_bias(row, shape->cells)) {
@@ -111,9 +110,18 @@ static bool list_stream(struct cell_lists *lists, struct request *request, int32
 }
 
 bool cell_lists_match(const struct cell_lists *lists, const struct mask_shape *shape,
-                      const uint16_t *mask) {
-    return memcmp(&lists->shape, shape, sizeof *shape) == 0 &&
-           memcmp(lists->mask, mask, bytes_of(shape)) == 0;
+                      const uint16_t *mask, int threads) {
+    if (memcmp(&lists->shape, shape, sizeof *shape) != 0)
+        return false;
+    if (bytes_of(shape) <= MOST_BYTES_FOR_ONE_THREAD)
+        return memcmp(lists->mask, mask, bytes_of(shape)) == 0;
+    bool same = true;
+#pragma omp parallel for num_threads(threads) reduction(&& : same)
+    for (int64_t row = 0; row < shape->matrices * shape->rows; row++) {
+        const int64_t first = row * shape->cells;
+        same = same && memcmp(lists->mask + first, mask + first, shape->cells * sizeof *mask) == 0;
+    }
+    return same;
 }
 
 bool cell_lists_build(struct cell_lists *lists, const struct mask_shape *shape,

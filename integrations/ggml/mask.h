@@ -13,8 +13,7 @@ struct mask_shape {
     int64_t rows;
     int64_t cells;
     int64_t streams;
-    int64_t queries;      /* of each stream; further rows are padding */
-    int64_t stream_cells; /* from the first cell of one stream to that of the next */
+    int64_t queries; /* of each stream; further rows are padding */
 };
 
 struct key_range {
@@ -31,12 +30,12 @@ struct cell_lists {
     int32_t *q_offsets;       /* [requests + 1] */
     int32_t *starts;          /* [requests + 1]: each request's part of `cells` */
     struct key_range *ranges; /* [streams * queries], from the start of the query's request */
-    int32_t *cells;
-    int64_t capacity; /* of `cells` */
+    int32_t *cells;           /* counted from the first of the request's stream */
+    int64_t capacity;         /* of `cells` */
 };
 
 bool cell_lists_match(const struct cell_lists *lists, const struct mask_shape *shape,
-                      const uint16_t *mask);
+                      const uint16_t *mask, int threads);
 
 /* `lists` must be empty. Returns false, and leaves it so, if memory runs out. */
 bool cell_lists_build(struct cell_lists *lists, const struct mask_shape *shape,

@@ -49,12 +49,12 @@ version = built_for.stdout().split()
 # The program has loaded its ggml by then, so only libattn needs a search path.
 backend = shared_library(
     'ggml-attn',
-    files('backend.c', 'mask.c', 'op.c', 'runner.c'),
+    files('backend.c', 'mask.c', 'op.c', 'runner.c', 'split.c', 'worker.c'),
     c_args: [
         '-DBUILT_FOR_VERSION="@0@"'.format(version[0]),
         '-DBUILT_FOR_COMMIT="@0@"'.format(version[1]),
     ],
-    dependencies: [attn, ggml],
+    dependencies: [attn, ggml, dependency('openmp'), cc.find_library('m')],
     gnu_symbol_visibility: 'hidden',
     install: true,
     install_rpath: attn.get_variable('libdir'),

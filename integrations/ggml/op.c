@@ -39,22 +39,28 @@ attn_dtype dtype_of(const struct ggml_tensor *tensor) {
     }
 }
 
-attn_config op_config(const struct op *op, int64_t tokens) {
-    int32_t capacity = 1; /* a power of two, so that a few plans serve all batches */
-    while (capacity < tokens)
-        capacity *= 2;
+int64_t op_group(const struct op *op) {
+    return op->q->ne[HEADS] / op->k->ne[HEADS];
+}
+
+float *op_output(const struct op *op, int64_t stream, int64_t query) {
+    const int64_t token = stream * op->q->ne[TOKENS] + query;
+    return (float *)op->out->data + token * op->q->ne[HEADS] * op->v->ne[CHANNELS];
+}
+
+attn_config op_config(const struct op *op, int32_t kv_heads) {
     return (attn_config){
         .struct_size = sizeof(attn_config),
         .inputs = (op->sinks ? ATTN_INPUT_SINKS : 0) | (op->soft_cap > 0 ? ATTN_INPUT_SOFT_CAP : 0),
-        .q_heads = op->q->ne[HEADS],
-        .kv_heads = op->k->ne[HEADS],
+        .q_heads = kv_heads * op_group(op),
+        .kv_heads = kv_heads,
         .qk_dim = op->k->ne[CHANNELS],
         .v_dim = op->v->ne[CHANNELS],
         .q_dtype = ATTN_F32,
         .k_dtype = dtype_of(op->k),
         .v_dtype = dtype_of(op->v),
-        .max_requests = capacity,
-        .max_tokens = capacity,
+        .max_requests = 1,
+        .max_tokens = PIECE_ROWS,
     };
 }
 
@@ -107,6 +113,8 @@ static const char *obstacle_in(const struct op *op) {
         return "the channels of q, k and v must be contiguous and aligned";
     if (k->ne[TOKENS] != v->ne[TOKENS] || k->ne[HEADS] != v->ne[HEADS])
         return "k and v must have the same cells and heads";
+    if (q->ne[HEADS] % k->ne[HEADS] != 0)
+        return "the heads of k must divide those of q";
     if (k->ne[STREAMS] != q->ne[STREAMS] || v->ne[STREAMS] != q->ne[STREAMS])
         return "q, k and v must have the same streams";
     if (is_too_large(op))
@@ -130,6 +138,6 @@ bool op_is_supported(const struct ggml_tensor *node, attn_error *error) {
         return false;
     }
     const attn_target cpu = {.struct_size = sizeof cpu, .arch = ATTN_ARCH_CPU};
-    const attn_config config = op_config(&op, op.q->ne[TOKENS] * op.q->ne[STREAMS]);
+    const attn_config config = op_config(&op, op.k->ne[HEADS]);
     return attn_query(&cpu, &config, NULL, error) == ATTN_OK;
 }

@@ -14,6 +14,10 @@ enum {
     STREAMS
 };
 
+enum {
+    PIECE_ROWS = 96 /* the most queries, times the heads of a group, that a thread takes at once */
+};
+
 struct op {
     const struct ggml_tensor *q;
     const struct ggml_tensor *k;
@@ -31,8 +35,14 @@ struct op op_of(const struct ggml_tensor *node);
 /* libattn's name for a type, or ATTN_DTYPE_DEFAULT if it has none. */
 attn_dtype dtype_of(const struct ggml_tensor *tensor);
 
-/* The config for so many queries, without the part that depends on the mask. */
-attn_config op_config(const struct op *op, int64_t tokens);
+/* How many heads of q share one of k. */
+int64_t op_group(const struct op *op);
+
+/* A query's output, [heads, channels]. Those of the later queries follow it. */
+float *op_output(const struct op *op, int64_t stream, int64_t query);
+
+/* The config for a piece with so many KV heads, without the part that depends on the mask. */
+attn_config op_config(const struct op *op, int32_t kv_heads);
 
 /* Decides from types, shapes and parameters alone: a node has no data yet when ggml asks. If the
  * answer is no, `error` has the reason. */

@@ -38,6 +38,6 @@ lint_ggml() {
     mapfile -t files < <(find integrations/ggml -name '*.[ch]')
     clang-format --dry-run --Werror "${files[@]}"
     printf '%s\n' "${files[@]}" | grep '\.c$' | xargs -I{} -P"$(nproc)" clang-tidy --quiet {} -- \
-        -std=c11 -Iabi -isystem "$LLAMA_PREFIX/include" -isystem "$LLAMA_SOURCE/ggml/src" \
+        -std=c11 -fopenmp -Iabi -isystem "$LLAMA_PREFIX/include" -isystem "$LLAMA_SOURCE/ggml/src" \
         -DBUILT_FOR_VERSION='"0"' -DBUILT_FOR_COMMIT='"0"'
 }

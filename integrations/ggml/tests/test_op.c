@@ -373,6 +373,42 @@ START_TEST(a_long_decode_is_split) {
 }
 END_TEST
 
+/* Sixteen threads are more than these blocks of queries, so their keys are cut into slices. */
+START_TEST(slices_of_keys) {
+    struct problem p = usual;
+    p.pattern = _i % PATTERNS;
+    p.queries = _i / PATTERNS % 2 ? 1 : 35;
+    p.sinks = _i / PATTERNS / 2;
+    p.cells = 900;
+    p.streams = p.mask_streams = 2;
+    p.k_type = p.v_type = GGML_TYPE_F32;
+    set_threads(16);
+    check(&p);
+}
+END_TEST
+
+START_TEST(heads_that_threads_cannot_share_evenly) {
+    struct problem p = usual;
+    p.pattern = paths[_i];
+    p.queries = 1;
+    p.heads = 22;
+    p.kv_heads = 11;
+    p.mask_heads = p.pattern == BIAS ? p.heads : 1;
+    p.sinks = true;
+    p.cells = 300;
+    check(&p);
+}
+END_TEST
+
+START_TEST(a_group_of_more_heads_than_a_piece_has_rows) {
+    struct problem p = usual;
+    p.queries = 3;
+    p.heads = 128;
+    p.kv_heads = 1;
+    check(&p);
+}
+END_TEST
+
 START_TEST(cells_that_no_query_sees_are_not_read) {
     struct ggml_tensor *node = node_for(&usual);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, cpu);
@@ -386,6 +422,7 @@ END_TEST
 
 START_TEST(a_mask_may_change_in_place) {
     struct problem p = usual;
+    p.cells = _i ? 1000 : p.cells; /* threads compare a large mask together */
     struct ggml_tensor *node = node_for(&p);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, cpu);
     const enum pattern steps[] = {CAUSAL, CHUNKS, CAUSAL, LATE_BIAS, CHUNKS, RANDOM, CAUSAL};
@@ -464,8 +501,11 @@ int main(int count, char **arguments) {
     tcase_add_loop_test(tests, head_dims, 0, 5);
     tcase_add_loop_test(tests, mla, 0, 2 * COUNT(paths));
     tcase_add_test(tests, a_long_decode_is_split);
+    tcase_add_loop_test(tests, slices_of_keys, 0, 4 * PATTERNS);
+    tcase_add_loop_test(tests, heads_that_threads_cannot_share_evenly, 0, COUNT(paths));
+    tcase_add_test(tests, a_group_of_more_heads_than_a_piece_has_rows);
     tcase_add_test(tests, cells_that_no_query_sees_are_not_read);
-    tcase_add_test(tests, a_mask_may_change_in_place);
+    tcase_add_loop_test(tests, a_mask_may_change_in_place, 0, 2);
     tcase_add_test(tests, more_shapes_than_kept_plans);
     tcase_add_test(tests, declines);
     Suite *suite = suite_create("ggml");
