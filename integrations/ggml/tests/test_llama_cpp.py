@@ -9,6 +9,7 @@ import re
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import closing
 from http.client import HTTPConnection
@@ -159,6 +160,21 @@ def test_another_ggml_is_refused(installed, tmp_path, function):
     refused = succeed(command, tmp_path, GGML_BACKEND_PATH=path, LD_PRELOAD=f"{tmp_path}/other.so")
     assert "libattn: attention" not in refused.stdout
     assert re.search(r"built for ggml 0\.12\.0 .* but the program has ggml .*other", refused.stderr)
+
+
+def test_the_benchmark(installed, tmp_path):
+    bench, model = ROOT / "integrations/ggml/bench", tmp_path / "random.gguf"
+    packages = f"{os.environ['LLAMA_SOURCE']}/gguf-py"
+    succeed([sys.executable, bench / "random_model.py", model], tmp_path, PYTHONPATH=packages)
+    command = [sys.executable, bench / "speed.py", "--threads=2", "--tokens=8", "--rounds=1"]
+    command.append(f"{os.environ['LLAMA_PREFIX']}/bin/llama-bench")
+    missing = run([*command, tmp_path / "none.so", model], tmp_path)
+    table = succeed([*command, installed / "attn/lib/libggml-attn.so", model], tmp_path).stdout
+    model.unlink()
+    assert missing.returncode != 0
+    assert "none.so computed no attention" in missing.stderr
+    titles = re.findall(r"^\| (.*?) tokens \|.*\| \d+\.\d\d \|$", table, re.MULTILINE)
+    assert titles == ["Prefill of 8", "Decode after 0", "Decode after 8"]
 
 
 @pytest.mark.download
