@@ -1,7 +1,7 @@
 //! Checks of the caller's tensors, and errors that name them.
 
 use attn::Fault;
-use candle_core::{DType, Error, Result, Shape, Tensor};
+use candle_core::{DType, Device, Error, Result, Shape, Tensor};
 
 pub(crate) const FLOATS: &[DType] = &[DType::F32, DType::F16, DType::BF16];
 pub(crate) const INTEGERS: &[DType] = &[DType::U32, DType::I32, DType::I64];
@@ -89,5 +89,12 @@ fn has_packed_rows(tensor: &Tensor) -> bool {
 
 /// The tensor itself if its last axis has stride 1, or else a contiguous copy.
 pub(crate) fn with_packed_rows(tensor: &Tensor) -> Result<Tensor> {
-    if has_packed_rows(tensor) { Ok(tensor.clone()) } else { tensor.contiguous() }
+    if has_packed_rows(tensor) {
+        return Ok(tensor.clone());
+    }
+    // candle 0.11 has no CUDA kernel that copies strided i32.
+    if tensor.dtype() == DType::I32 && tensor.device().is_cuda() {
+        return tensor.to_device(&Device::Cpu)?.contiguous()?.to_device(tensor.device());
+    }
+    tensor.contiguous()
 }

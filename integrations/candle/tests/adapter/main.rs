@@ -1,5 +1,5 @@
-//! Every test runs on the CPU. With the feature `cuda` and a GPU, it runs there too, on both kinds
-//! of stream that candle has.
+//! Every test runs on the CPU. With the feature `cuda` it needs a GPU, and runs there too, on both
+//! kinds of stream that candle has.
 
 mod dense;
 mod errors;

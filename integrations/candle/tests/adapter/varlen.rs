@@ -49,7 +49,10 @@ fn lengths_may_be_signed_or_strided() -> Result<()> {
         let want = Plain::causal(true).varlen([q, k, v], Q_ENDS, K_ENDS)?;
         let columns = Tensor::stack(&[sq, sk], 1)?;
         let as_i32 = Tensor::from_iter(Q_ENDS.iter().map(|&end| end as i32), device)?;
+        let twice = Q_ENDS.iter().flat_map(|&end| [end as i32; 2]);
+        let strided_i32 = Tensor::from_iter(twice, device)?.reshape(((), 2))?.get_on_dim(1, 1)?;
         for (sq, sk) in [
+            (strided_i32, sk.clone()),
             (as_i32, sk.to_dtype(DType::I64)?),
             (columns.get_on_dim(1, 0)?, columns.get_on_dim(1, 1)?),
         ] {
