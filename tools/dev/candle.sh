@@ -52,7 +52,8 @@ test_candle() (
     need_git
     need_candle
     cd "$candle_crate" || exit
-    cargo test --locked --quiet --no-fail-fast && embed_with_candle && install_candle
+    cargo test --locked --quiet --no-fail-fast && embed_with_candle &&
+        cargo run --locked --quiet --example speed -- 2 24 && install_candle
 )
 
 lint_candle() (

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
-use attn::{Context, Plan, Stream};
+use attn::{Arch, Context, ContextOptions, Plan, Stream};
 use candle_core::{Device, Result, bail};
 
 use crate::argument::from_library;
@@ -17,6 +17,9 @@ use crate::attention::PlanKey;
 
 /// The most plans that a thread keeps for a stream. The least recently used one makes room.
 const MAX_PLANS: usize = 32;
+
+/// The environment variable that makes a GPU run an older one's kernels.
+const ARCH_CAP: &str = "CANDLE_ATTN_ARCH_CAP";
 
 /// One thread's use of one of candle's streams.
 pub(crate) struct Queue {
@@ -40,12 +43,31 @@ pub(crate) fn library_device(device: &Device) -> Result<attn::Device> {
     }
 }
 
-fn shared_context(device: attn::Device) -> attn::Result<Context> {
+/// The options for a value of [`ARCH_CAP`].
+fn capped(cap: &str) -> Result<ContextOptions> {
+    let arch = match cap {
+        "" => return Ok(ContextOptions::new()),
+        "sm75" => Arch::Sm75,
+        "sm80" => Arch::Sm80,
+        "sm86" => Arch::Sm86,
+        "sm89" => Arch::Sm89,
+        _ => bail!("candle-attn: {ARCH_CAP} is {cap:?}, not sm75, sm80, sm86 or sm89"),
+    };
+    Ok(ContextOptions::new().arch_cap(arch))
+}
+
+fn new_context(device: attn::Device) -> Result<Context> {
+    let cap = std::env::var_os(ARCH_CAP).filter(|_| device != attn::Device::Cpu);
+    let options = capped(&cap.unwrap_or_default().to_string_lossy())?;
+    Context::with_options(device, &options).map_err(from_library)
+}
+
+fn shared_context(device: attn::Device) -> Result<Context> {
     static CONTEXTS: LazyLock<Mutex<HashMap<attn::Device, Context>>> =
         LazyLock::new(Mutex::default);
     match CONTEXTS.lock().unwrap_or_else(PoisonError::into_inner).entry(device) {
         Entry::Occupied(entry) => Ok(entry.get().clone()),
-        Entry::Vacant(entry) => Ok(entry.insert(Context::new(device)?).clone()),
+        Entry::Vacant(entry) => Ok(entry.insert(new_context(device)?).clone()),
     }
 }
 
@@ -67,7 +89,7 @@ impl Queue {
         QUEUES.with_borrow_mut(|queues| match queues.entry((location, handle)) {
             Entry::Occupied(entry) => call(entry.into_mut()),
             Entry::Vacant(entry) => {
-                let context = shared_context(location).map_err(from_library)?;
+                let context = shared_context(location)?;
                 // SAFETY: The stream is the device's, and the clone keeps it valid. So no other
                 // stream can get its handle while this entry exists.
                 let stream = unsafe { Stream::from_raw(&context, handle, device.clone()) };
@@ -119,4 +141,11 @@ pub fn synchronize(device: &Device) -> Result<()> {
         }
         queue.stream.sync().and_then(|()| queue.take_faults()).map_err(from_library)
     })
+}
+
+#[test]
+fn an_unknown_cap_is_refused_by_name() {
+    assert!(["", "sm75", "sm80", "sm86", "sm89"].into_iter().all(|cap| capped(cap).is_ok()));
+    let message = capped("75").unwrap_err().to_string();
+    assert!(message.contains(r#"CANDLE_ATTN_ARCH_CAP is "75""#), "{message}");
 }
