@@ -40,6 +40,7 @@ endif
 if get_option('python')
     subdir('bindings/python')
 endif
+subdir('bindings/python/xla')
 subdir('tools/attn-info')
 subdir('examples')
 if get_option('tests').allowed()

@@ -11,4 +11,3 @@ install_subdir(
     ],
     install_tag: 'python-runtime',
 )
-subdir('xla')

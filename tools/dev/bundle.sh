@@ -19,7 +19,7 @@ bundle_programs() {
     sources=$(record digest programs)
     need_build_tools
     need_check
-    configure build-gpu-programs -Dcuda=disabled -Dtests=enabled -Dpython=true \
+    configure build-gpu-programs -Dcuda=disabled -Dtests=enabled \
         -Dc_link_args="-Wl,-rpath,\$ORIGIN"
     meson compile -C build-gpu-programs "${programs[@]}" attn_jax
     rm -rf $bundle/programs.digest $bundle/wheels

@@ -29,7 +29,7 @@ SUITES = [
     *("tests/meson.build", "tools/dev/requirements/sanitizer.txt"),
 ]
 TOOLS = ["examples/serve.c", "bench", "tools/attn-info"]
-JAX_HANDLER = ["bindings/python/meson.build", "bindings/python/xla"]
+JAX_HANDLER = ["bindings/python/xla"]
 PYTHON = ["bindings/python/attn", "bindings/python/tests", "examples/distributed.py"]
 # The only files of the CPU back end that the rest of the runtime is compiled with.
 SHARED_WITH_CPU = ["runtime/cpu/meson.build", "runtime/cpu/operators.h"]
