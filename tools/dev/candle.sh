@@ -42,6 +42,19 @@ install_candle() (
         cargo run --quiet | diff - <(fenced_block text "$page")
 )
 
+# Builds the packaged crate outside the checkout. It names `attn` by version, which Cargo cannot
+# look up, so the package gets no lock file.
+package_candle() (
+    local folder
+    folder=$(mktemp -d)
+    trap 'rm -rf "$folder"' EXIT
+    cargo package --quiet --no-verify --exclude-lockfile --allow-dirty --target-dir "$folder" &&
+        tar -xzf "$folder"/package/*.crate -C "$folder" --strip-components=1 --touch &&
+        cp Cargo.lock "$folder" && cd "$folder" &&
+        cargo build --quiet --all-targets \
+            --config "patch.crates-io.attn.path='$root/bindings/rust/attn'"
+)
+
 # Takes a language and a Markdown file that has one block of it.
 fenced_block() {
     sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/p" "$2" | sed '1d;$d'
@@ -53,7 +66,7 @@ test_candle() (
     need_candle
     cd "$candle_crate" || exit
     cargo test --locked --quiet --no-fail-fast && embed_with_candle &&
-        cargo run --locked --quiet --example speed -- 2 24 && install_candle
+        cargo run --locked --quiet --example speed -- 2 24 && install_candle && package_candle
 )
 
 lint_candle() (
