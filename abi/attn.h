@@ -335,14 +335,16 @@ typedef struct attn_config {
     uint32_t flags;  /* ATTN_PLAN_* */
     uint32_t inputs; /* ATTN_INPUT_* */
     int32_t q_heads;
-    int32_t kv_heads;     /* divides q_heads; 0 is q_heads */
-    int32_t qk_dim;       /* channels of a query or key */
-    int32_t v_dim;        /* 0 is qk_dim */
-    attn_dtype q_dtype;   /* must be given */
-    attn_dtype k_dtype;   /* 0 is q_dtype */
-    attn_dtype v_dtype;   /* 0 is k_dtype */
-    attn_dtype out_dtype; /* 0 is q_dtype, or bf16 if that has 8 bits */
-    int32_t page_size;    /* any size; 0 for a ragged or padded cache */
+    int32_t kv_heads;   /* divides q_heads; 0 is q_heads */
+    int32_t qk_dim;     /* channels of a query or key */
+    int32_t v_dim;      /* 0 is qk_dim */
+    attn_dtype q_dtype; /* must be given */
+    attn_dtype k_dtype; /* 0 is q_dtype */
+    attn_dtype v_dtype; /* 0 is k_dtype */
+    /* 0 is q_dtype, or bf16 if that has 8 bits. Since 1.1 it may be fp8, which saturates: bring the
+     * output into its range with args.out_scale or the cache's v_scales. */
+    attn_dtype out_dtype;
+    int32_t page_size; /* any size; 0 for a ragged or padded cache */
     int32_t max_requests;
     int32_t max_tokens;   /* queries in one batch */
     int32_t max_q_len;    /* of one request; 0 is max_tokens, and 1 makes a decode-only plan */

@@ -45,6 +45,8 @@ class Case:
     freed: bool = False  # the pages before the window are gone
     rope: bool = False
     bias: bool = False  # an additive mask, which equal requests share
+    mask: str = ""  # causality comes as a mask of "bits" or as a "bias", which equal requests share
+    kept: int = 0  # leading keys that stay in sight of the window
     tree: bool = False  # each request's queries are a binary tree, level by level
     page_budget: int = 0  # each KV head of a decode sees so many random pages, and the newest
     quest: bool = False  # each call has to find those pages first
@@ -83,7 +85,7 @@ class Case:
 
     def _keys_read(self, queries: int, keys: int) -> int:
         if self.window:
-            return min(keys, self.window + queries - 1)
+            return min(keys, self.window + self.kept + queries - 1)
         return min(keys, self.page_budget * self.page_size or self.top_k * queries or keys)
 
     @property

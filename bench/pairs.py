@@ -45,11 +45,17 @@ def _tiers() -> Iterator[tuple[str, Pair]]:
     yield "fp8-mla", _with(CASES["l2"], "fp8 queries and cache", **FP8)
     yield "fp8-prefill", _with(CASES["p5"], "fp8 queries and cache", **FP8)
     yield "alibi", _with(CASES["p5"], "ALiBi", alibi=True)
+    for kind in ("bits", "bias"):
+        yield f"mask-{kind}", _with(CASES["p5"], f"causality by a mask, as {kind}", mask=kind)
+    windowed = replace(CASES["p6"], title="paged 1x8192, window 2048", window=2048)
+    yield "kept", _with(windowed, "4 kept keys", kept=4)
     yield "bias", _with(Case("append 1x(512 on 8192)", [(512, 8192)]), "additive mask", bias=True)
     for phase, base in (("prefill", CASES["p5"]), ("decode", CASES["d4"])):
         f16 = replace(base, title=f"f16 {base.title}", q_dtype="f16", kv_dtype="f16")
         for arch in (75, 80, 86):
             yield f"sm{arch}-{phase}", _with(f16, f"the sm{arch} kernels", arch_cap=arch)
+    for name, base in (("e4m3", CASES["d10"]), ("mla", CASES["l2"])):
+        yield f"sm80-{name}", _with(base, "the sm80 kernels", arch_cap=80)
 
 
 def _scores() -> Iterator[tuple[str, Pair]]:
@@ -87,6 +93,11 @@ def _formats() -> Iterator[tuple[str, Pair]]:
     for kind in ("e4m3", "e5m2", "i8", "u4x2"):
         yield f"cache-{kind}", _with(CASES["d4"], f"{kind} cache", kv_dtype=kind)
     yield "cache-prefill", _with(CASES["p5"], "e4m3 cache", kv_dtype="e4m3")
+    for kind in ("e5m2", "i8", "u4x2"):
+        yield f"cache-prefill-{kind}", _with(CASES["p5"], f"{kind} cache", kv_dtype=kind)
+    yield "cache-mixed-u4x2", _with(CASES["m2"], "u4x2 cache", kv_dtype="u4x2")
+    for phase, base in (("decode", CASES["d4"]), ("prefill", CASES["p5"])):
+        yield f"atom-{phase}", _with(base, "u4x2 cache and fused RoPE", kv_dtype="u4x2", rope=True)
 
 
 def _streaming() -> Iterator[tuple[str, Pair]]:

@@ -137,7 +137,9 @@ class Problem:
         """bool [kv_heads or 1, 1, queries, keys]: what these queries of a request see."""
         case, (q_len, kv_len) = self.case, self.case.requests[request]
         keys, age = torch.arange(kv_len, device=self.device), self._ages(request, queries)
-        seen = ((age >= 0) | (not case.causal)) & (age < (case.window or kv_len))
+        seen = ((age >= 0) | (not case.causal)) & (
+            (age < (case.window or kv_len)) | (keys < case.kept)
+        )
         if self.chosen is not None:
             own = self.chosen[int(self.host_index.q_offsets[request]) + queries]
             seen &= torch.zeros_like(seen).scatter(1, own.long(), True)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 KIB = 1024
+DECODE_KIB = 162  # the shared memory of a decode-only kernel
 MAX_HEAD_DIM = 576
 MLA_V_DIM = 512
 MLA_LEAST_DIM = 257
@@ -31,7 +32,7 @@ BYTE_CODES = re.findall(r"^ +X\(ATTN_(\w+), +\w+, +8,", FORMAT_TABLE.read_text()
 # Sets of the features in contract/features.h.
 BASIC = ("ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS", "FEATURE_INVARIANCE")
 RANGES = (*BASIC, "ATTN_INPUT_KEY_RANGES", "ATTN_INPUT_PREFIXES")
-MASKS = (*BASIC, "ATTN_INPUT_MASK", "FEATURES_BY_TOKEN")
+MASKS = (*BASIC, "ATTN_INPUT_MASK", "FEATURES_BY_TOKEN", "FEATURE_FP8_OUTPUT")
 TILE_SCORES = (*MASKS, "ATTN_INPUT_ALIBI", "ATTN_INPUT_BIAS", "FEATURE_KEPT_KEYS")
 SCORES = (*TILE_SCORES, "FEATURE_SELECTED_PAGES")
 QUERIES = ("FEATURE_FP8_QUERIES", "ATTN_INPUT_Q_SCALES")
@@ -74,19 +75,22 @@ class Family(NamedTuple):
     combine_loads: int = 3
     combine_splits: int | str = "COMBINE_SPLITS_AT_ONCE"
     reads_v_in_k: bool = False
+    reads_mask_spans: bool = False
     rates: str = ""  # a name in runtime/core/cost_model.c, or none for the architecture's
 
 
 DECODE = Family("decode/kernel.cu", rates="rates_wgmma")
-MMA = Family("prefill/mma/kernel.cu", blocks_per_sm=2)
+MMA = Family("prefill/mma/kernel.cu", blocks_per_sm=2, reads_mask_spans=True)
 WGMMA = Family(
     "prefill/wgmma/kernel.cu",
     tensor_maps="MAPS_PREFILL",
     combine_blocks_prefill=2,
     most_idle_rows=8,
+    reads_mask_spans=True,
     rates="rates_wgmma",
 )
 WGMMA_E4M3 = WGMMA._replace(rates="rates_wgmma_e4m3")
+CONVERTING = WGMMA._replace(source="prefill/wgmma/converting.cu", rates="rates_wgmma_converting")
 MLA_MMA = Family(
     "mla/mma/kernel.cu",
     least_dim=MLA_LEAST_DIM,
@@ -116,6 +120,7 @@ class Variant(NamedTuple):
     least_sm_kib: int = 0
     most_sm_kib: int = 0
     padded_channels: int = 0
+    decoder: str = ""  # the kernel that takes the decode queue, if this one cannot
     mma_type: str = ANY
     qk_type: str = ANY
     pv_type: str = ANY
@@ -202,34 +207,39 @@ class Layer(NamedTuple):
         )
 
 
+def decode_variant(layer: Layer, kind: str, tier: str, features: tuple[str, ...]) -> Variant:
+    return layer.variant(kind, DECODE, tier, features)._replace(
+        threads=256, shared_bytes=DECODE_KIB * KIB, decode_warps=8
+    )
+
+
 def decode_variants(layer: Layer) -> Iterator[Variant]:
     """For plans with no prefill. The first has few features, because code that a short decode only
     branches around still costs it half a microsecond to fetch."""
-    shared_kib = 162
-    if layer.gpu.shared_kib < shared_kib or layer.kv == ANY:
+    if layer.gpu.shared_kib < DECODE_KIB or layer.kv == ANY:
         return
     scales = ("ATTN_INPUT_TOKEN_SCALES",) if layer.dequantises else ()
     kinds = {"decode": BASIC if layer.kv == "E4M3" else BASIC + scales}
     if layer.kv in (layer.q, "E4M3") and not layer.has_fp8_queries:
         kinds["sparse"] = SCORES + scales
     for kind, features in kinds.items():
-        yield layer.variant(kind, DECODE, "TUNED", features)._replace(
-            threads=256, shared_bytes=shared_kib * KIB, decode_warps=8
-        )
+        yield decode_variant(layer, kind, "TUNED", features)
 
 
 def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant:
-    """A block has a producer warpgroup, another if it dequantises, and two consumers. At dim 64
-    softmax outlasts the products, so a third consumer pays, where there are registers for one.
+    """A block has a producer warpgroup, another if it dequantises, and two consumers. Up to dim
+    80 softmax outlasts the products, so a third consumer pays, where there are registers for one.
     Blocks of 128 keys are shortened, by head dim, until the remaining registers suffice."""
     variant = layer.variant(kind, WGMMA_E4M3 if layer.dequantises else WGMMA, "TUNED", features)
     consumers, keys = 2, {192: 96, 256: 80}
-    if layer.dequantises:
+    if layer.kv == ANY:
+        keys = {128: 64, 256: 64}
+    elif layer.dequantises:
         variant, keys = variant._replace(mma_type="F16", pv_type="F16"), {128: 96, 256: 64}
     elif "ATTN_INPUT_BIAS" in features:
-        keys = {128: 80, 256: 64}
-    elif layer.qk_dim == 64:
-        consumers, keys = 3, {64: 96}
+        keys = {64: 96, 128: 64, 256: 64}
+    elif layer.qk_dim <= 80:
+        consumers, keys = 3, {64: 96, 80: 64}
     # The fp8 product accumulates with too few bits for longer rows.
     if layer.has_fp8_queries and layer.qk_dim <= 128:
         variant, keys = variant._replace(qk_type="E4M3"), {}
@@ -300,10 +310,17 @@ def tuned_mma_variants(layer: Layer) -> Iterator[Variant]:
 
 def general_variants(layer: Layer) -> Iterator[Variant]:
     """Each tile converts its keys anew, so a converting kernel gains from tall tiles."""
-    if layer.kv == ANY:
+    if layer.gpu.wgmma:
+        if layer.kv == ANY:
+            decoder = decode_variant(layer, "general", "GENERAL", SCORES + LOADS)
+            yield decoder
+            yield wgmma_variant(layer, "converting", TILE_SCORES + LOADS)._replace(
+                family=CONVERTING, tier="GENERAL", combines_splits=False, decoder=decoder.kernel
+            )
+    elif layer.kv == ANY:
         tall = layer.qk_dim == 128 and layer.gpu.cp_async
         yield mma_variant(layer, "general", SCORES + LOADS, warp_rows=32 if tall else 16)
-    elif layer.kv == "E4M3" or (layer.kv == layer.q and not layer.gpu.wgmma):
+    elif layer.kv in ("E4M3", layer.q):
         yield mma_variant(layer, "general", SCORES, warp_rows=16)
 
 
@@ -337,6 +354,9 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     kinds: dict[str, tuple[str, ...]] = {"mla": BASIC} if usual else {}
     if usual or layer.kv in BYTE_CODES:
         kinds["mla_masked"] = SCORES
+    if layer.kv == layer.q and not layer.has_fp8_queries:  # one kernel for both would spill
+        kinds["mla_masked"] = tuple(name for name in SCORES if name != "FEATURE_FP8_OUTPUT")
+        kinds["mla_narrowing"] = (*BASIC, "FEATURE_FP8_OUTPUT")
     for kind, features in kinds.items():
         if layer.has_fp8_queries:
             yield mla_variant(layer, kind, MLA_WGMMA_CODES, "TUNED", features)._replace(
@@ -414,7 +434,7 @@ def image(fatbin: Path) -> str:
     )
 
 
-def row(variant: Variant) -> str:
+def row(variant: Variant, kernels: list[str]) -> str:
     family = variant.family
     fields = {
         "kernel": f'"{variant.kernel}"',
@@ -423,6 +443,9 @@ def row(variant: Variant) -> str:
         "least_sm_kib": variant.least_sm_kib,
         "most_sm_kib": variant.most_sm_kib,
         "padded_channels": variant.padded_channels,
+        "decoder": f"&variant_table[{kernels.index(variant.decoder)}]"
+        if variant.decoder
+        else "NULL",
         "mma_type": f"ATTN_{variant.mma_type}",
         "max_rows": 0 if variant.tile_rows else variant.decode_rows,
         **traits(variant),
@@ -436,10 +459,11 @@ def row(variant: Variant) -> str:
 def table(variants: list[Variant], fatbins: list[Path]) -> str:
     archs = sorted({variant.arch for variant in variants})
     rows = [*variants, *map(fallback, archs), CPU]
+    text = "".join(row(variant, [other.kernel for other in rows]) for variant in rows)
     return (
         '#include "contract/launch.h"\n#include "core/choice.h"\n\n'
         + "".join(map(image, fatbins))
-        + f"\nconst struct variant variant_table[] = {{\n{''.join(map(row, rows))}    {{0}}}};\n"
+        + f"\nconst struct variant variant_table[] = {{\n{text}    {{0}}}};\n"
     )
 
 

@@ -41,7 +41,8 @@ def config_of(case: Case, api: Any = attn) -> Any:
         api.Input.SOFT_CAP: case.soft_cap,
         api.Input.SINKS: case.sinks,
         api.Input.ALIBI: case.alibi,
-        api.Input.BIAS: case.bias,
+        api.Input.BIAS: case.bias or case.mask == "bias",
+        api.Input.MASK: case.mask == "bits",
         api.Input.MASK | api.Input.POSITIONS: case.tree,
         api.Input.PREFIXES: case.shared,
         api.Input.TOKEN_SCALES: case.kv_dtype == "u4x2",
@@ -61,7 +62,8 @@ def config_of(case: Case, api: Any = attn) -> Any:
         window=case.window,
         page_budget=case.top_k or case.page_budget,
         inputs=sum(flags for flags, wanted in inputs.items() if wanted),
-        causal=case.causal,
+        keep_first=case.kept,
+        causal=case.causal and not case.mask,
         mask_tail=case.tree,
         batch_invariant=case.invariant,
     )
@@ -100,6 +102,11 @@ class Libattn:
     def ways(self, case: Case) -> Ways:
         return {"plan": self.set_up}
 
+    def _bits(self, seen: Tensor) -> Tensor:
+        bits = seen.new_empty((seen.numel() + 7) // 8, dtype=torch.uint8)
+        self.context().mask_pack(seen.flatten(), bits)
+        return bits
+
     def _inputs(self, p: Problem) -> tuple[dict[str, Any], dict[str, Any]]:
         """What the case's features add to the schedule, and to each run."""
         case, batch = p.case, {}
@@ -112,8 +119,12 @@ class Libattn:
         if case.tree:
             tree = tree_of(case.max_q_len, p.device)
             batch["positions"] = (p.index.kv_lens[:, None] - len(tree) + tree.sum(1) - 1).flatten()
-            args["mask"] = torch.empty((tree.numel() + 7) // 8, dtype=torch.uint8, device=p.device)
-            self.context().mask_pack(tree.flatten(), args["mask"])
+            args["mask"] = self._bits(tree)
+        if case.mask:
+            queries, keys = case.requests[0]
+            seen = torch.ones(queries, keys, dtype=torch.bool, device=p.device).tril(keys - queries)
+            bias = seen.to(p.out[0].dtype).log().flatten()
+            args["mask"] = self._bits(seen) if case.mask == "bits" else bias
         if p.bias is not None:
             args["mask"] = p.bias.flatten()
         if case.soft_cap:

@@ -1,9 +1,15 @@
-/* The epilogue: storing finished rows, in 16 bits or f32 to the output, or in f32 to scratch. */
+/* The epilogue: storing finished rows, in fp8, 16 bits or f32 to the output, or in f32 to scratch.
+ */
 #pragma once
 
 #include "common/softmax.cuh"
 #include "contract/finish.h"
 #include "formats/codes.cuh"
+
+DEVICE uint32_t pack_fp8(attn_dtype dtype, float4 values) {
+    return fp8_pair_encode(dtype, values.x, values.y) | fp8_pair_encode(dtype, values.z, values.w)
+                                                            << 16;
+}
 
 /* Scales and stores four channels. A 16-bit store is marked to leave the L2 cache early: written
  * back later at random moments, output would slow a long kernel's reads out of all proportion to
@@ -13,6 +19,8 @@ DEVICE void store_four(const row_target &target, int channel, float4 values) {
     values = {values.x * factor, values.y * factor, values.z * factor, values.w * factor};
     if (target.dtype == ATTN_F32)
         *reinterpret_cast<float4 *>(target.out + 4 * channel) = values;
+    else if (is_fp8_output(target.dtype))
+        __stcs(reinterpret_cast<uint32_t *>(target.out + channel), pack_fp8(target.dtype, values));
     else
         __stcs(reinterpret_cast<uint2 *>(target.out + 2 * channel),
                {pack_pair<Traits::kOutDtype>(values.x, values.y),
@@ -68,6 +76,14 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
             for (int block = 0; block < kCount / 4; block++)
                 if (8 * block < dim)
                     to[4 * block] = {scaled(block, 0), scaled(block, 1)};
+        } else if (is_fp8_output(params.results.out.dtype)) {
+            uint16_t *to =
+                reinterpret_cast<uint16_t *>(target.out - first_channel) + read_lane_id() % 4;
+#pragma unroll
+            for (int block = 0; block < kCount / 4; block++)
+                if (8 * block < dim)
+                    to[4 * block] = fp8_pair_encode(params.results.out.dtype, scaled(block, 0),
+                                                    scaled(block, 1));
         } else {
             uint4 *to = reinterpret_cast<uint4 *>(target.out) + lane_index() % 4;
 #pragma unroll

@@ -13,12 +13,13 @@
 
 #include <type_traits>
 
+#include "common/bias_rows.cuh"
 #include "common/rows.cuh"
 #include "common/scores.cuh"
 
 /* `Job` is one of job.cuh's, or derives from one. Job::kPipelined marks the wgmma prefill loop,
- * which is too fast to take the masked path on every block, so there the soft cap and ALiBi have
- * unmasked forms. */
+ * which is too fast to take the masked path on every block, so there the soft cap, ALiBi and a
+ * bias have unmasked forms. */
 template <class Job>
 class ScorePolicy {
   public:
@@ -29,7 +30,7 @@ class ScorePolicy {
     }
 
     /* Follows begin_job if Job::kPipelined. It extends job.unmasked for a soft cap that tanh.approx
-     * can take, and for ALiBi. */
+     * can take, for ALiBi, for the keys that a mask leaves clear, and for a bias. */
     static DEVICE void begin_pipelined_job(const run_params &params, Job &job) {
         job.tanh_scale = 0.0F;
         if (params.soft_cap != 0.0F && params.soft_cap <= kTanhCaps && job.scale > 0.0F) {
@@ -40,6 +41,24 @@ class ScorePolicy {
         if (only_slopes_adjust(&params) && !params.shape.tree && !run_has_query_scales(&params) &&
             (params.soft_cap == 0.0F || job.tanh_scale != 0.0F))
             job.unmasked = item_unmasked_keys(&params, &job.item);
+        if constexpr (MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS)) {
+            if (run_has_mask_spans(&params) &&
+                (job.tanh_scale != 0.0F || scale_suffices(params, job.scale)))
+                unmask(params, job, job.mask.clear);
+        }
+        if constexpr (MAY_HAVE(ATTN_INPUT_BIAS)) {
+            const bool may_add =
+                job.unmasked.begin >= job.unmasked.end && scale_suffices(params, job.scale);
+            job.mask.bias = may_add ? bias_form_of(params, job.inputs) : BiasForm::kNone;
+            if (job.mask.bias != BiasForm::kNone)
+                job.unmasked = keys_within(job.item.common, job.item.keys);
+        }
+    }
+
+    /* Makes the keys that narrow_to_mask found `clear` the unmasked ones. */
+    static DEVICE void unmask(const run_params &params, Job &job, key_range clear) {
+        if (!params.slopes.base && !run_has_query_scales(&params))
+            job.unmasked = clear;
     }
 
     /* The policy for the warp whose rows begin at row `first_row` of the item. */
@@ -90,25 +109,40 @@ class ScorePolicy {
         return scale;
     }
 
-    /* Calls loop(begin_rows), where begin_rows() gives the UnmaskedRows that suit the job. The loop
-     * is compiled once with the soft cap and once without, so it tests for neither. */
+    /* Calls loop(begin_rows), where begin_rows() gives the unmasked rows that suit the job. The
+     * loop is compiled once for each form, so it tests for no feature. For each block it calls the
+     * rows' `prepare` before the scores are ready, and then their `apply`. */
     template <class Loop>
     DEVICE void with_unmasked_rows(Loop loop) const {
         if constexpr (Job::kPipelined) {
             if (uniform(job_.tanh_scale != 0.0F))
-                return loop([&] { return UnmaskedRows<true>(*this); });
+                return loop([&] { return UnmaskedRows<true, kHasAlibi>(*this); });
         }
-        loop([&] { return UnmaskedRows<false>(*this); });
+        if constexpr (Job::kPipelined && MAY_HAVE(ATTN_INPUT_BIAS)) {
+            const auto form = static_cast<BiasForm>(uniform(static_cast<int>(job_.mask.bias)));
+            if (form != BiasForm::kNone)
+                return loop([&] {
+                    return BiasRows<Traits::kTileKeys / 2>(params_, job_.item, job_.inputs,
+                                                           first_row_, form, job_.scale);
+                });
+            if (!params_.slopes.base)
+                return loop([&] { return UnmaskedRows<false, false>(*this); });
+        }
+        loop([&] { return UnmaskedRows<false, kHasAlibi>(*this); });
     }
 
   private:
+    static constexpr bool kHasAlibi = Job::kPipelined && MAY_HAVE(ATTN_INPUT_ALIBI);
+
     /* The unmasked path, with what it needs of the job held in registers. */
-    template <bool kTanhCap>
+    template <bool kTanhCap, bool kAlibi>
     class UnmaskedRows {
       public:
         DEVICE explicit UnmaskedRows(const ScorePolicy &policy)
             : params_(policy.params_), scale_(policy.job_.scale), tanh_scale_(policy.tanh_scale()),
               alibi_(policy.params_, policy.job_.item, policy.first_row_) {}
+
+        DEVICE void prepare(int) const {}
 
         template <int kCount>
         DEVICE float apply(float (&scores)[kCount], int first_key) const {
@@ -120,7 +154,6 @@ class ScorePolicy {
         }
 
       private:
-        static constexpr bool kAlibi = Job::kPipelined && MAY_HAVE(ATTN_INPUT_ALIBI);
         struct NoAlibi {
             DEVICE NoAlibi(const run_params &, const work_item &, int) {}
         };

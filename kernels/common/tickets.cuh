@@ -45,6 +45,16 @@ struct Queues {
         decode_rank = decodes ? before : -1;
         prefill_rank = decodes || prefill.tickets == 0 ? -1 : static_cast<int>(blockIdx.x) - before;
     }
+
+    /* The same for a kernel that has one queue to itself: see work_shape.queues_in_turn. */
+    DEVICE void load_alone(const run_params &params, queue_kind kind) {
+        load(params);
+        const bool decodes = kind == QUEUE_DECODE;
+        (decodes ? prefill : decode) = {};
+        (decodes ? decode : prefill).workers = gridDim.x;
+        (decodes ? prefill_rank : decode_rank) = -1;
+        (decodes ? decode_rank : prefill_rank) = blockIdx.x;
+    }
 };
 
 /* The next ticket, which is `tickets` or more once the queue is empty. One thread of a team calls

@@ -17,7 +17,7 @@ struct Traits {
     static constexpr attn_dtype kMmaType = VARIANT_MMA_TYPE;
     static constexpr attn_dtype kQkType = VARIANT_QK_TYPE;
     static constexpr attn_dtype kPvType = VARIANT_PV_TYPE;
-    /* The 16-bit output. Every kernel can also write f32. */
+    /* The 16-bit output. Every kernel can also write f32, and fp8 if it has that feature. */
     static constexpr attn_dtype kOutDtype = VARIANT_OUT_DTYPE;
 
     /* The most channels of a query and key, and of a value. Fewer are padded with zeros. */

@@ -88,6 +88,7 @@ struct run_params {
     struct token_view q_tail;
     struct rope_view rope;
     struct head_view q_scales;
+    struct key_span *mask_spans; /* [tokens], or NULL: see common/mask_spans.cuh */
 };
 
 /* The combine kernel's parameters. It does not take run_params, because a launch costs the host
@@ -102,5 +103,5 @@ struct combine_params {
 
 /* The C compiler and nvcc must lay the parameters out alike. */
 static_assert(sizeof(struct schedule_params) == 576, "schedule_params");
-static_assert(sizeof(struct run_params) == 1088, "run_params");
+static_assert(sizeof(struct run_params) == 1096, "run_params");
 static_assert(sizeof(struct combine_params) == 152, "combine_params");

@@ -243,7 +243,7 @@ HOST_DEVICE float queue_ns(const struct work_shape *shape, enum queue_kind kind,
 HOST_DEVICE int32_t prefill_workers_at_most(const struct work_shape *shape,
                                             const struct batch_bound *bound) {
     const float needed = FAST_DIVIDE(bound->worker_ns[QUEUE_DECODE], fmaxf(bound->ns, 1.0F));
-    return max32(1, shape->workers - (int32_t)needed);
+    return shape->queues_in_turn ? shape->workers : max32(1, shape->workers - (int32_t)needed);
 }
 
 /* The density that gives one item to each worker that a queue can count on. */

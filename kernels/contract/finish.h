@@ -19,6 +19,10 @@ struct row_target {
     float factor;
 };
 
+HOST_DEVICE bool is_fp8_output(attn_dtype dtype) {
+    return MAY_HAVE(FEATURE_FP8_OUTPUT) && RARELY(format_is_quantised(dtype));
+}
+
 HOST_DEVICE float sink_of(const struct run_results *results, int32_t head) {
     const char *at = results->sinks + head * results->sink_stride;
     if (results->sink_dtype == ATTN_F32)

@@ -58,6 +58,27 @@ struct key_span {
     struct key_range all; /* keys that all of them see; empty if end <= begin */
 };
 
+/* clang-format off */
+#define KEY_SPAN_OF_NONE {{INT32_MAX, 0}, {0, INT32_MAX}}
+/* clang-format on */
+
+/* Adds a query's own span to that of others, which starts as KEY_SPAN_OF_NONE. */
+HOST_DEVICE struct key_span spans_joined(struct key_span span, struct key_span own) {
+    span.any.begin = min32(span.any.begin, own.any.begin < own.any.end ? own.any.begin : INT32_MAX);
+    span.any.end = max32(span.any.end, own.any.end);
+    span.all = keys_within(span.all, own.all);
+    return span;
+}
+
+/* Joins the spans of a warp's lanes. */
+HOST_DEVICE struct key_span span_of_warp(struct key_span span) {
+    span.any.end = warp_max(span.any.end);
+    span.any.begin = min32(-warp_max(-span.any.begin), span.any.end);
+    span.all.begin = warp_max(span.all.begin);
+    span.all.end = -warp_max(-span.all.end);
+    return span;
+}
+
 /* The span of the queries from position `first` to position `last`. */
 HOST_DEVICE struct key_span keys_of_queries(const struct key_rule *rule, int32_t first,
                                             int32_t last, int32_t kv_len) {

@@ -8,6 +8,8 @@ enum {
     COMBINE_THREADS = 256,       /* so few that a block fits on an SM beside a decode kernel */
     COMBINE_BLOCKS_PER_SM = 4,   /* that fit on an idle SM */
     COMBINE_SPLITS_AT_ONCE = 16, /* that a thread loads together, where a decode team combines */
+    MASK_SPAN_THREADS = 256,
+    MASK_SPAN_BLOCKS_PER_SM = 4, /* at most */
     FALLBACK_THREADS = 256,
     FALLBACK_BLOCKS_PER_SM = 2, /* that its registers allow */
     MLA_LOAD_KEYS = 32          /* that a warp of the wgmma MLA kernel loads at a time */
@@ -25,6 +27,8 @@ struct prefill_maps {
     int32_t box_keys;         /* 0 if TMA cannot read this cache */
     uint32_t has_q;           /* whether `q` is a map; if not, the kernel copies Q row by row */
     uint32_t has_out;         /* likewise */
+    /* K has a tail, or rows are not aligned to 16 bytes, so K and V come 8 channels at a time. */
+    uint32_t in_pieces;
 };
 
 /* The wgmma MLA kernel's second parameter. Its fields are like k and box_keys above. */

@@ -28,6 +28,10 @@ HOST_DEVICE bool run_has_mask(const struct run_params *params) {
     return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && RARELY(params->mask.dtype != 0);
 }
 
+HOST_DEVICE bool run_has_mask_spans(const struct run_params *params) {
+    return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && RARELY(params->mask_spans != NULL);
+}
+
 /* Where a request's mask begins, in elements of args.mask, or -1 if it does not fit there. */
 HOST_DEVICE int64_t mask_start(const struct run_params *params, const struct work_item *item) {
     const struct mask_view *mask = &params->mask;

@@ -74,17 +74,11 @@ HOST_DEVICE struct work_token batch_token(const struct schedule_params *params, 
 /* The keys seen by tokens `first` to `last`. On a GPU, a whole warp calls it. */
 HOST_DEVICE struct key_span keys_of_tokens(const struct work_token *tokens, int32_t first,
                                            int32_t last) {
-    struct key_span span = {{INT32_MAX, 0}, {0, INT32_MAX}};
+    struct key_span span = KEY_SPAN_OF_NONE;
     NO_UNROLL
     for (int32_t token = first + WARP_LANE; token <= last; token += WARP_LANES) {
-        const struct key_range keys = tokens[token].keys;
-        span.any.begin = min32(span.any.begin, keys.begin < keys.end ? keys.begin : INT32_MAX);
-        span.any.end = max32(span.any.end, keys.end);
-        span.all = keys_within(span.all, keys);
+        const struct key_span own = {tokens[token].keys, tokens[token].keys};
+        span = spans_joined(span, own);
     }
-    span.any.end = warp_max(span.any.end);
-    span.any.begin = min32(-warp_max(-span.any.begin), span.any.end);
-    span.all.begin = warp_max(span.all.begin);
-    span.all.end = -warp_max(-span.all.end);
-    return span;
+    return span_of_warp(span);
 }

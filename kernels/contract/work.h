@@ -67,6 +67,8 @@ struct work_shape {
     int32_t reserved_rows; /* partial rows set aside for shared prefixes or invariant splits */
     uint32_t tree;         /* ATTN_PLAN_TREE, in a plan that takes positions */
     int32_t rounds;        /* the number of rounds that the largest batch takes */
+    /* Each queue has a kernel of its own, and they run one after the other on all workers. */
+    uint32_t queues_in_turn;
 };
 
 /* A request's checked lengths. */

@@ -1,4 +1,5 @@
-/* The decode-only kernel, for a plan in which every request fits the decode queue. */
+/* The decode-only kernel, for a plan in which every request fits the decode queue. The one for any
+ * format also takes that queue of other plans, before prefill/wgmma/converting.cu. */
 #include "decode/team.cuh"
 
 struct Shared {
@@ -9,9 +10,10 @@ struct Shared {
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 
 /* Under PDL, the combine kernel can start early only if a quarter of the SM's registers are free.
- * 8-bit decode would just miss that, so it is capped. 4-bit decode needs all the registers. */
+ * 8-bit decode would just miss that, so it is capped. 4-bit and converting decode need all the
+ * registers. */
 #if VARIANT_DECODE_KEYS == 32
-#define BOUNDS __maxnreg__(Traits::kKvDtype == ATTN_U4X2 ? 255 : 192)
+#define BOUNDS __maxnreg__(Traits::kKvDtype == ATTN_U4X2 || Traits::kConverts ? 255 : 192)
 #else
 #define BOUNDS __launch_bounds__(Traits::kThreads, 1)
 #endif
@@ -22,7 +24,9 @@ extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_par
     Carry carry;
     release_next_kernel();
     const FirstItem first(params, warp_index());
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0 && Traits::kConverts)
+        shared->queues.load_alone(params, QUEUE_DECODE);
+    else if (threadIdx.x == 0)
         shared->queues.load(params);
     __syncthreads();
     const bool started = decode::start(params, queues, shared->decode, first);

@@ -222,8 +222,8 @@ class Pass {
 #pragma unroll
                 for (int i = 0; i < kQuad; i++)
                     if (channel + i < dim)
-                        float_store(target.out, target.dtype, channel + i,
-                                    sum.at[i] * target.factor);
+                        element_store(target.out, target.dtype, channel + i,
+                                      sum.at[i] * target.factor);
             }
         }
         __syncthreads();

@@ -68,6 +68,13 @@ DEVICE uint4 dequantised(uint4 chunk) {
     return {pairs[0], pairs[1], pairs[2], pairs[3]};
 }
 
+/* The same 8-bit format, dequantised to f16, which takes the fewest instructions. */
+template <class Format>
+struct InF16;
+
+template <attn_dtype kDtype, attn_dtype kType>
+struct InF16<Codes<kDtype, kType>> : Codes<kDtype, ATTN_F16> {};
+
 DEVICE float mma_type_decode(uint16_t code) {
     return kBf16 ? bf16_decode(code) : f16_decode(code);
 }
@@ -78,6 +85,35 @@ DEVICE uint4 scaled(uint4 chunk, float scale, float zero) {
                                        mma_type_decode(codes >> 16) * scale - zero);
     };
     return {pair(chunk.x), pair(chunk.y), pair(chunk.z), pair(chunk.w)};
+}
+
+/* Makes 8 codes code * scale - zero, in f32 and with one rounding. A 4-bit code goes into the third
+ * byte of a float whose last place there is 1. */
+template <class Format>
+DEVICE uint4 scaled_codes(uint4 chunk, float scale, float zero) {
+    if constexpr (Format::kPacked == 4) {
+        constexpr float kBase = 128.0F;
+        const uint32_t bytes[2] = {chunk.x & 0x0F0F0F0F, chunk.x >> 4 & 0x0F0F0F0F};
+        const float offset = -fmaf(kBase, scale, zero);
+        const auto pair = [&](int i) {
+            const auto value = [&](uint32_t nibbles) {
+                const uint32_t sum =
+                    __byte_perm(nibbles, __float_as_uint(kBase), 0x7044 + 0x100 * i);
+                return fmaf(__uint_as_float(sum), scale, offset);
+            };
+            return pack_pair<kOperandType>(value(bytes[0]), value(bytes[1]));
+        };
+        return {pair(0), pair(1), pair(2), pair(3)};
+    } else if constexpr (Format::kPacked == 2) {
+        const auto pair = [&](uint32_t codes, int i) {
+            const uint32_t exact = InF16<Format>::dequantised(codes, 2 * i, 2 * i + 1);
+            return pack_pair<kOperandType>(f16_decode(exact) * scale - zero,
+                                           f16_decode(exact >> 16) * scale - zero);
+        };
+        return {pair(chunk.x, 0), pair(chunk.x, 1), pair(chunk.y, 0), pair(chunk.y, 1)};
+    } else {
+        return scaled(chunk, scale, zero);
+    }
 }
 
 /* Dequantises in place the chunks that this lane copied, which must have arrived. If `has_scales`,

@@ -14,6 +14,17 @@ DEVICE bool has_token_scales(const slot_scales &slots) {
     return MAY_HAVE(ATTN_INPUT_TOKEN_SCALES) && slots.dtype;
 }
 
+/* A scale or zero from its bits, which for a 16-bit type are the low half of the word. */
+DEVICE float scale_number(attn_dtype dtype, uint32_t bits) {
+    const float half = f16_decode(bits);
+    return dtype == ATTN_F16 ? half : __uint_as_float(bits << (dtype == ATTN_BF16 ? 16 : 0));
+}
+
+/* The reciprocal of the power of two at or below a positive number. */
+DEVICE float power_of_two_reciprocal(float number) {
+    return __uint_as_float(0x7F000000 - (__float_as_uint(number) & F32_INFINITY));
+}
+
 /* A scaled row may lie outside the range of f16. So before a row is converted to f16, this divides
  * its scale and zero by a factor near the scale, and returns that factor. Codes then shrink at
  * least fourfold, which leaves room for the zero and for a rotation. */
@@ -50,8 +61,8 @@ class ScaleQueue {
      * applies to (code - offset) / divisor, which is what Codes::pair gives. */
     DEVICE void decode(const slot_scales &slots, float offset, float divisor, uint32_t rows) {
         const uint2 words = has_row() ? shared_at<uint2>(own_row(rows)) : uint2{};
-        const float given = number(slots.dtype, words.x >> 8 * (upper_halves_ & 2));
-        const float zero = number(slots.dtype, words.y >> 4 * (upper_halves_ & 4));
+        const float given = scale_number(slots.dtype, words.x >> 8 * (upper_halves_ & 2));
+        const float zero = scale_number(slots.dtype, words.y >> 4 * (upper_halves_ & 4));
         const float scale = slots.dtype ? given : 1.0F;
         upper_halves_ >>= 2;
         pending_ -= 2;
@@ -78,11 +89,6 @@ class ScaleQueue {
 
     static DEVICE uint32_t own_row(uint32_t rows) {
         return rows + lane_index() * sizeof(row_scaling);
-    }
-
-    static DEVICE float number(attn_dtype dtype, uint32_t bits) {
-        const float half = f16_decode(bits);
-        return dtype == ATTN_F16 ? half : __uint_as_float(bits << (dtype == ATTN_BF16 ? 16 : 0));
     }
 
     /* From bit 1 up: whether each pending number is in the upper half of its word. */
@@ -141,7 +147,7 @@ class ScaleCorrection {
     template <int kCount>
     DEVICE void finish(float (&out)[kCount]) const {
         const float zeros[2] = {lanes_sum<4>(zero_sums_[0]), lanes_sum<4>(zero_sums_[1])};
-        const float reference = kBf16 ? 1.0F : reciprocal(inverse_reference_);
+        const float reference = kBf16 ? 1.0F : power_of_two_reciprocal(inverse_reference_);
 #pragma unroll
         for (int i = 0; i < kCount; i++)
             out[i] = out[i] * reference - zeros[fragment_half(i)];
@@ -164,19 +170,14 @@ class ScaleCorrection {
         }
     }
 
-    /* The reciprocal of the power of two at or below a positive number. */
-    static DEVICE float reciprocal(float number) {
-        return __uint_as_float(0x7F000000 - (__float_as_uint(number) & F32_INFINITY));
-    }
-
     /* f16 lacks the range for p * scale. So scales are divided by a reference scale, a power of two
      * near the largest so far, and `finish` multiplies it back. When the reference rises, the
      * output accumulator is rescaled, as it is for a new maximum in the softmax. */
     template <int kCount>
     DEVICE void raise_reference(float (&out)[kCount], float scale) {
         if (RARELY(__any_sync(kAllLanes, scale * inverse_reference_ > kSlack))) {
-            const float raised = reciprocal(lanes_max(scale));
-            const float factor = raised * reciprocal(inverse_reference_);
+            const float raised = power_of_two_reciprocal(lanes_max(scale));
+            const float factor = raised * power_of_two_reciprocal(inverse_reference_);
 #pragma unroll
             for (int i = 0; i < kCount; i++)
                 out[i] *= factor;

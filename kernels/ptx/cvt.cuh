@@ -43,6 +43,16 @@ DEVICE uint8_t cvt_to_e5m2(float value) {
     return static_cast<uint8_t>(pair);
 }
 
+/* Two values as e5m2 if `e5m2`, and otherwise as e4m3, the first in the low byte. */
+DEVICE uint16_t cvt_to_fp8_pair(bool e5m2, float low, float high) {
+    uint16_t pair;
+    asm("{.reg .pred p; setp.ne.b32 p, %3, 0; cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
+        "@p cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;}"
+        : "=h"(pair)
+        : "f"(high), "f"(low), "r"(int{e5m2}));
+    return pair;
+}
+
 /* The two codes in one half of a word. Unlike a shift, unpacking the word costs no instruction. */
 DEVICE uint32_t cvt_e4m3_half_to_f16(uint32_t codes, int half) {
     uint16_t halves[2];

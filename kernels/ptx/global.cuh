@@ -77,6 +77,17 @@ DEVICE void load_if_below(uint4 &to, const char *from, int index, int count) {
                  : "l"(__cvta_generic_to_global(from)), "r"(index), "r"(count));
 }
 
+/* If `wanted`, loads a word, or unless `wide` its low half. Otherwise it gives 0. It has no branch,
+ * and nothing waits for the load until its result is used. */
+DEVICE uint32_t load_number_if(bool wanted, const char *from, bool wide) {
+    uint32_t bits = 0;
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u32 %0, [%1];"
+                 "setp.ne.b32 p, %3, 0; @p ld.global.u16 %0, [%1];}"
+                 : "+r"(bits)
+                 : "l"(from), "r"(wanted & wide), "r"(wanted & !wide));
+    return bits;
+}
+
 /* Loads 16 bytes if `wanted`, and prefetches the bytes around them into the L2 cache. */
 DEVICE void load_and_prefetch_if(bool wanted, uint32_t (&to)[4], const char *from) {
 #if PTX_ARCH >= 800

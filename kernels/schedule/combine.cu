@@ -2,7 +2,8 @@
  * rows with zeros or a void batch with NaN, and resets the ticket counters.
  *
  * It is a kernel of its own so that all SMs share the work however few rows there are, and so that
- * no block of the attention kernel ever waits for another. */
+ * no block of the attention kernel ever waits for another. Plans without fp8 output get a copy that
+ * lacks that code. */
 #include "common/splits.cuh"
 #include "common/tickets.cuh"
 #include "contract/formats/element.h"
@@ -23,6 +24,8 @@ static DEVICE void store(const row_target &target, int channel, const float (&ou
         store_as(ATTN_BF16);
     else if (target.dtype == ATTN_F16)
         store_as(ATTN_F16);
+    else if (is_fp8_output(target.dtype))
+        store_as(target.dtype);
     else
         store_as(ATTN_F32);
 }

@@ -105,8 +105,11 @@ static DEVICE Choice choose_split(const work_shape &shape, queue_kind kind, cons
     };
     const Choice own = choice_of(lane_index());
     const split_trial trial = trial_of(tally, kind, own.way);
-    const float ns = queue_ns(&shape, kind, &model.loads[kind], &trial, workers, own.team_shift,
-                              model.bound.ns, model.loads[1 - kind].items > 0.0F);
+    const bool mixed = model.loads[1 - kind].items > 0.0F;
+    const bool alone = mixed && shape.queues_in_turn;
+    const float ns =
+        queue_ns(&shape, kind, &model.loads[kind], &trial, alone ? shape.workers : workers,
+                 own.team_shift, alone ? 0.0F : model.bound.ns, mixed && !alone);
     const int speed = -__float_as_int(ns); /* positive floats order as their bits do */
     return choice_of(__ffs(__ballot_sync(kAllLanes, speed == warp_max(speed))) - 1);
 }

@@ -277,6 +277,8 @@ static attn_status prepare(const attn_plan *plan, const attn_cache *cache, const
                     "config.min_tier: these views would get the slower kernel %s; every row of "
                     "args.q, args.out, cache.k and cache.v must start on a 16-byte boundary",
                     run->variant->kernel);
+    run->params.mask_spans =
+        choice_mask_spans(&plan->choice, run->variant, &run->params, plan->memory);
     return ATTN_OK;
 }
 

@@ -46,7 +46,7 @@ enum obstacle {
 static const char *const obstacle_reasons[] = {
     [OBSTACLE_Q_DTYPE] = "no faster kernel takes this q_dtype",
     [OBSTACLE_KV_DTYPE] = "no faster kernel takes this k_dtype and v_dtype",
-    [OBSTACLE_OUT_DTYPE] = "faster kernels need out_dtype to be q_dtype or f32",
+    [OBSTACLE_OUT_DTYPE] = "faster kernels need out_dtype to be q_dtype, f32 or fp8",
     [OBSTACLE_HEAD_DIM] = "no faster kernel takes so large a qk_dim or v_dim",
     [OBSTACLE_ROW_BYTES] = "faster kernels need dims in multiples of 8 (tuned: of 16 bytes)",
     [OBSTACLE_ROWS] = "the faster kernel is for decode, and max_q_len is too large for it",
@@ -81,7 +81,7 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         return OBSTACLE_Q_DTYPE;
     if (!takes_format(variant, config->k_dtype) || !takes_format(variant, config->v_dtype))
         return OBSTACLE_KV_DTYPE;
-    if (config->out_dtype != variant->out_dtype && config->out_dtype != ATTN_F32)
+    if (config->out_dtype != variant->out_dtype && format_bits(config->out_dtype) == 16)
         return OBSTACLE_OUT_DTYPE;
     if (!takes_dims(variant, config))
         return OBSTACLE_HEAD_DIM;
@@ -113,15 +113,30 @@ static attn_status refuse_tier(attn_arch arch, const attn_config *config, attn_e
                 feature);
 }
 
+/* Spans are of masks over all keys in their own order. Skipping by them changes the order of a
+ * row's sums with the other rows of its tile, which a batch-invariant plan must not. */
+static bool may_have_mask_spans(const struct work_shape *shape, const attn_config *config,
+                                const struct variant *variant) {
+    return variant->reads_mask_spans && config->inputs & (ATTN_INPUT_MASK | ATTN_INPUT_BIAS) &&
+           !(config->flags & (ATTN_PLAN_MASK_TAIL | ATTN_PLAN_BATCH_INVARIANT)) && !shape->tree &&
+           !config->keep_first && shape->queues[QUEUE_PREFILL].rows;
+}
+
+static size_t first_item_words(const struct work_shape *shape) {
+    return (size_t)shape->workers * shape->queues[QUEUE_DECODE].warps * WORK_ITEM_WORDS;
+}
+
 /* The state's arrays lie in falling order of alignment. Each round has its own header, entries and
  * merges. */
-static struct state_layout layout_of(const struct work_shape *shape, const attn_config *config) {
+static struct state_layout layout_of(const struct work_shape *shape, const attn_config *config,
+                                     const struct variant *variant) {
     const size_t requests = config->max_requests;
     const size_t groups = config->inputs & ATTN_INPUT_PREFIXES ? ATTN_MAX_PREFIXES : 0;
     const size_t tokens = config->inputs & FEATURES_BY_TOKEN ? config->max_tokens : 0;
+    const size_t spans = may_have_mask_spans(shape, config, variant) ? config->max_tokens : 0;
     const size_t tallies = requests > ONE_BLOCK_REQUESTS ? SCHEDULE_BLOCKS : 0;
     const size_t rounds = shape->rounds;
-    const size_t warps = (size_t)shape->workers * shape->queues[QUEUE_DECODE].warps;
+    const size_t kernels = variant->decoder ? 2 : 1;
     const size_t header_bytes = (rounds * sizeof(struct work_header) + 127) / 128 * 128;
     const size_t entry_bytes = (rounds > 1 ? rounds * shape->round_requests : requests + groups) *
                                sizeof(struct work_entry);
@@ -132,8 +147,9 @@ static struct state_layout layout_of(const struct work_shape *shape, const attn_
     layout.merges = layout.requests + requests * sizeof(struct work_request);
     layout.tallies = layout.merges + rounds * layout.round_merges * sizeof(struct work_merge);
     layout.tokens = layout.tallies + tallies * TALLY_BYTES;
-    layout.first_items = layout.tokens + tokens * sizeof(struct work_token);
-    layout.prefixes = layout.first_items + warps * WORK_ITEM_WORDS * sizeof(uint64_t);
+    layout.mask_spans = layout.tokens + tokens * sizeof(struct work_token);
+    layout.first_items = layout.mask_spans + spans * sizeof(struct key_span);
+    layout.prefixes = layout.first_items + kernels * first_item_words(shape) * sizeof(uint64_t);
     layout.arrivals = layout.prefixes + groups * sizeof(struct work_prefix);
     layout.end = layout.arrivals + shape->queues[QUEUE_DECODE].partial_rows * sizeof(uint32_t);
     return layout;
@@ -168,7 +184,7 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
     if (choice->first->tier < config->min_tier)
         return refuse_tier(target->arch, config, error);
     choice->shape = shape_of(target, config, choice->first);
-    choice->state = layout_of(&choice->shape, config);
+    choice->state = layout_of(&choice->shape, config, choice->first);
     choice->state_bytes = choice->state.end;
     choice->scratch_bytes =
         partial_state_bytes(&choice->shape) +
@@ -185,10 +201,11 @@ const struct variant *choice_for_run(const struct choice *choice, const struct r
                        (uint64_t)row_bytes_of(params->q.dtype, params->q_dim);
     const uint64_t k = pool_address_bits(&cache->k) | pool_address_bits(&cache->k_tail) |
                        (uint64_t)cache->k.row_bytes;
+    const struct token_view *out = &params->results.out;
     const bool aligned = q % piece_bytes(first, params->q.dtype) == 0 &&
                          k % piece_bytes(first, cache->k.dtype) == 0 &&
                          pool_address_bits(&cache->v) % piece_bytes(first, cache->v.dtype) == 0 &&
-                         row_address_bits(&params->results.out) % 16 == 0 &&
+                         row_address_bits(out) % min32(16, row_bytes_of(out->dtype, 8)) == 0 &&
                          (params->q_dim | cache->k.dim) % 8 == 0;
     return aligned ? first : choice->fallback;
 }
@@ -203,11 +220,16 @@ struct work_list choice_work_list(const struct choice *choice, char *memory, int
                     (struct work_entry *)(memory + layout.entries[QUEUE_PREFILL]) + earlier},
         .merges = (struct work_merge *)(memory + layout.merges) + round * layout.round_merges,
         .arrivals = (uint32_t *)(memory + layout.arrivals),
-        .tokens = layout.first_items > layout.tokens ? (struct work_token *)(memory + layout.tokens)
-                                                     : NULL,
+        .tokens = layout.mask_spans > layout.tokens ? (struct work_token *)(memory + layout.tokens)
+                                                    : NULL,
         .prefixes = (struct work_prefix *)(memory + layout.prefixes),
         .first_items = (uint64_t *)(memory + layout.first_items),
     };
+}
+
+struct work_list choice_decoder_list(const struct choice *choice, struct work_list list) {
+    list.first_items += first_item_words(&choice->shape);
+    return list;
 }
 
 int32_t choice_rounds(const struct choice *choice, int32_t requests) {
@@ -215,6 +237,19 @@ int32_t choice_rounds(const struct choice *choice, int32_t requests) {
     if (shape->rounds == 1 || requests == 0)
         return 1;
     return min32(shape->rounds, ceil_div(requests, shape->round_requests));
+}
+
+/* A mask for each head would have to be read whole a second time, and is seldom more than a
+ * bias. */
+struct key_span *choice_mask_spans(const struct choice *choice, const struct variant *variant,
+                                   const struct run_params *params, char *memory) {
+    const struct state_layout *layout = &choice->state;
+    const struct mask_view *mask = &params->mask;
+    const int64_t rows = (int64_t)params->results.tokens * params->shape.group;
+    const bool pays = variant == choice->first && layout->first_items > layout->mask_spans &&
+                      mask->dtype && !mask->head_stride && !mask->one_column &&
+                      rows >= params->shape.queues[QUEUE_PREFILL].rows;
+    return pays ? (struct key_span *)(memory + layout->mask_spans) : NULL;
 }
 
 void choice_place_partials(struct run_params *params, char *scratch) {

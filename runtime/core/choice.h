@@ -30,7 +30,7 @@ struct variant {
     /* The configs that it takes. */
     attn_dtype q_dtype;   /* 0 if it takes any */
     attn_dtype kv_dtype;  /* 0 if it takes any */
-    attn_dtype out_dtype; /* besides f32 */
+    attn_dtype out_dtype; /* besides f32, and fp8 if it has that feature */
     int32_t qk_dim;       /* the largest that it takes */
     int32_t v_dim;
     int32_t least_dim; /* qk_dim or v_dim must reach this, or padding would take most of its time */
@@ -44,6 +44,7 @@ struct variant {
     int32_t shared_bytes;
     int32_t blocks_per_sm; /* at most: an SM's shared memory may hold fewer */
     enum tensor_maps tensor_maps;
+    const struct variant *decoder;  /* that takes the decode queue first, if this kernel cannot */
     int32_t combine_blocks;         /* for each SM */
     int32_t combine_blocks_prefill; /* the same, in a run whose prefill tiles may be split */
 
@@ -55,6 +56,7 @@ struct variant {
     int32_t tile_keys;
     int32_t most_idle_rows; /* that a tile gives up so as to hold whole tokens, which TMA needs */
     bool combines_splits;   /* see work_queue.combines */
+    bool reads_mask_spans;  /* see kernels/common/mask_spans.cuh */
     int32_t combine_loads;
     int32_t combine_splits;
 
@@ -74,6 +76,7 @@ struct state_layout {
     size_t merges;
     size_t tallies;
     size_t tokens;
+    size_t mask_spans;
     size_t first_items;
     size_t prefixes;
     size_t arrivals;
@@ -107,8 +110,16 @@ const struct variant *choice_for_run(const struct choice *choice, const struct r
 /* The work list of one round, within a plan's state_bytes of `memory`. */
 struct work_list choice_work_list(const struct choice *choice, char *memory, int32_t round);
 
+/* The same list for the decoder of choice->first, which remembers its first items apart. */
+struct work_list choice_decoder_list(const struct choice *choice, struct work_list list);
+
 /* The rounds that a batch of at most so many requests, or tokens, takes: see round_requests. */
 int32_t choice_rounds(const struct choice *choice, int32_t requests);
+
+/* Where a run of `variant` keeps its mask's spans in the plan's `memory`, or NULL if finding them
+ * would not pay. */
+struct key_span *choice_mask_spans(const struct choice *choice, const struct variant *variant,
+                                   const struct run_params *params, char *memory);
 
 /* Sets the partial_out and partial_states of `params`, whose shape and cache are already set. */
 void choice_place_partials(struct run_params *params, char *scratch);

@@ -16,7 +16,7 @@ enum {
 
 const char *feature_name(feature_set features) {
     static const char *const internal_names[] = {"keep_first", "page_budget", "an fp8 q_dtype",
-                                                 "ATTN_PLAN_BATCH_INVARIANT"};
+                                                 "ATTN_PLAN_BATCH_INVARIANT", "an fp8 out_dtype"};
     static const char *const input_names[] = {
         "ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS",        "ATTN_INPUT_ALIBI",
         "ATTN_INPUT_MASK",     "ATTN_INPUT_POSITIONS",    "ATTN_INPUT_KEY_RANGES",
@@ -58,7 +58,7 @@ static attn_status check_layer(const attn_config *config, attn_error *error) {
     TRY(check_dtype("config.q_dtype", config->q_dtype, QUERY_DTYPES, error));
     TRY(check_dtype("config.k_dtype", config->k_dtype, CACHE_DTYPES, error));
     TRY(check_dtype("config.v_dtype", config->v_dtype, CACHE_DTYPES, error));
-    TRY(check_dtype("config.out_dtype", config->out_dtype, FLOAT_DTYPES, error));
+    TRY(check_dtype("config.out_dtype", config->out_dtype, QUERY_DTYPES, error));
     return check_range("config.page_size", config->page_size, 0, ATTN_MAX_KV_LEN, error);
 }
 
@@ -145,7 +145,8 @@ feature_set config_features(const attn_config *config) {
     return config->inputs | (config->keep_first ? FEATURE_KEPT_KEYS : 0) |
            (config->page_budget ? FEATURE_SELECTED_PAGES : 0) |
            (config->flags & ATTN_PLAN_BATCH_INVARIANT ? FEATURE_INVARIANCE : 0) |
-           (format_is_quantised(config->q_dtype) ? FEATURE_FP8_QUERIES : 0);
+           (format_is_quantised(config->q_dtype) ? FEATURE_FP8_QUERIES : 0) |
+           (format_is_quantised(config->out_dtype) ? FEATURE_FP8_OUTPUT : 0);
 }
 
 int32_t config_most_rows(const attn_config *config) {

@@ -15,6 +15,9 @@ const struct rates rates_wgmma = {3150, 70, 14, 5700, 4500, 1000, 1000, 16};
  * decodes ran after it. */
 const struct rates rates_wgmma_e4m3 = {3150, 32, 8, 4700, 4500, 1000, 1000, 16};
 
+/* The kernels for any format: the first row, with slower tiles. Estimates. */
+const struct rates rates_wgmma_converting = {3150, 70, 14, 3800, 4500, 2000, 1000, 16};
+
 /* The MLA kernel on wgmma. memory and worker_flops are the first row's; the rest are estimates. */
 const struct rates rates_mla_wgmma = {3150, 45, 45, 5700, 2000, 2000, 2000, 16};
 

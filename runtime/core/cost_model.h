@@ -21,6 +21,7 @@ struct rates {
 /* For the variants whose row in kernels/variants.py names them. */
 extern const struct rates rates_wgmma;
 extern const struct rates rates_wgmma_e4m3;
+extern const struct rates rates_wgmma_converting;
 extern const struct rates rates_mla_wgmma;
 extern const struct rates rates_mla_wgmma_codes;
 extern const struct rates rates_fallback;

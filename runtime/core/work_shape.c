@@ -97,6 +97,7 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .selected_keys = config->page_budget * config->page_size,
         .tree = config->flags & ATTN_PLAN_TREE && config->inputs & ATTN_INPUT_POSITIONS,
         .rounds = 1,
+        .queues_in_turn = variant->decoder != NULL,
     };
     reserve_rows(config, &shape);
     cost_model_apply(target, config, variant, &shape);

@@ -6,7 +6,13 @@
 
 extern const struct image image_attn_schedule;
 extern const struct image image_attn_schedule_basic;
+extern const struct image image_attn_mask_spans;
 extern const struct image image_attn_combine;
+extern const struct image image_attn_combine_basic;
+
+enum {
+    MOST_RUN_LAUNCHES = 4 /* mask spans, a decoder, attention and combine */
+};
 
 static attn_status load_variant(attn_ctx *ctx, const struct variant *variant,
                                 struct cuda_kernel *kernel, attn_error *error) {
@@ -16,13 +22,21 @@ static attn_status load_variant(attn_ctx *ctx, const struct variant *variant,
 
 attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
     struct cuda_plan *cuda = plan->state;
-    const bool basic = !(config_features(&plan->config) & FEATURES_SCHEDULED);
-    const struct image *schedule = basic ? &image_attn_schedule_basic : &image_attn_schedule;
+    const feature_set features = config_features(&plan->config);
+    const struct image *schedule =
+        features & FEATURES_SCHEDULED ? &image_attn_schedule : &image_attn_schedule_basic;
+    const struct image *combine =
+        features & FEATURE_FP8_OUTPUT ? &image_attn_combine : &image_attn_combine_basic;
     TRY(cuda_kernel_load(plan->ctx, schedule, "attn_schedule", 0, &cuda->schedule, error));
     if (plan->config.max_requests > ONE_BLOCK_REQUESTS)
         TRY(cuda_kernel_load(plan->ctx, schedule, "attn_schedule_step", 0, &cuda->schedule_step,
                              error));
-    TRY(cuda_kernel_load(plan->ctx, &image_attn_combine, "attn_combine", 0, &cuda->combine, error));
+    if (features & (ATTN_INPUT_MASK | ATTN_INPUT_BIAS))
+        TRY(cuda_kernel_load(plan->ctx, &image_attn_mask_spans, "attn_mask_spans", 0,
+                             &cuda->mask_spans, error));
+    TRY(cuda_kernel_load(plan->ctx, combine, "attn_combine", 0, &cuda->combine, error));
+    if (plan->choice.first->decoder)
+        TRY(load_variant(plan->ctx, plan->choice.first->decoder, &cuda->decoder, error));
     TRY(load_variant(plan->ctx, plan->choice.first, &cuda->first, error));
     return load_variant(plan->ctx, plan->choice.fallback, &cuda->fallback, error);
 }
@@ -69,6 +83,15 @@ static uint32_t combine_blocks_per_sm(const struct variant *variant,
     return splits_tiles ? variant->combine_blocks_prefill : variant->combine_blocks;
 }
 
+static struct cuda_launch launch_of(const struct variant *variant, struct cuda_kernel kernel,
+                                    const attn_target *target, void **arguments) {
+    return (struct cuda_launch){.kernel = kernel,
+                                .blocks = variant_workers(variant, target),
+                                .threads = variant->threads,
+                                .shared_bytes = variant->shared_bytes,
+                                .arguments = arguments};
+}
+
 static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                               const struct run_params *params, attn_stream stream,
                               attn_error *error) {
@@ -83,17 +106,38 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
     if (variant->tensor_maps == MAPS_MLA)
         TRY(mla_maps_encode(params, &cuda->maps, &maps.mla, error));
     void *arguments[] = {(void *)params, &maps}; /* the driver ignores a second one if unused */
+    struct cuda_launch launches[MOST_RUN_LAUNCHES];
+    int count = 0;
+
+    if (params->mask_spans)
+        launches[count++] = (struct cuda_launch){
+            .kernel = cuda->mask_spans,
+            .blocks = min32(ceil_div(params->results.tokens, MASK_SPAN_THREADS / 32),
+                            target->workers * MASK_SPAN_BLOCKS_PER_SM),
+            .threads = MASK_SPAN_THREADS,
+            .arguments = arguments};
+
+    struct run_params decoding;
+    void *decoder_arguments[] = {&decoding};
+    if (variant->decoder) {
+        decoding = *params;
+        decoding.list = choice_decoder_list(&plan->choice, params->list);
+        launches[count++] = launch_of(variant->decoder, cuda->decoder, target, decoder_arguments);
+    }
+    launches[count] = launch_of(
+        variant, variant == plan->choice.first ? cuda->first : cuda->fallback, target, arguments);
+    launches[count++].tickets = variant->decoder ? params->list.header->claimed : NULL;
+
     struct combine_params combine = {params->results, params->list.header, params->list.merges,
                                      params->fault, variant->combines_splits};
     void *combine_arguments[] = {&combine};
-    const struct cuda_launch launches[] = {
-        {variant == plan->choice.first ? cuda->first : cuda->fallback,
-         variant_workers(variant, target), variant->threads, variant->shared_bytes, arguments, NULL,
-         0},
-        {cuda->combine, target->workers * combine_blocks_per_sm(variant, params), COMBINE_THREADS,
-         0, combine_arguments, params->list.header->claimed, 0},
-    };
-    return cuda_launch(plan->ctx, plan, launches, 2, stream, error);
+    launches[count++] =
+        (struct cuda_launch){.kernel = cuda->combine,
+                             .blocks = target->workers * combine_blocks_per_sm(variant, params),
+                             .threads = COMBINE_THREADS,
+                             .arguments = combine_arguments,
+                             .tickets = params->list.header->claimed};
+    return cuda_launch(plan->ctx, plan, launches, count, stream, error);
 }
 
 attn_status cuda_run(attn_plan *plan, const struct variant *variant,

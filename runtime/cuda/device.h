@@ -41,7 +41,9 @@ struct cuda_plan {
     /* Set by cuda_attention_load. */
     struct cuda_kernel schedule;
     struct cuda_kernel schedule_step;
+    struct cuda_kernel mask_spans;
     struct cuda_kernel combine;
+    struct cuda_kernel decoder;
     struct cuda_kernel first;
     struct cuda_kernel fallback;
     struct known_maps maps;
@@ -101,8 +103,8 @@ struct cuda_launch {
     uint32_t threads;
     uint32_t shared_bytes;
     void **arguments;
-    /* NULL, or the work list's ticket counters, which this kernel resets for the next run. If its
-     * launch fails, a memset resets them instead. */
+    /* NULL, or the work list's ticket counters, if an earlier launch has taken tickets. Should this
+     * launch fail, a memset resets them in place of the combine kernel. */
     uint32_t *tickets;
     uint32_t cluster_blocks; /* in each thread-block cluster, or 0 */
 };

@@ -8,6 +8,7 @@
 enum {
     LINE_BYTES = 128,    /* the width of a box, which TMA's swizzle fixes */
     FEWEST_BOX_KEYS = 8, /* the rows of one swizzle pattern */
+    TMA_ALIGNMENT = 16,  /* of addresses and strides */
     STRIDE_BITS = 40
 };
 
@@ -67,7 +68,8 @@ static attn_status encode_pool(struct tensor_map *map, struct known_map *known,
                                int32_t box_keys, attn_error *error) {
     const uint32_t element_bytes = attn_dtype_size(pool->dtype);
     const struct map_geometry geometry = {
-        .sizes = {pool->dim, cache->page_size, cache->kv_heads, cache->page_count},
+        .sizes = {pool->row_bytes / element_bytes, cache->page_size, cache->kv_heads,
+                  cache->page_count},
         .strides = {pool->slot_stride, pool->head_stride, pool->page_stride},
         .box = {LINE_BYTES / element_bytes, box_keys, 1, 1},
         .rank = 4,
@@ -79,7 +81,7 @@ static attn_status encode_pool(struct tensor_map *map, struct known_map *known,
 /* Whether TMA can move a tile's rows of Q or of the output. They form a box only if the tile holds
  * whole tokens. */
 static bool rows_fit(const struct work_shape *shape, const struct token_view *view) {
-    return view->tokens > 0 && view->dtype != ATTN_F32 &&
+    return view->tokens > 0 && row_address_bits(view) % TMA_ALIGNMENT == 0 &&
            shape->queues[QUEUE_PREFILL].rows % shape->group == 0 &&
            (view->token_stride | view->head_stride) >> STRIDE_BITS == 0;
 }
@@ -106,15 +108,20 @@ attn_status prefill_maps_encode(const struct run_params *params, struct known_ma
     *maps = (struct prefill_maps){0};
     if (shape->queues[QUEUE_PREFILL].rows == 0)
         return ATTN_OK;
-    maps->box_keys = box_keys_of(cache, shape->queues[QUEUE_PREFILL].block_keys);
-    maps->has_q = rows_fit(shape, &params->q);
-    maps->has_out = rows_fit(shape, &params->results.out);
+    const uint64_t pool_bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v) |
+                               (uint64_t)(cache->k.row_bytes | cache->v.row_bytes);
+    maps->in_pieces = cache->k_tail.dim || pool_bits % TMA_ALIGNMENT;
+    if (!maps->in_pieces)
+        maps->box_keys = box_keys_of(cache, shape->queues[QUEUE_PREFILL].block_keys);
+    maps->has_q = !params->q_tail.dtype && rows_fit(shape, &params->q);
+    maps->has_out =
+        attn_dtype_size(params->results.out.dtype) == 2 && rows_fit(shape, &params->results.out);
     if (maps->box_keys) {
         TRY(encode_pool(&maps->k, &known->k, cache, &cache->k, maps->box_keys, error));
         TRY(encode_pool(&maps->v, &known->v, cache, &cache->v, maps->box_keys, error));
     }
     if (maps->has_q)
-        TRY(encode_rows(&maps->q, &known->q, shape, &params->q, cache->k.dim, error));
+        TRY(encode_rows(&maps->q, &known->q, shape, &params->q, params->q_dim, error));
     if (maps->has_out)
         TRY(encode_rows(&maps->out, &known->out, shape, &params->results.out, cache->v.dim, error));
     return ATTN_OK;

@@ -38,6 +38,12 @@ static const struct problem scales_past_f16[] = {
     {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .v_dtype = ATTN_E5M2, SCALED(1e6F), SMALL},
     {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .token_scales = ATTN_F32, .token_scale = 1e-6F,
      .scale = 1e6F / 16, .out_dtype = ATTN_F32, .q_heads = 2, .dim = 256},
+    /* Scales that change much within a request, and from one stretch of a long sum to the next. */
+    {"150:900 70:300 2:700", CAUSAL, .k_dtype = ATTN_I8, SCALED(1e7F), .scale_octaves = 30},
+    {"150:900 70:300", CAUSAL, .k_dtype = ATTN_U4X2, .zeros = ZEROS_APART, SCALED(1e-6F),
+     .scale_octaves = 12, .q_heads = 2, .dim = 256, .workers = 1},
+    {"16:100000", INVARIANT, .k_dtype = ATTN_I8, SCALED(1e-6F), .scale_octaves = 6, .q_heads = 2,
+     .dim = 32},
 };
 
 static double huge_queries(char tensor, int index) {

@@ -83,6 +83,50 @@ static const struct problem masks[] = {
      .run_flags = ATTN_RUN_MASK_ONE_ROW | ATTN_RUN_MASK_ONE_COLUMN, SMALL},
 };
 
+/* Long runs of blocks whose bias is loaded in pairs, as single 16-bit cells, or as f32. */
+static const struct problem long_biases[] = {
+    {"150:700", 0, .mask = ATTN_BF16, .dtype = ATTN_BF16},
+    {"150:701 70:600", CAUSAL, .mask = ATTN_F16},
+    {"150:700 1:90", CAUSAL | MASK_BY_HEAD, .mask = ATTN_F32, SMALL},
+    {"70:700", NO_SPARE, .mask = ATTN_F16, .run_flags = ATTN_RUN_MASK_ONE_ROW, .window = 500},
+    {"70:700 70:501", CAUSAL, .mask = ATTN_F16, .q_heads = 2, .dim = 256},
+    {"70:700 70:501", CAUSAL | HEAD_SCALES, .mask = ATTN_F16, .k_dtype = ATTN_I8},
+    {"70:700", CAUSAL | INVARIANT, .mask = ATTN_F16, .positions = SCATTERED, SMALL},
+};
+
+/* Masks that hide whole blocks, and leave others clear. See is_outside_band for the lengths. */
+#define BANDS "300:600 200:901 150:1302 140:703 1:500 3:401"
+#define FILLED_BANDS "300:600 200:901 150:1302 1:500"
+static const struct problem banded_masks[] = {
+    {BANDS "|40:5000 40:4001", 0, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, SMALL},
+    {BANDS, CAUSAL | SINKS, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .soft_cap = 2},
+    {BANDS, 0, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .k_dtype = ATTN_E4M3, .window = 450},
+    {BANDS "|40:5000 40:4001", 0, .mask = ATTN_F16, .mask_pattern = MASK_BANDS, SMALL},
+    {BANDS, ALIBI, .mask = ATTN_F32, .mask_pattern = MASK_BANDS, SMALL},
+    {BANDS, KEY_RANGES, .mask = ATTN_F32, .mask_pattern = MASK_BANDS, .scale = -0.1F, SMALL},
+    {BANDS, Q_SCALES, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .rope = 32, SMALL},
+    {BANDS, 0, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .run_flags = ATTN_RUN_MASK_ONE_ROW},
+    {FILLED_BANDS, 0, .mask = ATTN_BF16, .mask_pattern = MASK_FINITE_BANDS, .dtype = ATTN_BF16},
+    {FILLED_BANDS, 0, .mask = ATTN_F16, .mask_pattern = MASK_FINITE_BANDS, .q_heads = 2,
+     .dim = 256},
+};
+
+static const struct problem brief_masks[] = {
+    {"40:200 70:301", NO_SPARE, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, SMALL},
+    {"40:200 70:301", NO_SPARE, .mask = ATTN_F16, .mask_pattern = MASK_BANDS, SMALL},
+    {"70:300 40:301", NO_SPARE, .mask = ATTN_F16, SMALL},
+};
+
+/* In the last rows every key has the lowest finite bias, so all 703 share the weight. */
+START_TEST(a_row_of_lowest_biases_is_not_skipped) {
+    struct trial *trial = trial_open(&(struct problem){
+        "300:703", .mask = ATTN_F32, .mask_pattern = MASK_FINITE_BANDS, .fill = probe, SMALL});
+    trial_load(trial, 0);
+    trial_launch(trial, harness.stream);
+    trial_fetch(trial);
+    trial_expect_value(trial, trial->loaded->tokens - 1, (1 + 703) / 2.0);
+}
+
 static const struct problem combinations[] = {
     {WHOLE "|" SPLIT, CAUSAL | SINKS, .window = 128, .q_heads = 8, .dim = 64, .dtype = ATTN_BF16},
     {WHOLE, CAUSAL, .window = 100, .soft_cap = 2, .q_heads = 2, .dim = 256, .k_dtype = ATTN_E4M3,
@@ -141,9 +185,13 @@ Suite *features_suite(void) {
     SUITE_ADD_PROBLEMS(suite, sinks);
     SUITE_ADD_PROBLEMS(suite, alibi);
     SUITE_ADD_PROBLEMS(suite, masks);
+    SUITE_ADD_PROBLEMS(suite, long_biases);
+    SUITE_ADD_PROBLEMS(suite, banded_masks);
+    SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_masks);
     SUITE_ADD_PROBLEMS(suite, combinations);
     SUITE_ADD_PROBLEMS(suite, steep_scores);
     suite_add(suite, extreme_sinks, 1);
+    suite_add(suite, a_row_of_lowest_biases_is_not_skipped, 1);
     suite_add(suite, announced_inputs_are_optional, 2);
     return suite;
 }

@@ -83,7 +83,35 @@ static const struct problem fp8_queries[] = {
     {WHOLE, CAUSAL | SINKS, .dtype = ATTN_E4M3, .dim = 80, .soft_cap = 2, .window = 90},
 };
 
+/* The scale keeps most of the output above the subnormal numbers. */
+#define TO_E4M3 .out_dtype = ATTN_E4M3, .out_scale = 16
+static const struct problem fp8_output[] = {
+    {EACH_KIND "|" SPLIT, CAUSAL | ZERO_PADDING, TO_E4M3, SMALL},
+    {WHOLE "|" SPLIT, CAUSAL | SINKS, .dtype = ATTN_BF16, .out_dtype = ATTN_E5M2},
+    {WHOLE "|" SPLIT, CAUSAL | SCALE_TENSORS, .dtype = ATTN_E4M3, TO_E4M3},
+    {WHOLE, CAUSAL | HEAD_MAJOR, TO_E4M3, .q_heads = 3, .dim = 72},
+    {WHOLE, CAUSAL, TO_E4M3, ATOM, .rope = 64},
+    {WHOLE, CAUSAL | SHIFT_OUT, TO_E4M3, .dtype = ATTN_F32, .q_heads = 2, .dim = 21},
+    {WHOLE "|1:2500", CAUSAL, TO_E4M3, .q_heads = 4, .dim = 576, .v_dim = 512},
+    {WHOLE "|1:2500", CAUSAL, TO_E4M3, .dtype = ATTN_E4M3, .q_heads = 4, .dim = 576, .v_dim = 512},
+};
+
+/* Several tiles and many blocks for each worker, which converts them as they come. */
+#define LONG "300:700 1:90 150:150"
+static const struct problem long_conversions[] = {
+    {LONG, CAUSAL, ATOM, .workers = 2},
+    {LONG, CAUSAL, ATOM, .dtype = ATTN_BF16, .layout = ATTN_LAYOUT_RAGGED, SMALL},
+    {LONG, CAUSAL, ATOM, .dtype = ATTN_BF16, .rope = 256, .q_heads = 2, .dim = 256, .workers = 2},
+    {LONG, CAUSAL, ATOM, .dim = 80, .page_size = 24},
+    {LONG, CAUSAL, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, .page_size = 2, .workers = 2},
+    {LONG, CAUSAL | ALIBI, .k_dtype = ATTN_E5M2, .dtype = ATTN_BF16, .dim = 72},
+    {LONG, CAUSAL, .rope = 128, .dtype = ATTN_BF16, .workers = 2},
+    {LONG, CAUSAL, .rope = 72, .dim = 72, .window = 200, .keep_first = 5},
+};
+
 static const struct problem brief_formats[] = {
+    {BRIEF, CAUSAL | NO_SPARE, TO_E4M3, .q_heads = 2, .dim = 72},
+    {"40:400", CAUSAL | NO_SPARE, ATOM, .rope = 128, .workers = 1},
     {BRIEF, CAUSAL | NO_SPARE, ATOM, .page_size = 5},
     {BRIEF, NO_SPARE, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, .zeros = ZEROS_APART, SMALL,
      .layout = ATTN_LAYOUT_RAGGED},
@@ -180,6 +208,8 @@ Suite *formats_suite(void) {
     SUITE_ADD_PROBLEMS(suite, formats_in_each_shape);
     SUITE_ADD_PROBLEMS(suite, k_and_v_differ);
     SUITE_ADD_PROBLEMS(suite, fp8_queries);
+    SUITE_ADD_PROBLEMS(suite, fp8_output);
+    SUITE_ADD_PROBLEMS(suite, long_conversions);
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_formats);
     suite_add(suite, every_code_of_a_format, 2 * COUNT(byte_formats));
     suite_add(suite, even_channels_are_low_nibbles, 1);

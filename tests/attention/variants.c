@@ -47,6 +47,8 @@ static struct problem steered_to(const attn_variant *variant, struct problem pro
     }
     if (strstr(variant->kernel, "_to_f16_"))
         problem.out_dtype = ATTN_F16;
+    if (strstr(variant->kernel, "_narrowing_"))
+        problem.out_dtype = ATTN_E5M2;
     if (strstr(variant->kernel, "_alibi_"))
         problem.options |= ALIBI;
     if (strstr(variant->kernel, "_ranged_"))

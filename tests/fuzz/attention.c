@@ -40,6 +40,8 @@ static void choose_layer(attn_config *config) {
     config->k_dtype = uniform ? config->q_dtype : cache_dtype();
     config->v_dtype = one_in(4) ? cache_dtype() : config->k_dtype;
     config->out_dtype = uniform && config->q_dtype <= ATTN_BF16 ? config->q_dtype : float_dtype();
+    if (one_in(8))
+        config->out_dtype = (attn_dtype)between(ATTN_E4M3, ATTN_E5M2);
     config->qk_dim = some_dim(config->k_dtype);
     config->v_dim = config->v_dtype == config->k_dtype && !one_in(4) ? config->qk_dim
                                                                      : some_dim(config->v_dtype);

@@ -76,6 +76,8 @@ static void append_numbers(char *line, const struct problem *p) {
                    {"q_tail", p->q_tail},
                    {"k_tail", p->k_tail},
                    {"token_scale", p->token_scale == 1 ? 0 : p->token_scale},
+                   {"scale_octaves", p->scale_octaves},
+                   {"mask_pattern", p->mask_pattern},
                    {"run_flags", p->run_flags}};
     for (int i = 0; i < COUNT(numbers); i++)
         if (numbers[i].value != 0)

@@ -132,9 +132,12 @@ static void draw_side(const struct trial *trial, const struct side *side, struct
     const size_t first = first_row(trial, drafts, r);
     fill_rows(trial, &drafts[r].random, side->tensor, side->pool->dtype, heads * side->dim,
               side->rows + first * bytes, keys);
-    for (int row = 0; side->scaling && row < keys * heads; row++)
+    for (int row = 0; side->scaling && row < keys * heads; row++) {
+        const double from_middle = fabs(2.0 * row / (keys * heads) - 1);
+        const double dip = exp2(-trial->problem.scale_octaves * from_middle);
         side->scaling[first + row] =
-            draw_scaling(side, trial->problem.token_scale, &drafts[r].random);
+            draw_scaling(side, trial->problem.token_scale * dip, &drafts[r].random);
+    }
     for (int g = 0; g < trial->loaded->groups; g++) {
         const struct prefix *prefix = &trial->loaded->prefixes[g];
         if (!follows_in(prefix, r))

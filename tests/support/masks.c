@@ -1,6 +1,7 @@
 /* Random positions, trees, key ranges, selected pages, masks and prefixes: all that decides which
  * keys a query sees. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/load.h"
@@ -106,6 +107,24 @@ static bool is_hidden(uint64_t *random, int row, int column, int columns) {
     return random_below(random, 4) == 0;
 }
 
+/* Whether a key is outside its row's band. The number of columns picks the bands: causal, padding
+ * at both ends, a window, or a window that leaves the last rows nothing. */
+static bool is_outside_band(struct lengths lengths, int row, int column) {
+    const int own = lengths.kv - lengths.q + row;
+    if (row % 97 == 90 && column == own / 2)
+        return true;
+    switch (lengths.kv % 4) {
+    case 0:
+        return column > MAX(own, 0);
+    case 1:
+        return column < lengths.kv / 4 || column > lengths.kv * 2 / 3;
+    case 2:
+        return column > MAX(own, 0) || column < own - 400;
+    default:
+        return abs(column - own) > 300 || row > lengths.q / 2;
+    }
+}
+
 static bool descends(const int *parents, int node, int ancestor) {
     while (node > ancestor)
         node = parents[node];
@@ -118,14 +137,22 @@ static void fill_mask(const struct trial *trial, uint64_t *random, char *mask,
     const size_t size = number_size(dtype);
     lengths = trial_mask_shape(trial, lengths);
     const int columns = lengths.kv;
-    float hidden = 0; /* room for -inf in any type */
-    number_store(dtype == ATTN_U8 ? ATTN_F32 : dtype, &hidden, -INFINITY);
-    if (dtype != ATTN_U8)
+    const enum mask_pattern pattern = trial->problem.mask_pattern;
+    const double lowest = dtype == ATTN_F16 ? -65504 : -0x1.FEp127;
+    float hidden = 0; /* room for any type */
+    number_store(dtype == ATTN_U8 ? ATTN_F32 : dtype, &hidden,
+                 pattern == MASK_FINITE_BANDS ? lowest : -INFINITY);
+    if (dtype != ATTN_U8 && pattern == MASK_NOISE)
         random_noise(random, dtype, mask, (size_t)lengths.q * columns);
+    else if (dtype != ATTN_U8)
+        memset(mask, 0, size * lengths.q * columns);
     for (int row = 0; row < lengths.q; row++) {
         for (int column = 0; column < columns; column++) {
             const size_t at = (size_t)row * columns + column;
-            if (parents ? descends(parents, row, column) : !is_hidden(random, row, column, columns))
+            const bool hides = parents                 ? !descends(parents, row, column)
+                               : pattern == MASK_NOISE ? is_hidden(random, row, column, columns)
+                                                       : is_outside_band(lengths, row, column);
+            if (!hides)
                 continue;
             if (dtype == ATTN_U8)
                 ((uint8_t *)mask)[at / 8] &= ~(1U << at % 8); /* poison is all ones */

@@ -51,6 +51,13 @@ enum placing {
     TREE       /* the depths of a random tree, whose ancestors a tail mask shows */
 };
 
+/* What a mask or bias holds. */
+enum mask_pattern {
+    MASK_NOISE,
+    MASK_BANDS,       /* each row shows one run of keys, with a bias of 0; a few rows have a hole */
+    MASK_FINITE_BANDS /* the same, with the lowest finite bias in place of -inf */
+};
+
 /* The zeros beside scales by token. */
 enum zeros {
     NO_ZEROS,
@@ -103,8 +110,10 @@ struct problem {
     int k_tail;
     attn_dtype token_scales; /* for whichever of K and V has fewer bits, or both */
     enum zeros zeros;
-    float token_scale;  /* multiplies those scales and zeros */
-    attn_dtype mask;    /* random bits or bias */
+    float token_scale; /* multiplies those scales and zeros */
+    int scale_octaves; /* by which they fall from a request's middle key to either end */
+    attn_dtype mask;   /* random bits or bias */
+    enum mask_pattern mask_pattern;
     uint32_t run_flags; /* ATTN_RUN_LITERAL_* and ATTN_RUN_MASK_* */
     float scale;
     float out_scale;

@@ -32,10 +32,14 @@ enum {
 double tolerance_of(attn_dtype dtype) {
     if (dtype == ATTN_F32)
         return 2e-5;
+    if (number_size(dtype) == 1) /* half a step */
+        return dtype == ATTN_E4M3 ? 0x1p-4 : 0x1p-3;
     return dtype == ATTN_BF16 ? 0.004 : 0.004 / 8;
 }
 
 double subnormal_step(attn_dtype dtype) {
+    if (number_size(dtype) == 1)
+        return dtype == ATTN_E4M3 ? 0x1p-9 : 0x1p-16;
     return dtype == ATTN_F16 ? 0x1p-24 : 0;
 }
 

@@ -86,6 +86,7 @@ static const struct probe features[] = {
     {"page size 24", {.page_size = 24}},
     {"qk_dim 192, v_dim 128", {.qk_dim = 192, .v_dim = 128}},
     {"f32 output", {.out_dtype = ATTN_F32}},
+    {"e4m3 output", {.out_dtype = ATTN_E4M3}},
     {"f16 keys, e4m3 values", {.v_dtype = ATTN_E4M3}},
     {"window", {.window = 4096}},
     {"chunk", {.chunk = 8192}},

@@ -75,6 +75,22 @@ HOST_DEVICE void element_store(void *row, attn_dtype dtype, int32_t channel, flo
     ((float *)row)[channel] = value;
 }
 
+#ifdef __CUDACC__
+/* Two channels of an fp8 format, the first in the low byte. */
+HOST_DEVICE uint32_t fp8_pair_encode(attn_dtype dtype, float low, float high) {
+#if PTX_HAS_FP8_CVT
+    if (dtype == ATTN_E4M3 || dtype == ATTN_E5M2)
+        return cvt_to_fp8_pair(dtype == ATTN_E5M2, low, high);
+#endif
+#define CASE(format, name, bits, code, ...)                                                        \
+    if ((code) == CODE_FLOAT && dtype == (format))                                                 \
+        return name##_encode(low) | name##_encode(high) << 8;
+    QUANTISED_FORMATS(CASE, )
+#undef CASE
+    return 0;
+}
+#endif
+
 /* ---- For f32, f16 and bf16 alone, which takes less code ---- */
 
 HOST_DEVICE float half_decode(attn_dtype dtype, uint16_t code) {

@@ -8,6 +8,7 @@
 #include "common/epilogue.cuh"
 #include "common/job.cuh"
 #include "common/kv_loader.cuh"
+#include "common/mask_spans.cuh"
 #include "common/mma_products.cuh"
 
 namespace prefill {
@@ -156,6 +157,15 @@ DEVICE void mainloop(const run_params &params, Shared &shared, Carry &carry) {
                    [&](int half) { return softmax[block].row_state(half); });
 }
 
+DEVICE void open_job(const run_params &params, StretchedJob &job) {
+    key_range clear = {};
+    if (run_has_mask_spans(&params))
+        narrow_to_mask(params, job.item, clear);
+    job.open(params);
+    if (run_has_mask_spans(&params) && lane_index() == 0 && scale_suffices(params, job.scale))
+        ScorePolicy<StretchedJob>::unmask(params, job, clear);
+}
+
 /* Works until the prefill queue is empty. The whole thread block calls it. */
 DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, Carry &carry) {
     for (bool first = true;; first = false) {
@@ -167,7 +177,7 @@ DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, 
                 shared.done = ticket >= queues.prefill.tickets;
             if (ticket < queues.prefill.tickets) {
                 shared.job.find(params, QUEUE_PREFILL, queues.prefill.entries, ticket);
-                shared.job.open(params);
+                open_job(params, shared.job);
             }
         }
         __syncthreads();

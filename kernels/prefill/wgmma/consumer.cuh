@@ -14,7 +14,7 @@
 
 #include "common/carry.cuh"
 #include "common/epilogue.cuh"
-#include "prefill/wgmma/pipeline.cuh"
+#include "prefill/wgmma/block_scales.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace prefill {
@@ -59,7 +59,7 @@ class Consumer {
                 if (!has_keys && !has_probs)
                     break;
             }
-            issue_qk_and_pv(has_keys, has_probs, !kConvertsKeys);
+            issue_qk_and_pv(has_keys, has_probs, !kConvertsKeys, [] {});
             softmax_state ended = {};
             if (RARELY(between_jobs) && (kQueriesInRegisters || has_keys))
                 ended = take_states();
@@ -75,6 +75,8 @@ class Consumer {
                 close_job(ended, has_keys, has_probs);
             else
                 rescale.apply(out_);
+            if (has_keys)
+                follow_value_reference(signals_.values);
             if (has_keys && RARELY(uniform(current_job().blocks) > kStretch))
                 end_stretch(carry);
             has_probs = has_keys;
@@ -98,20 +100,22 @@ class Consumer {
         const int stretch_stop = job.blocks > kStretch ? ((blocks_left_ - 1) & -kStretch) + 1 : 0;
         const int stop = uniform(blocks_left_ <= unmasked.end ? max(unmasked.begin, stretch_stop)
                                                               : blocks_left_);
-        const auto rows = begin_rows();
+        auto rows = begin_rows();
         const bool fences = !kConvertsKeys && uniform(!job.all_boxes);
         /* With only two consumers, this test would cost more than it saves. */
         if (kConsumers > 2 && RARELY(uniform(64 * group_ >= job.item.rows)))
             idle_steps(stop);
 #pragma unroll 1
         for (; blocks_left_ > stop; blocks_left_--) {
-            issue_qk_and_pv(true, true, fences);
+            issue_qk_and_pv(true, true, fences,
+                            [&] { rows.prepare(job.key_of_block(blocks_left_ - 1)); });
             probs_open_job_ = false;
             const float scale = rows.apply(scores_, job.key_of_block(blocks_left_ - 1));
             const Rescale rescale = softmax_.step(scores_, scale);
             await_pv(true);
             pack_probs<Traits::kPvType>(probs_, scores_);
             rescale.apply(out_);
+            follow_value_reference(signals_.values);
         }
     }
 
@@ -150,8 +154,39 @@ class Consumer {
      * still the previous job's, so no stretch ends there. */
     DEVICE void end_stretch(Carry &carry) {
         const int before = uniform(current_job().blocks) - 1 - blocks_left_;
-        if (blocks_left_ % kStretch == 0 && before > 0)
+        if (blocks_left_ % kStretch == 0 && before > 0) {
+            set_value_reference(1.0F);
             carry.end_stretch(out_, softmax_, before <= kStretch, blocks_left_ == 0);
+            follow_value_reference(signals_.values);
+        }
+    }
+
+    /* ---- Blocks that were divided by a reference: see block_scales.cuh ---- */
+
+    template <class Pipe>
+    DEVICE void apply_key_reference(Pipe &keys, Cursor<kStages> at) {
+        if constexpr (Traits::kConverts) {
+            if (has_reference(params_.cache.k_slots))
+                apply_scale(scores_, keys.scales[at.stage()].reference);
+        }
+    }
+
+    /* Brings the accumulator to the reference of the block whose PV comes next. */
+    template <class Pipe>
+    DEVICE void follow_value_reference(Pipe &values) {
+        if constexpr (Traits::kConverts) {
+            if (has_reference(params_.cache.v_slots)) {
+                values.landed(at_).wait(at_.parity());
+                set_value_reference(values.scales[at_.stage()].reference);
+            }
+        }
+    }
+
+    DEVICE void set_value_reference(float reference) {
+        if (Traits::kConverts && !kBf16 && RARELY(uniform(reference != value_reference_))) {
+            apply_scale(out_, value_reference_ * power_of_two_reciprocal(reference));
+            value_reference_ = reference;
+        }
     }
 
     /* ---- The products ---- */
@@ -163,8 +198,9 @@ class Consumer {
     /* Issues QK for the next block and PV for the one before, and waits for QK. A product that the
      * step does not need runs on whatever its buffer holds, and nothing reads its result. `fences`
      * must be true for blocks that came by cp.async: wgmma needs a proxy fence after those copies,
-     * and the loading warp does not wait for them to land. */
-    DEVICE void issue_qk_and_pv(bool has_keys, bool has_probs, bool fences) {
+     * and the loading warp does not wait for them to land. meanwhile() runs while QK does. */
+    template <class Meanwhile>
+    DEVICE void issue_qk_and_pv(bool has_keys, bool has_probs, bool fences, Meanwhile meanwhile) {
         const Cursor<kStages> keys = has_probs ? at_.next() : at_;
         if (has_keys)
             signals_.await_keys(keys);
@@ -197,10 +233,13 @@ class Consumer {
         }
         wgmma_commit();
         pass_turn();
+        meanwhile();
         wgmma_wait<1>();
         pin(scores_);
-        if (has_keys)
+        if (has_keys) {
+            apply_key_reference(signals_.keys, keys);
             signals_.keys.release(keys);
+        }
     }
 
     /* One wgmma for each kStep. Four steps span a slab. */
@@ -293,6 +332,7 @@ class Consumer {
     DEVICE void close_job(softmax_state ended, bool opened_next, bool has_output) {
         if (has_output) {
             const Job &done = signals_.jobs[opened_ - 1 - opened_next];
+            set_value_reference(1.0F);
             if (kQueriesInRegisters && !opened_next)
                 signals_.queries.full[0].wait(opened_ % 2);
             if (kQueriesInRegisters && uniform(done.staged))
@@ -357,6 +397,7 @@ class Consumer {
     bool probs_open_job_ = true; /* probs_ are a job's first, so their PV overwrites out_ */
     Cursor<kStages> at_;         /* the first block whose PV is not done */
     Softmax softmax_;
+    float value_reference_ = 1.0F; /* the output is out_ times this */
     uint32_t queries_[kQueriesInRegisters ? kQkSteps : 1][4];
     float scores_[kKeys / 2];       /* S, and then P in f32 */
     uint32_t probs_[kKeys / 16][4]; /* P as the A operand of PV */

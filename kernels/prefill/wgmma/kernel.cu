@@ -16,14 +16,8 @@ struct Shared {
 };
 
 constexpr int kHandoverBarrier = 1;
-/* The warpgroups' register budgets must add up to no more than the block was launched with, or
- * setmaxnreg waits for ever. */
-constexpr int kLaunchRegisters = 65536 / Traits::kThreads / 8 * 8;
-constexpr int kGroupRegisters = kLaunchRegisters * (prefill::kProducers + prefill::kConsumers);
-constexpr int kProducerRegisters = prefill::kConsumers == 3 ? 56 : 40;
-constexpr int kDequantiserRegisters = prefill::kDequantises ? 24 : 0;
-constexpr int kConsumerRegisters =
-    (kGroupRegisters - kProducerRegisters - kDequantiserRegisters) / prefill::kConsumers / 8 * 8;
+using Registers =
+    prefill::Registers<prefill::kConsumers == 3 ? 56 : 40, prefill::kDequantises ? 24 : 0>;
 constexpr int kProducerWarps = 4 * prefill::kProducers;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
@@ -74,19 +68,19 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     __syncthreads();
 
     if (warp < 4) {
-        shrink_registers<kProducerRegisters>();
+        shrink_registers<Registers::kProducer>();
         serve_prefill(queues, [&] {
             prefill::produce(params, maps, queues, first, shared->buffers, shared->signals, warp);
         });
     } else if (warp < kProducerWarps) {
         if constexpr (prefill::kDequantises) {
-            shrink_registers<kDequantiserRegisters>();
+            shrink_registers<Registers::kDequantiser>();
             serve_prefill(queues, [&] {
                 prefill::Dequantiser(shared->buffers, shared->signals, warp - 4).run();
             });
         }
     } else {
-        grow_registers<kConsumerRegisters>();
+        grow_registers<Registers::kConsumer>();
         const bool started =
             is_decode_warp() && decode::start(params, queues, shared->decode, first);
         if (queues.prefill_rank < 0)

@@ -1,13 +1,16 @@
-/* The K warp and the V warp, which load blocks into the pipeline's stages in one of three ways:
+/* The K warp and the V warp, which load blocks into the pipeline's stages in these ways:
  *
  *   load_boxes        TMA, for a live block (see Job::live) if the page size allows
  *   load_small_pages  cp.async, for a live block of pages with 1, 2 or 4 keys
- *   load_rows         cp.async, for any block, with zeros for the keys that are not live */
+ *   load_rows         cp.async, for any block, with zeros for the keys that are not live
+ *
+ * A kernel for any format also has load_pieces, for rows that 16-byte copies cannot take. */
 #pragma once
 
 #include "common/copy.cuh"
 #include "common/rows.cuh"
-#include "prefill/wgmma/pipeline.cuh"
+#include "formats/convert.cuh"
+#include "prefill/wgmma/block_scales.cuh"
 #include "ptx/tma.cuh"
 
 namespace prefill {
@@ -18,7 +21,7 @@ using Slab = SharedTile<kKeys, 128>;
 /* Loads a block by TMA, in boxes of `box_keys` keys. Lane i looks up the page of box i. A bad page
  * id is replaced by one just outside the pool, for which TMA writes zeros. */
 template <class Tile, Reuse kReuse>
-DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_keys,
+DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_keys, Lines lines,
                        const Job &job, int first_key, uint32_t tile, BlockPipe &pipe,
                        Cursor<kStages> at) {
     const int row = lane_index() * box_keys;
@@ -29,7 +32,7 @@ DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_
     if (!page_is_valid(params, job.item, place.page))
         place.page = params.cache.page_count;
     __syncwarp();
-    pipe.landed(at).arrive_expecting(Tile::kBytes);
+    pipe.landed(at).arrive_expecting(lines.slabs * Tile::kSlabBytes);
     const int head = uniform(job.item.head);
 #pragma unroll 2
     for (int box = 0; box * box_keys < kKeys; box++) {
@@ -37,10 +40,9 @@ DEVICE void load_boxes(const run_params &params, const tensor_map &map, int box_
         const int slot = __shfl_sync(kAllLanes, place.slot, box);
         if (elect_one()) {
 #pragma unroll
-            for (int slab = 0; slab < Tile::kSlabs; slab++)
+            for (int slab = 0; slab < Tile::kSlabs && slab < lines.slabs; slab++)
                 load_box<kReuse>(tile + slab * Tile::kSlabBytes + box * box_keys * Slab::kLineBytes,
-                                 map, pipe.landed(at), Tile::kLineChannels * slab, slot, head,
-                                 page);
+                                 map, pipe.landed(at), lines.elements * slab, slot, head, page);
         }
         __syncwarp();
     }
@@ -116,6 +118,29 @@ DEVICE void load_rows(const run_params &params, const pool_view &pool, const Job
     pipe.landed(at).arrive_after_copies();
 }
 
+/* Loads any block 8 channels at a time, with a lane to look up each row. */
+template <class Tile>
+DEVICE void load_pieces(const run_params &params, bool keys, const Job &job, int first_key,
+                        uint32_t tile, BlockPipe &pipe, Cursor<kStages> at) {
+    const cache_view &cache = params.cache;
+    const pool_view &pool = keys ? cache.k : cache.v;
+    const auto place_of = [&](int first_row) {
+        return key_place(params, job.item, job.inputs.source, job.live,
+                         first_key + first_row + lane_index());
+    };
+    kv_place place = place_of(0);
+    pipe.wait_empty(at);
+#pragma unroll 1
+    for (int first = 0; first < kKeys; first += kWarp) {
+        const SplitRow own = {key_address(params, pool, job.item, place),
+                              pool_at(&cache.k_tail, place.page, place.slot, job.item.head)};
+        place = place_of(first + kWarp < kKeys ? first + kWarp : -kKeys);
+        copy_codes<Tile, kWarp>(tile, first, own, pool.dtype, pool.dim,
+                                keys ? key_dim(&cache) : pool.dim);
+    }
+    pipe.landed(at).arrive_after_copies();
+}
+
 DEVICE bool has_small_pages(const cache_view &cache, const pool_view &pool) {
     return cache_is_paged(&cache) && cache.page_size <= kLinesAtOnce && cache.page_size != 3 &&
            pool.page_stride <= UINT32_MAX;
@@ -182,6 +207,8 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
         prefetch_map(maps.v);
     }
     wait_for_prior_kernel();
+    const Lines lines = lines_of<Tile>(pool.dtype);
+    ScaleLoader scales(params, keys);
     Cursor<kStages> at;
     for (uint32_t count = 0;; count++) {
         const Job &job = signals.jobs.await(count);
@@ -198,17 +225,23 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
             const int number = job.key_of_block(block);
             const int first_key = number + job.gap();
             const bool live = uniform(job.is_live(block));
-            if (RARELY(!live || !maps.box_keys)) {
+            if constexpr (Traits::kConverts)
+                scales.fetch(job, number);
+            if (Traits::kConverts && RARELY(maps.in_pieces)) {
+                load_pieces<Tile>(params, keys, job, number, tile, pipe, at);
+            } else if (RARELY(!live || !maps.box_keys)) {
                 if (!live || !has_small_pages(params.cache, pool) ||
                     !load_small_pages<Tile>(params, pool, job, first_key, tile, pipe, at))
                     load_rows<Tile>(params, pool, job, number, tile, pipe, at);
             } else if (RARELY(one_wave)) {
-                load_boxes<Tile, Reuse::kNever>(params, map, maps.box_keys, job, first_key, tile,
-                                                pipe, at);
+                load_boxes<Tile, Reuse::kNever>(params, map, maps.box_keys, lines, job, first_key,
+                                                tile, pipe, at);
             } else {
-                load_boxes<Tile, Reuse::kLikely>(params, map, maps.box_keys, job, first_key, tile,
-                                                 pipe, at);
+                load_boxes<Tile, Reuse::kLikely>(params, map, maps.box_keys, lines, job, first_key,
+                                                 tile, pipe, at);
             }
+            if constexpr (Traits::kConverts)
+                scales.publish(pipe, at, block == blocks - 1);
             /* One block in flight then saturates memory, and more would only delay the first. */
             if (paced)
                 pipe.landed(at).wait(at.parity());

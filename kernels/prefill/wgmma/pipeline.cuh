@@ -5,12 +5,15 @@
  *   Q warp        loads the tile's queries, and stores its output from the same buffer
  *   K and V warps load its blocks, last first: by TMA if all of a block's keys are live and the
  *                 page size allows, and otherwise row by row, with zeros for the other keys
- *   dequantisers  a second producer warpgroup, for an 8-bit cache, converts in place each tile that
- *                 wgmma does not take as it is stored
+ *   dequantisers  a second producer warpgroup converts in place each tile that wgmma does not take
+ *                 as it is stored: dequantiser.cuh for one 8-bit format, converter.cuh for any
  *   consumers     take 64 rows each through QK, softmax and PV */
 #pragma once
 
+#include <algorithm>
+
 #include "common/job_ring.cuh"
+#include "common/mask_spans.cuh"
 #include "common/pipe.cuh"
 
 namespace prefill {
@@ -19,8 +22,8 @@ constexpr int kKeys = Traits::kTileKeys; /* keys in a block */
 constexpr int kGroupThreads = 128;
 constexpr int kConsumers = Traits::kTileRows / 64; /* warpgroups */
 constexpr int kConsumerWarps = 4 * kConsumers;
-constexpr bool kDequantises = kBytesOf<Traits::kKvDtype> == 1;
-constexpr bool kConvertsQueries = Traits::kQDtype != Traits::kQkType;
+constexpr bool kDequantises = Traits::kConverts || kBytesOf<Traits::kKvDtype> == 1;
+constexpr bool kConvertsQueries = Traits::kConverts || Traits::kQDtype != Traits::kQkType;
 constexpr bool kConvertsKeys = Traits::kKvDtype != Traits::kQkType;
 constexpr int kProducers = 1 + kDequantises; /* warpgroups */
 /* With Q in registers, QK reads a third less shared memory, and Q's buffer is free at once. */
@@ -38,10 +41,25 @@ using KeyTile = TileOf<kKeys, Traits::kQkDim, Traits::kQkType>;
 using ValueTile = TileOf<kKeys, Traits::kVDim, Traits::kPvType>;
 
 /* The part of each tile that its copy from memory fills. That is all of it, or if the tile is
- * dequantised, its last slabs: so each row's codes lie within that row's own lines. */
+ * dequantised, its last slabs: so each row's codes lie within that row's own lines. A kernel for
+ * any format uses the first slabs instead, as many as the run's format needs. */
+constexpr attn_dtype kLandingType = Traits::kConverts ? Traits::kQkType : Traits::kKvDtype;
 using QueryLanding = TileOf<Traits::kTileRows, Traits::kQkDim, Traits::kQDtype>;
-using KeyLanding = TileOf<kKeys, Traits::kQkDim, Traits::kKvDtype>;
-using ValueLanding = TileOf<kKeys, Traits::kVDim, Traits::kKvDtype>;
+using KeyLanding = TileOf<kKeys, Traits::kQkDim, kLandingType>;
+using ValueLanding = TileOf<kKeys, Traits::kVDim, kLandingType>;
+
+/* The slabs of a landing that rows of `dtype` fill, and the elements in each line of them. */
+struct Lines {
+    int slabs;
+    int elements;
+};
+
+template <class Landing>
+DEVICE Lines lines_of(attn_dtype dtype) {
+    if (!Traits::kConverts || dtype == Traits::kQkType)
+        return {Landing::kSlabs, Landing::kLineChannels};
+    return {max(Landing::kSlabs / 2 / channels_per_element(dtype), 1), Landing::kLineBytes};
+}
 
 /* QK takes 32 bytes of each row in a step. */
 constexpr int kQkSteps = Traits::kQkDim * kBytesOf<Traits::kQkType> / 32;
@@ -49,12 +67,40 @@ constexpr int kQueryBytes =
     QueryTile::kBytes > OutputTile::kBytes ? QueryTile::kBytes : OutputTile::kBytes;
 
 constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
-constexpr int kStages = kQueryBytes + 3 * kStageBytes < Traits::kSharedBytes ? 3 : 2;
+constexpr int kSignalBytes = Traits::kConverts ? 12288 : 2048; /* at most */
+/* Converting takes so long that a fourth stage pays. */
+constexpr int kStages = std::min(Traits::kConverts ? 4 : 3,
+                                 (Traits::kSharedBytes - kQueryBytes - kSignalBytes) / kStageBytes);
 
 static_assert(Traits::kThreads == (kProducers + kConsumers) * kGroupThreads, "whole warpgroups");
 static_assert(Traits::kQkDim % 16 == 0 && Traits::kVDim % 16 == 0, "rows are whole steps");
-static_assert(!kConvertsQueries || !kQueriesInRegisters, "only the Q warp ends their last phase");
 static_assert(!MAY_HAVE(FEATURE_SELECTED_PAGES), "selected pages are decode work");
+
+/* The registers of a thread in each kind of warpgroup. They must add up to no more than the block
+ * was launched with, or setmaxnreg waits for ever. */
+template <int kOfProducer, int kOfDequantiser>
+struct Registers {
+    static constexpr int kInAll = 65536 / Traits::kThreads / 8 * 8 * (kProducers + kConsumers);
+    static constexpr int kProducer = kOfProducer;
+    static constexpr int kDequantiser = kOfDequantiser;
+    static constexpr int kConsumer = (kInAll - kProducer - kDequantiser) / kConsumers / 8 * 8;
+};
+
+constexpr bool kMayHaveMask = MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS);
+
+struct JobMask {
+    key_range clear; /* see narrow_to_mask */
+    BiasForm bias;   /* that the job's unmasked blocks still need */
+
+    DEVICE void narrow(const run_params &params, work_item &item) {
+        if (run_has_mask_spans(&params))
+            narrow_to_mask(params, item, clear);
+    }
+};
+
+struct NoJobMask {
+    DEVICE void narrow(const run_params &, work_item &) {}
+};
 
 struct Job : ::Job {
     static constexpr bool kPipelined = true; /* see ScorePolicy */
@@ -67,6 +113,12 @@ struct Job : ::Job {
     float value_scale;
     bool all_boxes; /* TMA loads all its blocks, so consumers need no proxy fence */
     bool staged;    /* its output goes through shared memory and TMA, not straight from registers */
+    std::conditional_t<kMayHaveMask, JobMask, NoJobMask> mask;
+
+    DEVICE void open(const run_params &params) {
+        mask.narrow(params, item);
+        ::Job::open(params);
+    }
 
     DEVICE int key_of_block(int block) const {
         return first_key + block * kKeys;
@@ -109,10 +161,10 @@ template <int kCount, bool kHasCodes>
 struct TilePipe : Pipe<kCount> {
     Barrier codes[kHasCodes ? kCount : 1];
 
-    DEVICE void init() {
+    DEVICE void init(int landing_arrivals = 1) {
         Pipe<kCount>::init(kHasCodes ? kDequantisers : 1, kConsumerWarps);
         for (int stage = 0; kHasCodes && stage < kCount; stage++)
-            codes[stage].init(1);
+            codes[stage].init(landing_arrivals);
     }
 
     /* The barrier that a tile's copies complete. */
@@ -121,7 +173,29 @@ struct TilePipe : Pipe<kCount> {
     }
 };
 
-using BlockPipe = TilePipe<kStages, kDequantises>;
+/* A block's scales by token. A channel is reference * (code * scale - zero), where the reference is
+ * a power of two that brings the rows into the range of f16: see block_scales.cuh. */
+struct BlockScales {
+    float2 rows[kKeys]; /* scale and zero */
+    float reference;
+};
+
+/* The loading warp arrives twice for each block: for its codes, and for its scales. */
+struct ScaledPipe : TilePipe<kStages, true> {
+    BlockScales scales[kStages];
+
+    DEVICE void init() {
+        TilePipe::init(2);
+    }
+
+    /* Each consumer lane may have read the reference. */
+    DEVICE void release(Cursor<kStages> at) {
+        empty[at.stage()].arrive();
+    }
+};
+
+using BlockPipe =
+    std::conditional_t<Traits::kConverts, ScaledPipe, TilePipe<kStages, kDequantises>>;
 
 struct Signals {
     TilePipe<1, kConvertsQueries> queries;

@@ -36,14 +36,15 @@ DEVICE void plan_job(Job &job, const run_params &params, const prefill_maps &map
 /* In one lane, calls copy(offset in the tile, channel, head, token) for each TMA box of a job's Q
  * or output. There is one box for each slab. */
 template <class Tile, class Copy>
-DEVICE void for_row_boxes(const run_params &params, const Job &job, Copy copy) {
+DEVICE void for_row_boxes(const run_params &params, const Job &job, attn_dtype dtype, Copy copy) {
+    const Lines lines = lines_of<Tile>(dtype);
     const work_row row = work_row_of(&params.shape, &job.item, 0);
     const int head = uniform(row.head);
     const int token = uniform(row_token(&job.item, row));
     if (elect_one()) {
 #pragma unroll
-        for (int slab = 0; slab < Tile::kSlabs; slab++)
-            copy(slab * Tile::kSlabBytes, Tile::kLineChannels * slab, head, token);
+        for (int slab = 0; slab < Tile::kSlabs && slab < lines.slabs; slab++)
+            copy(slab * Tile::kSlabBytes, lines.elements * slab, head, token);
     }
     __syncwarp();
 }
@@ -71,7 +72,7 @@ DEVICE void schedule_jobs(const run_params &params, const prefill_maps &maps, co
      * there would be no time to fetch Q from memory. */
     const auto prefetch = [&](const Job &job, uint32_t count) {
         if (maps.has_q && count > 0)
-            for_row_boxes<QueryLanding>(params, job,
+            for_row_boxes<QueryLanding>(params, job, params.q.dtype,
                                         [&](uint32_t, int channel, int head, int token) {
                                             prefetch_box(maps.q, channel, head, token);
                                         });
@@ -85,19 +86,24 @@ DEVICE void load_queries(const run_params &params, const prefill_maps &maps, con
                          char *buffer, Barrier &full) {
     const uint32_t tile = shared_address(buffer) + QueryTile::kBytes - QueryLanding::kBytes;
     if (maps.has_q) {
-        full.arrive_expecting(params.shape.queues[QUEUE_PREFILL].rows * QueryLanding::kSlabs *
+        full.arrive_expecting(params.shape.queues[QUEUE_PREFILL].rows *
+                              lines_of<QueryLanding>(params.q.dtype).slabs *
                               QueryLanding::kLineBytes);
-        for_row_boxes<QueryLanding>(params, job,
+        for_row_boxes<QueryLanding>(params, job, params.q.dtype,
                                     [&](uint32_t offset, int channel, int head, int token) {
                                         load_box(tile + offset, maps.q, full, channel, head, token);
                                     });
         return;
     }
 #pragma unroll 1
-    for (int first = 0; first < Traits::kTileRows; first += kWarp)
-        copy_rows<QueryLanding, kWarp>(tile, first,
-                                       query_address(params, job.item, first + lane_index()), 0,
-                                       kBytesOf<Traits::kQDtype> * params.cache.k.dim);
+    for (int first = 0; first < Traits::kTileRows; first += kWarp) {
+        if constexpr (Traits::kConverts)
+            QueryConverter<QueryLanding, kWarp>(params, job.item, tile, first).copy();
+        else
+            copy_rows<QueryLanding, kWarp>(tile, first,
+                                           query_address(params, job.item, first + lane_index()), 0,
+                                           kBytesOf<Traits::kQDtype> * params.cache.k.dim);
+    }
     full.arrive_after_copies();
 }
 
@@ -105,9 +111,10 @@ DEVICE void store_output(const run_params &params, const prefill_maps &maps, con
                          char *tile) {
     if (!uniform(job.staged))
         return;
-    for_row_boxes<OutputTile>(params, job, [&](uint32_t offset, int channel, int head, int token) {
-        store_box(shared_address(tile) + offset, maps.out, channel, head, token);
-    });
+    for_row_boxes<OutputTile>(
+        params, job, Traits::kOutDtype, [&](uint32_t offset, int channel, int head, int token) {
+            store_box(shared_address(tile) + offset, maps.out, channel, head, token);
+        });
     stores_wait();
     __syncwarp();
 }

@@ -85,7 +85,7 @@ INLINE void row_clear_end(float *row, int32_t dim) {
 static inline void row_encode(attn_dtype dtype, const float *from, float factor, int32_t dim,
                               char *row) {
     int32_t channel = 0;
-    for (; channel + LANES <= dim; channel += LANES) {
+    for (; channel + LANES <= dim && !format_is_quantised(dtype); channel += LANES) {
         const vec a = vec_load(from + channel) * factor;
         if (dtype == ATTN_F32) {
             vec_store((float *)row + channel, a);

@@ -171,6 +171,10 @@ class PvWarp : PvRole {
             float4 *to = reinterpret_cast<float4 *>(target.out + 4 * channel);
             __stwb(to, {at[0], at[1], at[2], at[3]});
             __stwb(to + 1, {at[4], at[5], at[6], at[7]});
+        } else if (is_fp8_output(target.dtype)) {
+            __stcs(reinterpret_cast<uint2 *>(target.out + channel),
+                   {pack_fp8(target.dtype, {at[0], at[1], at[2], at[3]}),
+                    pack_fp8(target.dtype, {at[4], at[5], at[6], at[7]})});
         } else {
             const auto pair = [&](int i) { return pack_pair<Traits::kOutDtype>(at[i], at[i + 1]); };
             __stcs(reinterpret_cast<uint4 *>(target.out + 2 * channel),
