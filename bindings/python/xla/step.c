@@ -32,6 +32,20 @@ static attn_cache cache_of(const struct call *call) {
                         .v_scale = call->v_scale};
 }
 
+/* XLA is asked to give a pool and its result the same memory, but may not where it slices them out
+ * of larger arrays, as in a loop over layers. */
+static attn_status copy_if_apart(const struct call *call, attn_ctx *ctx, enum role before,
+                                 enum role after, attn_error *error) {
+    attn_tensor_desc from = {.struct_size = sizeof from};
+    attn_tensor_desc to = from;
+    TRY(attn_tensor_describe(call->tensors[before], &from, error));
+    TRY(attn_tensor_describe(call->tensors[after], &to, error));
+    if (from.address == to.address)
+        return ATTN_OK;
+    return attn_tensor_copy(ctx, call->tensors[before], call->tensors[after], call->place.stream,
+                            error);
+}
+
 static attn_status store(const struct call *call, const struct kept_plan *kept,
                          const attn_cache *cache, attn_error *error) {
     const attn_plan_slots_args slots = {.struct_size = sizeof slots,
@@ -40,6 +54,8 @@ static attn_status store(const struct call *call, const struct kept_plan *kept,
                                       .k = call->tensors[ROLE_NEW_K],
                                       .v = call->tensors[ROLE_NEW_V],
                                       .slots = slots.slots};
+    TRY(copy_if_apart(call, kept->ctx, ROLE_K, ROLE_K_AFTER, error));
+    TRY(copy_if_apart(call, kept->ctx, ROLE_V, ROLE_V_AFTER, error));
     TRY(attn_plan_slots(kept->plan, cache, &slots, call->place.stream, error));
     return attn_kv_write(kept->ctx, cache, &write, call->place.stream, error);
 }
