@@ -23,6 +23,13 @@ struct Descriptor {
     }
 };
 
+/* Where step `step` of a product begins in a tile. A step takes 32 bytes of each row, so four span
+ * a slab. */
+template <class Tile>
+DEVICE constexpr uint32_t step_offset(int step) {
+    return step / 4 * Tile::kSlabBytes + step % 4 * 32;
+}
+
 /* Comes before a group of products, and after any other access to their registers. */
 DEVICE void wgmma_fence() {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -104,17 +111,20 @@ DEFINE_QK(96, 48, const uint32_t (&a)[4], "{%48, %49, %50, %51}, %52", "0", A_IN
 DEFINE_QK(128, 64, const uint32_t (&a)[4], "{%64, %65, %66, %67}, %68", "0", A_IN_REGISTERS)
 
 /* The same for e4m3, which takes 32 channels at once and accumulates with fewer bits than f32. */
-template <bool kAdd>
-DEVICE void wgmma_qk_e4m3(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
-#define SPELL(add, d_as) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {" NAMES_64 "}, " \
-                 "{%64, %65, %66, %67}, %68, " add ", 1, 1;" : SUMS_64(d_as, 0) : A_IN_REGISTERS, "l"(b))
-    if constexpr (kAdd)
-        SPELL("1", "+f");
-    else
-        SPELL("0", "=f");
-#undef SPELL
-}
+#define SPELL_E4M3(n, count, operands, d_as, ...) \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k32.f32.e4m3.e4m3 {" NAMES_##count "}, " \
+                 operands ", 1, 1;" : SUMS_##count(d_as, 0) : __VA_ARGS__, "l"(b))
+#define DEFINE_QK_E4M3(n, count, A, operands, ...) \
+    template <bool kAdd> \
+    DEVICE void wgmma_qk_e4m3(float (&d)[count], A, uint64_t b) { \
+        if constexpr (kAdd) \
+            SPELL_E4M3(n, count, operands ", 1", "+f", __VA_ARGS__); \
+        else \
+            SPELL_E4M3(n, count, operands ", 0", "=f", __VA_ARGS__); \
+    }
+
+DEFINE_QK_E4M3(64, 32, uint64_t a, "%32, %33", "l"(a))
+DEFINE_QK_E4M3(128, 64, const uint32_t (&a)[4], "{%64, %65, %66, %67}, %68", A_IN_REGISTERS)
 
 /* wgmma_pv<type>(d, a, b, add): d = a.b, plus d if `add`. `a` is in registers. */
 #define SPELL_PV(type, n, count, operands, add_operand) \

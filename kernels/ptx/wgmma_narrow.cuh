@@ -20,20 +20,6 @@ DEVICE void wgmma_narrow(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
     SPELL_NARROW(32, 16, "{%16, %17, %18, %19}, %20");
     SPELL_NARROW(64, 32, "{%32, %33, %34, %35}, %36");
 }
-
-/* d = a.b^T over 32 channels of e4m3, plus d if kAdd. Both operands are descriptors. */
-#define SPELL_E4M3(add, d_as) \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k32.f32.e4m3.e4m3 {" NAMES_32 "}, " \
-                 "%32, %33, " add ", 1, 1;" : SUMS_32(d_as, 0) : "l"(a), "l"(b))
-
-template <bool kAdd>
-DEVICE void wgmma_narrow_e4m3(float (&d)[32], uint64_t a, uint64_t b) {
-    if constexpr (kAdd)
-        SPELL_E4M3("1", "+f");
-    else
-        SPELL_E4M3("0", "=f");
-}
 // clang-format on
 
 #undef SPELL_NARROW
-#undef SPELL_E4M3

@@ -116,18 +116,15 @@ class QkWarp : QkRole {
 
     template <int kStep = 0>
     DEVICE void issue_qk(float (&scores)[kKeys / 2], Descriptor keys, bool has_probs) {
-        constexpr auto at = [](int step, int slab_bytes) {
-            return step / 4 * slab_bytes + step % 4 * 32;
-        };
         if constexpr (kStep == kPostStep)
             post_if(has_probs);
-        const uint64_t key_step = keys.at(at(kStep, StageTile::kSlabBytes));
+        const uint64_t key_step = keys.at(step_offset<StageTile>(kStep));
         if constexpr (kStep < kHeldSteps) {
             wgmma_qk<Traits::kQkType, (kStep > 0)>(scores, queries_[kStep], key_step);
         } else {
             const Descriptor queries = Descriptor::of(shared_address(shared_.queries), 0);
             wgmma_qk<Traits::kQkType, true>(
-                scores, queries.at(at(kStep - kHeldSteps, QueryTile::kSlabBytes)), key_step);
+                scores, queries.at(step_offset<QueryTile>(kStep - kHeldSteps)), key_step);
         }
         if constexpr (kStep + 1 < kSteps)
             issue_qk<kStep + 1>(scores, keys, has_probs);

@@ -15,8 +15,24 @@ DEVICE bool has_reference(const slot_scales &slots) {
     return Traits::kConverts && !kBf16 && has_token_scales(slots);
 }
 
-/* One loading warp's scales, on their way from global to shared memory. Lane i has rows i, i + 32
- * and so on. */
+/* How the dequantisers find a row's scale and zero. */
+struct Unscaled {
+    DEVICE row_scaling of(uint32_t) const {
+        return {1.0F, 0.0F};
+    }
+};
+
+struct Scaled {
+    uint32_t rows; /* the shared address of BlockScales::rows */
+
+    DEVICE row_scaling of(uint32_t row) const {
+        const float2 both = shared_at<float2>(rows + row * sizeof(float2));
+        return {both.x, both.y};
+    }
+};
+
+/* One loading warp's scales, on their way from global to shared memory. Each lane has a few
+ * neighbouring rows. */
 class ScaleLoader {
   public:
     DEVICE ScaleLoader(const run_params &params, bool keys)
@@ -24,21 +40,20 @@ class ScaleLoader {
           dtype_((keys ? params.cache.k : params.cache.v).dtype), keys_(keys) {}
 
     /* Starts the loads for the block at `first_key`. A key that is not live, or whose page is bad,
-     * gets a scale and zero of 0. */
-    DEVICE void fetch(const Job &job, int first_key) {
+     * gets a scale and zero of 0. This warp's instructions limit the kernel, so in a block that
+     * comes `in_boxes`, where a lane's rows share a page, it looks up only the first. */
+    DEVICE void fetch(const Job &job, int first_key, bool in_boxes) {
         if (!has_token_scales(slots_))
             return;
+        const int own = first_key + kOwn * fresh_lane();
+        if (RARELY(!in_boxes)) {
 #pragma unroll
-        for (int i = 0; i < kOwn; i++) {
-            const kv_place place = key_place(params_, job.item, job.inputs.source, job.live,
-                                             first_key + i * kWarp + lane_index());
-            const bool live =
-                place.slot >= 0 && kv_page_is_valid(&params_.cache, place.page, 0, nullptr);
-            const auto load = [&](const slot_view &view, bool wanted) {
-                return load_number_if(wanted, slot_at(&view, place.page, place.slot, job.item.head),
-                                      slots_.dtype == ATTN_F32);
-            };
-            bits_[i] = {load(slots_.scales, live), load(slots_.zeros, live && slots_.has_zeros)};
+            for (int i = 0; i < kOwn; i++)
+                load<1>(&bits_[i], job,
+                        key_place(params_, job.item, job.inputs.source, job.live, own + i));
+        } else {
+            load<kOwn>(bits_, job,
+                       kv_place_of(&params_.cache, &job.inputs.source, own + job.gap()));
         }
     }
 
@@ -58,14 +73,29 @@ class ScaleLoader {
                 scales.reference = reference_;
 #pragma unroll
             for (int i = 0; i < kOwn; i++)
-                scales.rows[i * kWarp + lane_index()] = rows[i];
+                scales.rows[kOwn * lane_index() + i] = rows[i];
         }
         pipe.landed(at).arrive();
     }
 
   private:
     static constexpr int kOwn = kKeys / kWarp;
-    static_assert(!Traits::kConverts || kKeys % kWarp == 0, "every lane has as many rows");
+    static_assert(!Traits::kConverts || (kKeys % kWarp == 0 && 8 % kOwn == 0),
+                  "every lane has as many rows, and they lie in one box");
+
+    template <int kRows>
+    DEVICE void load(uint2 *to, const Job &job, kv_place first) const {
+        const bool live =
+            first.slot >= 0 && kv_page_is_valid(&params_.cache, first.page, 0, nullptr);
+        const char *scales = slot_at(&slots_.scales, first.page, first.slot, job.item.head);
+        const char *zeros = slot_at(&slots_.zeros, first.page, first.slot, job.item.head);
+        const bool wide = slots_.dtype == ATTN_F32;
+#pragma unroll
+        for (int i = 0; i < kRows; i++)
+            to[i] = {load_number_if(live, scales + i * slots_.scales.slot_stride, wide),
+                     load_number_if(live && slots_.has_zeros, zeros + i * slots_.zeros.slot_stride,
+                                    wide)};
+    }
 
     /* Chooses the reference so that no channel passes 2^15, which leaves room for a rotation. Rows
      * that are not finite are left out, so that they spoil no others. */

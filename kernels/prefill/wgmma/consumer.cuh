@@ -242,12 +242,11 @@ class Consumer {
         }
     }
 
-    /* One wgmma for each kStep. Four steps span a slab. */
+    /* One wgmma for each kStep. */
     template <int kStep = 0>
     DEVICE void issue_qk(Descriptor keys) {
-        constexpr auto at = [](int slab_bytes) { return kStep / 4 * slab_bytes + kStep % 4 * 32; };
         const auto multiply = [&](const auto &queries) {
-            const uint64_t step = keys.at(at(KeyTile::kSlabBytes));
+            const uint64_t step = keys.at(step_offset<KeyTile>(kStep));
             if constexpr (Traits::kQkType == ATTN_E4M3)
                 wgmma_qk_e4m3<(kStep > 0)>(scores_, queries, step);
             else
@@ -261,7 +260,7 @@ class Consumer {
             const int group = group_ + (static_cast<uint32_t>(blocks_left_) >> 31);
             const Descriptor queries = Descriptor::of(
                 shared_address(buffers_.queries) + group * 64 * QueryTile::kLineBytes, 0);
-            multiply(queries.at(at(QueryTile::kSlabBytes)));
+            multiply(queries.at(step_offset<QueryTile>(kStep)));
         }
         if constexpr (kStep + 1 < kQkSteps)
             issue_qk<kStep + 1>(keys);

@@ -3,12 +3,10 @@
  * quarter of a tile's rows, and a lane 8 channels of a row at a time.
  *
  * Codes land packed, at the start of their row. Where rows are copied in pieces instead (see
- * prefill_maps.in_pieces), those of each 8 channels land at the start of the channels' own chunk.
- */
+ * prefill_maps.in_pieces), those of each 8 channels land at the start of their own chunk. */
 #pragma once
 
 #include "contract/launch.h"
-#include "prefill/wgmma/block_scales.cuh"
 #include "prefill/wgmma/rotator.cuh"
 
 namespace prefill {
@@ -16,7 +14,7 @@ namespace prefill {
 class Converter {
   public:
     DEVICE Converter(const run_params &params, const prefill_maps &maps, Buffers &buffers,
-                     Signals &signals, int warp)
+                     Signals &signals, uint32_t warp)
         : params_(params), maps_(maps), buffers_(buffers), signals_(signals), warp_(warp) {}
 
     DEVICE void run() {
@@ -27,35 +25,29 @@ class Converter {
             const Job &job = signals_.jobs.await(count);
             const int blocks = uniform(job.blocks);
             /* The end of the queue counts as one more job: see move_rows. */
-            if (blocks > 0 || (kQueriesInRegisters && count > 0))
-                pass_on(signals_.queries, Cursor<1>{count % 2 * 8}, [&] {
-                    if (blocks > 0)
-                        convert_queries(job, rotator);
-                });
+            if (blocks > 0 || (kQueriesInRegisters && count > 0)) {
+                signals_.queries.landed().wait(count % 2);
+                if (blocks > 0)
+                    convert_queries(job, rotator);
+                finish_writes();
+                signals_.queries.full[0].arrive();
+            }
             if (blocks == 0)
                 return;
 #pragma unroll 1
-            for (int side = 2 * blocks - 1; side >= 0; side--) {
-                const bool keys = side % 2;
-                ScaledPipe &pipe = keys ? signals_.keys : signals_.values;
-                pass_on(pipe, at, [&] { convert_block(job, side / 2, keys, pipe, at, rotator); });
-                at = keys ? at : at.next();
-            }
+            for (int block = blocks - 1; block >= 0; block--, at = at.next())
+                convert_block(job, block, at, rotator);
         }
     }
 
   private:
-    static constexpr int kLanes = Traits::kQkDim / 8; /* to a row */
-    static constexpr int kPasses = 4;                 /* that are under way together */
-    static constexpr int kBatchRows = kPasses * kWarp / kLanes;
+    static constexpr int kBlockRows = kKeys / kDequantisers; /* of this warp */
+    /* A fence takes long, so K and V share one where the ring is deep enough for K to wait. */
+    static constexpr bool kSharesFence = kStages > 2;
 
-    template <class Pipe, class At, class Convert>
-    static DEVICE void pass_on(Pipe &pipe, At at, Convert convert) {
-        pipe.landed(at).wait(at.parity());
-        convert();
+    static DEVICE void finish_writes() {
         fence_async_proxy();
         __syncwarp();
-        pipe.full[at.stage()].arrive();
     }
 
     DEVICE void convert_queries(const Job &job, Rotator &rotator) const {
@@ -68,8 +60,7 @@ class Converter {
         const bool is_integer = format_is_integer(dtype);
         __builtin_assume(!is_integer);
         with_codes(dtype, [&](auto format) {
-            convert_rows<QueryTile, kRows, decltype(format)>(tile, first_row, !maps_.has_q,
-                                                             Unscaled{});
+            convert_rows<QueryTile, kRows, decltype(format)>(tile, !maps_.has_q, Unscaled{});
         });
         if (params_.rope.pairs) {
             const work_row row = work_row_of(&params_.shape, &job.item,
@@ -79,85 +70,96 @@ class Converter {
         }
     }
 
-    DEVICE void convert_block(const Job &job, int block, bool keys, ScaledPipe &pipe,
-                              Cursor<kStages> at, Rotator &rotator) const {
-        constexpr int kRows = kKeys / kDequantisers;
+    DEVICE void convert_block(const Job &job, int block, Cursor<kStages> at,
+                              Rotator &rotator) const {
         const cache_view &cache = params_.cache;
-        const uint32_t tile = buffers_.landing(keys, at.stage());
-        const int first_row = warp_ * kRows;
-        const attn_dtype dtype = (keys ? cache.k : cache.v).dtype;
-        const auto convert = [&](auto format, auto scaling) {
-            convert_rows<KeyTile, kRows, decltype(format)>(tile, first_row, maps_.in_pieces,
-                                                           scaling);
-        };
-        if (has_token_scales(keys ? cache.k_slots : cache.v_slots)) {
-            const Scaled scaling = {shared_address(pipe.scales[at.stage()].rows)};
-            if (dtype == kOperandType)
-                convert(Codes<>{}, scaling);
-            else
-                with_codes(dtype, [&](auto format) { convert(format, scaling); });
-        } else {
-            with_codes(dtype, [&](auto format) { convert(format, Unscaled{}); });
-        }
-        if (keys && params_.rope.pairs) {
-            const int number = job.key_of_block(block) + first_row + lane_index() % kRows;
-            const int key = kv_key_of(&cache, &job.inputs.source, number, nullptr);
+        /* Scaling keys as they turn saves rounding them twice. */
+        const bool scales_later =
+            has_token_scales(cache.k_slots) && rotator.scales(key_dim(&cache));
+        signals_.keys.landed(at).wait(at.parity());
+        convert_tile(buffers_.keys[at.stage()], cache.k.dtype,
+                     has_token_scales(cache.k_slots) && !scales_later, signals_.keys, at);
+        if (params_.rope.pairs) {
+            const uint32_t tile = shared_address(buffers_.keys[at.stage()]);
+            const int first_row = warp_ * kBlockRows;
+            const int number = job.key_of_block(block) + first_row + lane_index() % kBlockRows;
+            const int position = key_position(
+                &params_.shape, &job.item, kv_key_of(&cache, &job.inputs.source, number, nullptr));
             __syncwarp();
-            rotator.rotate<KeyTile, kRows>(tile, first_row,
-                                           key_position(&params_.shape, &job.item, key));
+            if (scales_later)
+                rotator.rotate_scaled<KeyTile, kBlockRows>(tile, first_row, position,
+                                                           scaled_by(signals_.keys, at));
+            else
+                rotator.rotate<KeyTile, kBlockRows>(tile, first_row, position);
         }
+        if constexpr (!kSharesFence) {
+            finish_writes();
+            signals_.keys.full[at.stage()].arrive();
+        }
+        signals_.values.landed(at).wait(at.parity());
+        convert_tile(buffers_.values[at.stage()], cache.v.dtype, has_token_scales(cache.v_slots),
+                     signals_.values, at);
+        finish_writes();
+        if constexpr (kSharesFence)
+            signals_.keys.full[at.stage()].arrive();
+        signals_.values.full[at.stage()].arrive();
     }
 
-    /* Each of these converts a lane's 8 codes of a row. */
-    struct Unscaled {
-        template <class Format>
-        DEVICE uint4 convert(uint4 codes, int) const {
-            if constexpr (Format::kOffset == 0)
-                return dequantised<Format>(codes);
-            else
-                return scaled_codes<Format>(codes, 1.0F, 0.0F);
-        }
-    };
+    static DEVICE Scaled scaled_by(const ScaledPipe &pipe, Cursor<kStages> at) {
+        return {shared_address(pipe.scales[at.stage()].rows)};
+    }
 
-    struct Scaled {
-        uint32_t rows; /* the shared address of BlockScales::rows */
+    DEVICE void convert_tile(char *tile, attn_dtype dtype, bool has_scales, const ScaledPipe &pipe,
+                             Cursor<kStages> at) const {
+        const auto convert = [&](auto format, auto scaling) {
+            convert_rows<KeyTile, kBlockRows, decltype(format)>(shared_address(tile),
+                                                                maps_.in_pieces, scaling);
+        };
+        if (dtype == kOperandType && has_scales)
+            convert(Codes<>{}, scaled_by(pipe, at));
+        else if (has_scales)
+            with_codes(dtype, [&](auto format) { convert(format, scaled_by(pipe, at)); });
+        else if (dtype != kOperandType)
+            with_codes(dtype, [&](auto format) { convert(format, Unscaled{}); });
+    }
 
-        template <class Format>
-        DEVICE uint4 convert(uint4 codes, int row) const {
-            const float2 by = shared_at<float2>(rows + row * sizeof(float2));
-            return scaled_codes<Format>(codes, by.x, by.y);
-        }
-    };
-
-    /* The results overwrite the codes of the same rows, so the warp reads those first. */
+    /* Converts this warp's kRows rows of a tile, in batches of a few passes. The results overwrite
+     * the codes of the same rows, so the warp reads all of a batch first. */
     template <class Tile, int kRows, class Format, class Scaling>
-    static DEVICE void convert_rows(uint32_t tile, int first_row, bool in_pieces, Scaling scaling) {
-        constexpr int kBytes = kChunkBytes / Format::kPacked;
+    DEVICE void convert_rows(uint32_t tile, bool in_pieces, Scaling scaling) const {
+        constexpr int kLanes = Traits::kQkDim / 8; /* to a row */
         constexpr int kPassRows = kWarp / kLanes;
-        static_assert(kRows % kBatchRows == 0, "whole batches");
-        const int chunk = lane_index() % kLanes;
+        constexpr int kBytes = kChunkBytes / Format::kPacked;
+        constexpr int kPasses = kBytes == 4 && kRows % (8 * kPassRows) == 0 ? 8 : 4;
+        static_assert(kRows % (kPasses * kPassRows) == 0, "whole batches");
+        using Piece = std::conditional_t<kBytes == 4, uint32_t,
+                                         std::conditional_t<kBytes == 8, uint2, uint4>>;
+        const uint32_t lane = fresh_lane();
 #pragma unroll 1
-        for (int done = 0; done < kRows; done += kBatchRows) {
-            const int row = first_row + done + lane_index() / kLanes;
-            const uint32_t from =
-                tile + Tile::byte_offset(row, chunk * (in_pieces ? kChunkBytes : kBytes));
-            const uint32_t to = tile + Tile::byte_offset(row, chunk * kChunkBytes);
-            const auto in_pass = [](uint32_t place, int pass) {
-                return Tile::moved(place, pass * kPassRows, pass * kPassRows % 8);
+        for (uint32_t done = 0; done < kRows; done += kPasses * kPassRows) {
+            const uint32_t row = warp_ * kRows + done + lane / kLanes;
+            const auto place = [&](uint32_t bytes, int pass) {
+                const uint32_t first = tile + Tile::byte_offset(row % 8, lane % kLanes * bytes) +
+                                       row / 8 * 8 * Tile::kLineBytes;
+                return Tile::moved(first, pass * kPassRows, pass * kPassRows % 8);
             };
             uint4 codes[kPasses] = {};
+            row_scaling scales[kPasses];
 #pragma unroll
             for (int pass = 0; pass < kPasses; pass++) {
-                using Piece = std::conditional_t<kBytes == 4, uint32_t,
-                                                 std::conditional_t<kBytes == 8, uint2, uint4>>;
-                const Piece piece = shared_at<Piece>(in_pass(from, pass));
+                const Piece piece = shared_at<Piece>(place(in_pieces ? kChunkBytes : kBytes, pass));
                 memcpy(&codes[pass], &piece, kBytes);
+                scales[pass] = scaling.of(row + pass * kPassRows);
             }
             __syncwarp();
 #pragma unroll
-            for (int pass = 0; pass < kPasses; pass++)
-                shared_at<uint4>(in_pass(to, pass)) =
-                    scaling.template convert<Format>(codes[pass], row + pass * kPassRows);
+            for (int pass = 0; pass < kPasses; pass++) {
+                uint4 &to = shared_at<uint4>(place(kChunkBytes, pass));
+                if constexpr (std::is_same_v<Scaling, Unscaled> && Format::kOffset == 0)
+                    to = dequantised<Format>(codes[pass]);
+                else
+                    to = scaled_codes<Format>(codes[pass], scales[pass].scale, scales[pass].zero);
+            }
         }
     }
 
@@ -165,7 +167,7 @@ class Converter {
     const prefill_maps &maps_;
     Buffers &buffers_;
     Signals &signals_;
-    const int warp_;
+    const uint32_t warp_;
 };
 
 } // namespace prefill

@@ -11,7 +11,8 @@ struct Shared {
     Queues queues;
 };
 
-using Registers = prefill::Registers<40, 56>;
+/* At dim 256 the consumers need more, or ptxas would serialise their products. */
+using Registers = prefill::Registers < 40, Traits::kVDim<256 ? 72 : 56>;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 

@@ -226,7 +226,7 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
             const int first_key = number + job.gap();
             const bool live = uniform(job.is_live(block));
             if constexpr (Traits::kConverts)
-                scales.fetch(job, number);
+                scales.fetch(job, number, live && maps.box_keys);
             if (Traits::kConverts && RARELY(maps.in_pieces)) {
                 load_pieces<Tile>(params, keys, job, number, tile, pipe, at);
             } else if (RARELY(!live || !maps.box_keys)) {

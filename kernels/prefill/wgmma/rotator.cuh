@@ -6,6 +6,7 @@
 #pragma once
 
 #include "formats/convert.cuh"
+#include "prefill/wgmma/block_scales.cuh"
 
 namespace prefill {
 
@@ -19,18 +20,31 @@ class Rotator {
     template <class Tile, int kCount>
     DEVICE void rotate(uint32_t tile, int first_row, int position) {
         if (RARELY(rope_.pairs % 2))
-            return rotate_rows<Tile, kCount>(tile, first_row, rope_, position);
+            rotate_rows<Tile, kCount>(tile, first_row, rope_, position);
+        else
+            rotate_scaled<Tile, kCount>(tile, first_row, position, Unscaled{});
+    }
+
+    /* Whether rotate_scaled reaches every channel of rows of `dim`. */
+    DEVICE bool scales(int dim) const {
+        return 2 * rope_.pairs == dim;
+    }
+
+    /* The same for an even number of pairs, whose channels are first scaled. */
+    template <class Tile, int kCount, class Scaling>
+    DEVICE void rotate_scaled(uint32_t tile, int first_row, int position, Scaling scaling) {
         const bool consecutive =
             __all_sync(kAllLanes, position - uniform(position) == lane_index() % kCount);
 #pragma unroll 1
         for (int first_pair = 0; first_pair < rope_.pairs; first_pair += 2 * kLanes) {
             if constexpr (Traits::kQkDim > 4 * kLanes)
                 find_rates(first_pair);
-            const int pair = first_pair + own_pair();
 #pragma unroll 1
-            for (int row = lane_index() / kLanes * kRun; row < kCount; row += kRun * kWarp / kLanes)
-                rotate_run<Tile>(tile + (first_row + row) * Tile::kLineBytes, pair, consecutive,
-                                 [&](int i) { return __shfl_sync(kAllLanes, position, row + i); });
+            for (int row = fresh_lane() / kLanes * kRun; row < kCount; row += kRun * kWarp / kLanes)
+                rotate_run<Tile>(
+                    tile + (first_row + row) * Tile::kLineBytes, first_pair + own_pair(),
+                    consecutive, [&](int i) { return __shfl_sync(kAllLanes, position, row + i); },
+                    [&](int i) { return scaling.of(first_row + row + i); });
         }
     }
 
@@ -39,7 +53,7 @@ class Rotator {
     static constexpr int kLanes = Traits::kQkDim < 128 ? 16 : kWarp; /* to a row */
 
     static DEVICE int own_pair() {
-        return lane_index() % kLanes * 2;
+        return fresh_lane() % kLanes * 2;
     }
 
     DEVICE void find_rates(int first_pair) {
@@ -51,53 +65,58 @@ class Rotator {
         }
     }
 
-    /* `top` is the address of the run's first row, and position_of(i) the position of its row i. At
-     * consecutive positions, rotations follow from the first by the recurrence of
-     * step_rotations. */
-    template <class Tile, class PositionOf>
-    DEVICE void rotate_run(uint32_t top, int pair, bool consecutive, PositionOf position_of) const {
-        const bool turns = pair < rope_.pairs;
+    /* `top` is the address of the run's first row. position_of(i) and scaling_of(i) are for its row
+     * i. At consecutive positions, rotations follow from the first by a recurrence. */
+    template <class Tile, class PositionOf, class ScalingOf>
+    DEVICE void rotate_run(uint32_t top, int own, bool consecutive, PositionOf position_of,
+                           ScalingOf scaling_of) const {
+        const int pair = min(own, rope_.pairs - 2); /* spare lanes store nothing */
         const bool woven = rope_.interleaved;
         const uint32_t places[2] = {
             top + Tile::byte_offset(0, woven ? 4 * pair : 2 * pair),
             top + Tile::byte_offset(0, woven ? 4 * pair + 4 : 2 * (pair + rope_.pairs))};
         const auto word = [&](int row, int i) -> uint32_t & {
-            return (
-                &shared_at<uint32_t>(places[i] ^ row * kChunkBytes))[row * Tile::kLineBytes / 4];
+            return shared_at<uint32_t>(Tile::moved(places[i], row, row));
         };
         /* Selectors that take the two words to the two pairs, and back again. */
         const uint32_t to_pair[2] = {woven ? 0x3210U : 0x5410U, woven ? 0x7654U : 0x7632U};
-        const auto turn_at = [&](int i, int position) {
-            return fast_rotation(rotation_phase(rates_[i], position));
-        };
-        const auto for_rows = [&](auto turn_of) {
-            uint32_t words[kRun][2] = {};
+        uint32_t words[kRun][2];
 #pragma unroll
-            for (int at = 0; turns && at < 2 * kRun; at++)
-                words[at / 2][at % 2] = word(at / 2, at % 2);
+        for (int at = 0; at < 2 * kRun; at++)
+            words[at / 2][at % 2] = word(at / 2, at % 2);
+        const auto turn_rows = [&](auto turn_of) {
 #pragma unroll
             for (int row = 0; row < kRun; row++) {
+                const row_scaling by = scaling_of(row);
                 uint32_t turned[2];
 #pragma unroll
                 for (int i = 0; i < 2; i++) {
                     const uint32_t both = __byte_perm(words[row][0], words[row][1], to_pair[i]);
-                    turned[i] = rotated_pair(mma_type_decode(both), mma_type_decode(both >> 16),
-                                             turn_of(row, i));
+                    turned[i] =
+                        rotated_pair(row_scaled(by, mma_type_decode(both)),
+                                     row_scaled(by, mma_type_decode(both >> 16)), turn_of(row, i));
                 }
 #pragma unroll
-                for (int i = 0; turns && i < 2; i++)
-                    word(row, i) = __byte_perm(turned[0], turned[1], to_pair[i]);
+                for (int i = 0; i < 2; i++)
+                    words[row][i] = __byte_perm(turned[0], turned[1], to_pair[i]);
             }
+        };
+        const auto turn_at = [&](int row, int i) {
+            return fast_rotation(rotation_phase(rates_[i], position_of(row)));
         };
         if (consecutive) {
             rotation runs[2][kRun];
 #pragma unroll
             for (int i = 0; i < 2; i++)
-                step_rotations(runs[i], turn_at(i, position_of(0)), steps_[i]);
-            for_rows([&](int row, int i) { return runs[i][row]; });
+                step_rotations(runs[i], turn_at(0, i), steps_[i]);
+            turn_rows([&](int row, int i) { return runs[i][row]; });
         } else {
-            for_rows([&](int row, int i) { return turn_at(i, position_of(row)); });
+            turn_rows(turn_at);
         }
+        __syncwarp();
+#pragma unroll
+        for (int at = 0; own == pair && at < 2 * kRun; at++)
+            word(at / 2, at % 2) = words[at / 2][at % 2];
     }
 
     const rope_view &rope_;

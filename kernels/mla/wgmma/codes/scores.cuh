@@ -69,9 +69,9 @@ class Fp8Product {
             const uint64_t a = Descriptor::of(queries_, 0).at(step_offset<QueryTile>(step));
             const uint64_t b = Descriptor::of(keys, 0).at(step_offset<StageTile>(step));
             if (i == 0)
-                wgmma_narrow_e4m3<false>(sums, a, b);
+                wgmma_qk_e4m3<false>(sums, a, b);
             else if (step < kSteps)
-                wgmma_narrow_e4m3<true>(sums, a, b);
+                wgmma_qk_e4m3<true>(sums, a, b);
         }
     }
 

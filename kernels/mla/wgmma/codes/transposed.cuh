@@ -30,12 +30,6 @@ DEVICE void with_columns(int rows, Multiply multiply) {
         multiply(Constant<kRows>());
 }
 
-/* Where step `step` of a product begins in a tile. A step takes 32 bytes of each row. */
-template <class Tile>
-DEVICE constexpr uint32_t step_offset(int step) {
-    return step / 4 * Tile::kSlabBytes + step % 4 * 32;
-}
-
 /* The two codes in one half of a word, as a register of an A operand. */
 DEVICE uint32_t dequantised_half(uint32_t codes, int half) {
     return Codes<Traits::kKvDtype>::dequantised(codes, 2 * half, 2 * half + 1);
