@@ -57,7 +57,7 @@ class ScorePolicy {
 
     /* Makes the keys that narrow_to_mask found `clear` the unmasked ones. */
     static DEVICE void unmask(const run_params &params, Job &job, key_range clear) {
-        if (!params.slopes.base && !run_has_query_scales(&params))
+        if (!scores_vary_by_row(&params))
             job.unmasked = clear;
     }
 

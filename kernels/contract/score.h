@@ -139,10 +139,20 @@ HOST_DEVICE float score_capped(float dot, float scale, float soft_cap) {
 #endif
 }
 
+/* Whether score_adjusted adds a term of its own to scores, beside the mask or bias: ALiBi's. */
+HOST_DEVICE bool scores_have_terms(const struct run_params *params) {
+    return MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base;
+}
+
+/* Whether scores differ by row in more than their masks: by such terms, or by query scales. */
+HOST_DEVICE bool scores_vary_by_row(const struct run_params *params) {
+    return scores_have_terms(params) || run_has_query_scales(params);
+}
+
 /* Whether each score must go through score_adjusted: for ALiBi, a bias or renumbered keys. A mask
  * of bits alone does not need that, since mask_bits applies it 32 keys at a time. */
 HOST_DEVICE bool scores_need_adjusting(const struct run_params *params) {
-    return (MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base) ||
+    return scores_have_terms(params) ||
            (MAY_HAVE(ATTN_INPUT_BIAS) && params->mask.dtype && params->mask.dtype != ATTN_U8) ||
            keys_are_renumbered(&params->shape);
 }
@@ -156,13 +166,14 @@ HOST_DEVICE bool only_slopes_adjust(const struct run_params *params) {
 /* Whether it would only add a bias. */
 HOST_DEVICE bool only_bias_adjusts(const struct run_params *params) {
     return MAY_HAVE(ATTN_INPUT_BIAS) && params->mask.dtype && params->mask.dtype != ATTN_U8 &&
-           !params->mask.one_column && !params->slopes.base && !keys_are_renumbered(&params->shape);
+           !params->mask.one_column && !scores_have_terms(params) &&
+           !keys_are_renumbered(&params->shape);
 }
 
 /* Whether it would only hide the keys between the kept leading keys and each row's window. */
 HOST_DEVICE bool only_kept_keys_adjust(const struct run_params *params) {
     return MAY_HAVE(FEATURE_KEPT_KEYS) && params->shape.rule.keep_first &&
-           !pages_are_selected(&params->shape) && !params->slopes.base && !params->mask.dtype;
+           !pages_are_selected(&params->shape) && !scores_have_terms(params) && !params->mask.dtype;
 }
 
 /* The keys of an open item that need no mask, since every row sees them all. They are numbered as
@@ -180,11 +191,11 @@ HOST_DEVICE struct key_range item_unmasked_keys(const struct run_params *params,
 }
 
 /* The unmasked keys whose scores need only score_scale and the soft cap, which are the same for
- * every row. With ALiBi or query scales there are none. */
+ * every row. Where scores vary by row there are none. */
 HOST_DEVICE struct key_range item_uniform_keys(const struct run_params *params,
                                                const struct work_item *item) {
     struct key_range keys = item_unmasked_keys(params, item);
-    if ((MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base) || run_has_query_scales(params))
+    if (scores_vary_by_row(params))
         keys.end = 0;
     return keys;
 }
