@@ -6,6 +6,7 @@ install_subdir(
     exclude_directories: [
         '__pycache__',
         '_operators/__pycache__',
+        'flash_attn/__pycache__',
         'flashinfer/__pycache__',
         'jax/__pycache__',
     ],

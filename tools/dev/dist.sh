@@ -98,6 +98,8 @@ test_wheel() (
     "$release_venv/bin/pip" --python environment/bin/python install --quiet --no-compile \
         --disable-pip-version-check --constraint "$root/tools/dev/requirements/test.txt" \
         numpy pytest "$release_folder"/libattn-*-py3-none-$wheel_platform.whl
+    compgen -G 'environment/lib*/python3*/site-packages/.libattn.mesonpy.libs/libattn_jax.so' ||
+        die "the wheel has no handler for JAX"
     cp -r "$root/bindings/python/tests" .
     environment/bin/pytest --quiet tests/test_{attention,features,operators,plan}.py
 )

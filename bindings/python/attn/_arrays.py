@@ -80,7 +80,9 @@ def view_of(array: Array, dtype: DType | None = None) -> View:
     if is_numpy(array):
         return _numpy_view(array, dtype)
     if _is_instance(array, "jax.core", "Tracer"):
-        raise UnsupportedError("JAX cannot trace libattn, which computes no gradients")
+        raise UnsupportedError(
+            "JAX cannot trace this call, which computes no gradients; use attn.jax"
+        )
     if is_jax(array):
         # JAX computes on streams of its own, and its export does not say that it is immutable.
         return dlpack_view(array, dtype, wait=True)._replace(read_only=True)

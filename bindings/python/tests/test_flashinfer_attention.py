@@ -82,6 +82,14 @@ def test_single_prefill_in_fp8(device):
     assert_close(get(out), attention(q * by_head[:, None], k, v)[0])
 
 
+def test_fp8_queries_give_fp8_output(device):
+    inputs = [x.to(torch.float8_e4m3fn) for x in put(device, *request(21, 50))]
+    out = flashinfer.single_prefill_with_kv_cache(*inputs)
+    want = attention(*(get(x.float()) for x in inputs))[0]
+    assert out.dtype == torch.float8_e4m3fn
+    np.testing.assert_allclose(get(out.float()), want, rtol=2**-4, atol=2**-9)
+
+
 def test_single_prefill_compiles_whole(device):
     def layer(q, k, v, mask):
         return flashinfer.single_prefill_with_kv_cache(q, k, v, custom_mask=mask, v_scale=0.5)

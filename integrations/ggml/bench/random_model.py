@@ -3,6 +3,8 @@
 llama-bench feeds a model random tokens, so this stands in where the real one cannot be fetched.
 """
 
+from __future__ import annotations
+
 import argparse
 
 import gguf
@@ -21,7 +23,7 @@ LAYER_MATRICES = {
 }
 
 
-def describe(writer):
+def describe(writer: gguf.GGUFWriter) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(VOCABULARY)
@@ -35,14 +37,14 @@ def describe(writer):
     writer.add_rope_freq_base(1e5)
 
 
-def add_weights(writer):
+def add_weights(writer: gguf.GGUFWriter) -> None:
     random = np.random.default_rng(0)
 
-    def add_matrix(name, shape):
+    def add_matrix(name: str, shape: tuple[int, int]) -> None:
         values = random.standard_normal(shape, np.float32) * shape[1] ** -0.5
         writer.add_tensor(f"{name}.weight", values.astype(np.float16))
 
-    def add_norm(name):
+    def add_norm(name: str) -> None:
         writer.add_tensor(f"{name}.weight", np.ones(WIDTH, np.float32))
 
     add_matrix("token_embd", (VOCABULARY, WIDTH))  # it is the output's matrix too
@@ -54,7 +56,7 @@ def add_weights(writer):
             add_matrix(f"blk.{layer}.{name}", shape)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", help="the file to write, of 270 MB")
     writer = gguf.GGUFWriter(parser.parse_args().output, "llama")

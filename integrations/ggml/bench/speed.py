@@ -1,5 +1,7 @@
 """Times llama-bench with and without the back end, in turns, and prints a Markdown table."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -8,17 +10,18 @@ import subprocess
 import sys
 from collections import defaultdict
 from statistics import median
+from typing import Any
 
 DECODED_TOKENS = 48
 
 
-def count(text):
+def count(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(text)
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_bench", help="the program, built for this CPU")
     parser.add_argument("back_end", help="the path of libggml-attn.so")
@@ -29,13 +32,15 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def title_of(result):
+def title_of(result: dict[str, Any]) -> str:
     if result["n_prompt"]:
         return f"Prefill of {result['n_prompt']:,} tokens"
     return f"Decode after {result['n_depth']:,} tokens"
 
 
-def measure(arguments, options, *, with_libattn):
+def measure(
+    arguments: argparse.Namespace, options: list[str], *, with_libattn: bool
+) -> list[dict[str, Any]]:
     """Runs llama-bench once, and returns its results."""
     environment = {name: value for name, value in os.environ.items() if name != "GGML_BACKEND_PATH"}
     if with_libattn:
@@ -49,18 +54,18 @@ def measure(arguments, options, *, with_libattn):
     if with_libattn and not re.search(r"libattn: [1-9]\d* runs", run.stderr):
         said = [line for line in run.stderr.splitlines() if re.search("libattn|load_backend", line)]
         sys.exit("\n".join([*said[:5], f"{arguments.back_end} computed no attention"]))
-    return json.loads(run.stdout)
+    return list(json.loads(run.stdout))
 
 
-def summary(samples):
+def summary(samples: list[float]) -> str:
     return f"{median(samples):,.0f} ({min(samples):,.0f} to {max(samples):,.0f})"
 
 
-def main():
+def main() -> None:
     arguments = parse_arguments()
     prefill = ["-p", str(arguments.tokens), "-n", "0", "-r", "2"]
     decode = ["-p", "0", "-n", str(DECODED_TOKENS), "-d", f"0,{arguments.tokens}", "-r", "3"]
-    speeds = defaultdict(lambda: {False: [], True: []})
+    speeds: dict[str, dict[bool, list[float]]] = defaultdict(lambda: {False: [], True: []})
     for turn in range(arguments.rounds):
         for options in (prefill, decode):
             for with_libattn in (False, True) if turn % 2 == 0 else (True, False):
