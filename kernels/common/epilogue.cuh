@@ -57,7 +57,7 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
         row_target target =
             finish_row(&params, &item, work_row_of(&params.shape, &item, min(row, item.rows - 1)),
                        state_of_half(half), dim > 0 && first_channel + lane_column() == 0);
-        target.out += first_channel * (as_f32 ? 4 : 2);
+        target.out += first_channel * (as_f32 ? 4 : is_fp8_output(target.dtype) ? 1 : 2);
         const auto scaled = [&](int block, int i) {
             return out[4 * block + 2 * half + i] * target.factor;
         };
@@ -76,14 +76,13 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
             for (int block = 0; block < kCount / 4; block++)
                 if (8 * block < dim)
                     to[4 * block] = {scaled(block, 0), scaled(block, 1)};
-        } else if (is_fp8_output(params.results.out.dtype)) {
-            uint16_t *to =
-                reinterpret_cast<uint16_t *>(target.out - first_channel) + read_lane_id() % 4;
+        } else if (is_fp8_output(target.dtype)) {
+            uint16_t *to = reinterpret_cast<uint16_t *>(target.out) + lane_index() % 4;
 #pragma unroll
             for (int block = 0; block < kCount / 4; block++)
                 if (8 * block < dim)
-                    to[4 * block] = fp8_pair_encode(params.results.out.dtype, scaled(block, 0),
-                                                    scaled(block, 1));
+                    to[4 * block] =
+                        fp8_pair_encode(target.dtype, scaled(block, 0), scaled(block, 1));
         } else {
             uint4 *to = reinterpret_cast<uint4 *>(target.out) + lane_index() % 4;
 #pragma unroll
