@@ -1,0 +1,114 @@
+"""What the back end tells vLLM that it can do. vLLM refuses everything else at start-up."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from vllm.model_executor.layers.attention.mla_attention import MLACommonBackend
+from vllm.v1.attention.backend import AttentionBackend, AttentionType
+
+from ..constants import MAX_HEAD_DIM
+from . import NAME
+from ._builder import Builder
+from ._layer import Impl
+from ._mla import MLABuilder, MLAImpl
+from ._pools import FP8
+
+_DTYPES = [torch.float16, torch.bfloat16, torch.float32]
+_PLAIN_CACHES = ["auto", "float16", "bfloat16"]
+
+
+class Backend(AttentionBackend):
+    """Every layer but those of latent attention."""
+
+    supported_dtypes: ClassVar = _DTYPES
+    supported_kv_cache_dtypes: ClassVar = [*_PLAIN_CACHES, *FP8]
+    forward_includes_kv_cache_update = False
+
+    @staticmethod
+    def get_name() -> str:
+        return NAME
+
+    @staticmethod
+    def get_impl_cls() -> type[Impl]:
+        return Impl
+
+    @staticmethod
+    def get_builder_cls() -> type[Builder]:
+        return Builder
+
+    @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        return head_size <= MAX_HEAD_DIM
+
+    @classmethod
+    def supports_head_size_v(cls, head_size: int, head_size_v: int) -> bool:
+        return head_size_v <= MAX_HEAD_DIM
+
+    @classmethod
+    def supports_attn_type(cls, attn_type: str) -> bool:
+        return attn_type in tuple(AttentionType)
+
+    @classmethod
+    def supports_sink(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_sliding_window(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_non_causal(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_mm_prefix(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_per_head_quant_scales(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_batch_invariance(cls) -> bool:
+        return True
+
+
+class MLABackend(MLACommonBackend):
+    """Dense latent attention. vLLM reads every fp8 latent cache as e4m3."""
+
+    supported_dtypes: ClassVar = _DTYPES
+    supported_kv_cache_dtypes: ClassVar = [*_PLAIN_CACHES, "fp8", "fp8_e4m3"]
+
+    @staticmethod
+    def get_name() -> str:
+        return NAME
+
+    @staticmethod
+    def get_impl_cls() -> type[MLAImpl]:
+        return MLAImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[MLABuilder]:
+        return MLABuilder
+
+
+class Selector(Backend):
+    """Lets one name serve both kinds of layer, though vLLM wants a class for each.
+
+    For each kind, vLLM validates the selected class and then asks it for the name of the class to
+    load. The answer is the one that was just validated.
+    """
+
+    _validated: ClassVar[type[AttentionBackend]] = Backend
+
+    @classmethod
+    def validate_configuration(cls, *, use_mla: bool, **layer: Any) -> list[str]:
+        cls._validated = MLABackend if use_mla else Backend
+        reasons: list[str] = cls._validated.validate_configuration(use_mla=use_mla, **layer)
+        return reasons
+
+    @classmethod
+    def full_cls_name(cls) -> tuple[str, str]:
+        return cls._validated.__module__, cls._validated.__qualname__
