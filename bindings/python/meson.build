@@ -3,6 +3,12 @@
 install_subdir(
     'attn',
     install_dir: import('python').find_installation().get_install_dir(),
-    exclude_directories: ['__pycache__', '_operators/__pycache__', 'flashinfer/__pycache__'],
+    exclude_directories: [
+        '__pycache__',
+        '_operators/__pycache__',
+        'flashinfer/__pycache__',
+        'sglang/__pycache__',
+        'vllm/__pycache__',
+    ],
     install_tag: 'python-runtime',
 )
