@@ -1,0 +1,212 @@
+"""vLLM's attention layers on the back end, for what no whole model here reaches."""
+
+import dataclasses
+import types
+
+import numpy as np
+import pytest
+import torch
+from host_reads import NoHostReads
+from rig import HEADS, STEPS, K, Q, Rig, V, new_rows, reference
+from torch.testing import assert_close
+from vllm.config import CUDAGraphMode
+from vllm.model_executor.layers.attention import (
+    ChunkedLocalAttention,
+    CrossAttention,
+    EncoderOnlyAttention,
+)
+
+SLOPES = [0.5, 0.25, 0.125, 0.0625]
+SINKS = torch.tensor([2.0, -1.0, 0.5, 3.0])
+SPANS = {0: [(2, 14), (25, 30)], 1: [], 2: [(1, 3)]}
+
+
+def windowed(_request, p, j):
+    return (j <= p) & (j > p - 6)
+
+
+def alibi(scores, p, j):
+    return scores - torch.tensor(SLOPES)[:, None, None] * (j - p).abs()
+
+
+def with_spans(window, clips):
+    def sees(request, p, j):
+        recent = j > p - window if window else j >= 0
+        seen = (j <= p) & recent
+        for first, last in SPANS[request]:
+            together = (first <= p) & (p <= last) & (first <= j) & (j <= last)
+            seen |= together & recent if clips else together
+        return seen
+
+    return sees
+
+
+@pytest.mark.parametrize(
+    ("options", "meaning"),
+    [
+        ({}, {}),
+        ({"block": 40}, {}),
+        ({"per_layer_sliding_window": 6}, {"sees": windowed}),
+        ({"logits_soft_cap": 1.5}, {"adjust": lambda s, *_: 1.5 * torch.tanh(s / 1.5)}),
+        ({"alibi_slopes": SLOPES}, {"adjust": alibi}),
+        ({"sinks": torch.nn.Parameter(SINKS.bfloat16())}, {"sinks": SINKS}),
+        (
+            {"kind": ChunkedLocalAttention, "attention_chunk_size": 4, "block": 4},
+            {"sees": lambda _, p, j: (j <= p) & (j // 4 == p // 4)},
+        ),
+    ],
+    ids=["plain", "odd block", "window", "soft cap", "alibi", "sinks", "chunks"],
+)
+def test_decoder(configure, options, meaning):
+    rig = Rig(configure(), **options)
+    for step in STEPS:
+        assert_close(rig.run(step), reference(step, **meaning))
+
+
+def test_narrow_values(configure):
+    rig, v = Rig(configure(), head_size_v=8), V[..., :8]
+    for step in STEPS:
+        assert_close(rig.run(step, v=v), reference(step, v=v))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)]
+)
+@pytest.mark.parametrize("scales", [[0.25], [0.25, 2.0]], ids=["by tensor", "by head"])
+def test_fp8_cache(configure, name, dtype, scales):
+    rig = Rig(configure(kv_cache_dtype=name))
+    rig.layer._k_scale, rig.layer._v_scale = torch.tensor(scales), torch.tensor(scales) / 8
+    k, v = (
+        (x / scale[:, None]).to(dtype).float() * scale[:, None]
+        for x, scale in ((K, rig.layer._k_scale), (V, rig.layer._v_scale))
+    )
+    for step in STEPS:
+        assert_close(rig.run(step), reference(step, k=k, v=v))
+
+
+def test_encoder_with_a_window_and_alibi(configure):
+    rig = Rig(configure(), EncoderOnlyAttention, per_layer_sliding_window=5, alibi_slopes=SLOPES)
+    expected = reference(STEPS[0], lambda _, p, j: (j - p).abs() < 5, alibi)
+    assert_close(rig.run(STEPS[0]), expected)
+
+
+def test_cross_attention(configure):
+    rig, lengths = Rig(configure(), CrossAttention), [33, 2, 17]
+    on_host = np.array(lengths, np.int32)
+    encoded = [new_rows(x, [(0, length) for length in lengths]) for x in (K, V)]
+    for step, new in zip(STEPS, (encoded, [None, None], [None, None])):
+        batch = rig.batch(
+            step, encoder_seq_lens=torch.tensor(on_host), encoder_seq_lens_cpu=on_host
+        )
+        out = rig.forward(rig.builder.build(0, batch), new_rows(Q, step), *new)
+        assert_close(out, reference(step, lambda _, p, j: j >= 0, kv_lens=lengths))
+
+
+@pytest.mark.parametrize(("window", "clips"), [(None, False), (6, False), (6, True)])
+def test_image_spans(configure, window, clips):
+    config = configure()
+    config.model_config.is_mm_prefix_lm = True
+    rig = Rig(config, per_layer_sliding_window=window, mm_prefix_clamp_sliding_window=clips)
+    for step in STEPS:
+        out = rig.run(step, mm_req_doc_ranges=SPANS)
+        assert_close(out, reference(step, with_spans(window, clips)))
+
+
+def test_batch_invariance(configure, monkeypatch):
+    config = configure(enable_chunked_prefill=False, enable_prefix_caching=False)
+    monkeypatch.setattr("vllm.envs.VLLM_BATCH_INVARIANT", True)
+    together, alone = Rig(config), Rig(config)
+    for step in STEPS:
+        first = alone.run(step[:1])
+        assert torch.equal(together.run(step)[: len(first)], first)
+    assert alone.builder.scheduled.plan_for(alone.name).config.batch_invariant
+
+
+def test_torch_compile(configure):
+    rig = Rig(configure())
+    compiled = torch.compile(rig.layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    for step in STEPS:
+        assert_close(rig.run(step, layer=compiled), reference(step))
+
+
+@pytest.mark.parametrize("has_images", [False, True])
+def test_a_full_graph_serves_every_batch(configure, has_images):
+    """A graph repeats the runs that it captured, so each later build must schedule their plans."""
+    config = configure()
+    config.model_config.is_mm_prefix_lm = has_images
+    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL
+    config.compilation_config.max_cudagraph_capture_size = 32
+    rig = Rig(config)
+    captured = rig.builder.build_for_cudagraph_capture(rig.batch([(0, 1)] * 3, padding=29))
+    for step in STEPS:
+        tokens = len(new_rows(Q, step))
+        batch = rig.batch(step, 32 - tokens, mm_req_doc_ranges=SPANS if has_images else None)
+        rows = [
+            torch.nn.functional.pad(new_rows(x, step), (0,) * 5 + (32 - tokens,)) for x in (Q, K, V)
+        ]
+        tables = batch.block_table_tensor, batch.slot_mapping
+        with NoHostReads(batch.query_start_loc, batch.seq_lens, *tables):
+            metadata = rig.builder.build(0, batch)
+            assert metadata.plan_for(rig.name) is captured.schedules[0][0]
+            out = rig.forward(metadata, *rows)
+        meaning = {"sees": with_spans(None, False)} if has_images else {}
+        assert_close(out[:tokens], reference(step, **meaning))
+        assert not out[tokens:].any()
+
+
+def test_a_drafter_reschedules_from_the_same_buffers(configure):
+    rig, first, second = Rig(configure()), [(20, 21), (7, 8)], [(21, 22), (8, 9)]
+    rig.run(STEPS[0])
+    metadata = rig.builder.build(0, rig.batch(first))
+    rig.forward(metadata, *(new_rows(x, first) for x in (Q, K, V)))
+    metadata.seq_lens.add_(1)
+    metadata.slot_mapping.copy_(rig.batch(second).slot_mapping)
+    rig.builder.update_draft_decode_metadata(metadata)
+    out = rig.forward(metadata, *(new_rows(x, second) for x in (Q, K, V)))
+    assert_close(out, reference(second))
+
+
+def test_a_step_built_before_another_keeps_its_schedule(configure):
+    rig = Rig(configure())
+    early, _late = (rig.builder.build(0, rig.batch(step)) for step in STEPS[:2])
+    out = rig.forward(early, *(new_rows(x, STEPS[0]) for x in (Q, K, V)))
+    assert_close(out, reference(STEPS[0]))
+
+
+@pytest.mark.parametrize(
+    ("options", "meaning"),
+    [
+        ({}, {}),
+        ({"per_layer_sliding_window": 6}, {"sees": windowed}),
+        ({"sinks": SINKS}, {"sinks": SINKS}),
+    ],
+    ids=["plain", "window", "sinks"],
+)
+def test_context_parallelism(configure, monkeypatch, options, meaning):
+    """Two ranks hold runs of 4 keys in turn. The collectives are stand-ins that see both ranks."""
+    config, ranks, parts = configure(), [], []
+    config.parallel_config.cp_kv_cache_interleave_size = 4
+    # The ranks have the same heads, and gathering puts a copy after each KV head's own.
+    copies = types.SimpleNamespace(all_gather=lambda q, dim: q.repeat_interleave(2, dim))
+
+    def merge(out, lse, _group, return_lse):
+        parts.append((out[:, ::2], lse[:, ::2]))
+        outs, lses = map(torch.stack, zip(*parts))
+        return (outs * lses.softmax(0).unsqueeze(3)).sum(0), lses.logsumexp(0)
+
+    monkeypatch.setattr("attn.vllm._layer.get_dcp_group", lambda: copies)
+    monkeypatch.setattr("vllm.v1.attention.ops.dcp.cp_lse_ag_out_rs", merge)
+    for rank in range(2):
+        rig = Rig(config, **options)
+        rig.layer.impl.dcp_world_size, rig.layer.impl.dcp_rank = 2, rank
+        rig.spec = dataclasses.replace(rig.spec, dcp_sharded=True)
+        rig.make_builder()
+        rig.slot = lambda request, p, rig=rig, rank=rank: (
+            Rig.slot(rig, request, p // 8 * 4 + p % 4) if p // 4 % 2 == rank else -1
+        )
+        ranks.append(rig)
+    for step in STEPS:
+        parts.clear()
+        _, out = (rig.run(step) for rig in ranks)
+        assert parts[0][1].shape == (len(out), HEADS)
+        assert_close(out, reference(step, **meaning))
