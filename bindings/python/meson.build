@@ -9,6 +9,8 @@ install_subdir(
         'flash_attn/__pycache__',
         'flashinfer/__pycache__',
         'jax/__pycache__',
+        'sglang/__pycache__',
+        'vllm/__pycache__',
     ],
     install_tag: 'python-runtime',
 )
