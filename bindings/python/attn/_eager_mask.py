@@ -2,7 +2,7 @@
 
 Model code may read, extend or edit a mask on its way to attention, and the only convention that
 every model knows is that of `eager`: 0 for a visible key, and the type's minimum for a hidden one.
-libattn's tuned kernels need a causal flag or bits instead. `EagerMask` is both.
+libattn's tuned kernels need a causal flag, key ranges or bits instead. `EagerMask` is both.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from torch import Tensor
 from transformers import masking_utils
 from transformers.utils.import_utils import is_tracing
 
+from ._key_ranges import as_visible, causal_ranges, find_ranges, intersect
+
 
 class Pattern(NamedTuple):
     """Which keys each query sees: those that every field allows."""
@@ -22,14 +24,36 @@ class Pattern(NamedTuple):
     causal: bool = False  # the queries are the last tokens before the spare keys
     window: int = 0
     spare: int = 0  # unwritten keys at the end of a static cache
+    ranges: Tensor | None = None  # as in _key_ranges; never beside `causal` or `window`
+
+    def within(self, ranges: Tensor, queries: int, keys: int) -> Pattern:
+        """The part of it that lies in these ranges. `keys` leaves out the spare ones."""
+        if self.ranges is not None:
+            ranges = intersect(ranges, self.ranges)
+        if self.causal:
+            ranges = intersect(ranges, causal_ranges(queries, keys, self.window, ranges.device))
+        return Pattern(self.visible, False, 0, self.spare, ranges)
+
+    def bits(self, keys: int) -> Tensor | None:
+        """`visible` and `ranges` as one bool mask."""
+        if self.ranges is None:
+            return self.visible
+        in_range = as_visible(self.ranges, keys)
+        return in_range if self.visible is None else in_range & self.visible
+
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> Pattern:
+        visible = None if self.visible is None else change(self.visible)
+        ranges = None if self.ranges is None else change(self.ranges)
+        return Pattern(visible, self.causal, self.window, self.spare, ranges)
 
     def additive(self, shape: Sequence[int], dtype: torch.dtype, device: Any) -> Tensor:
         """Eager's mask."""
         batch, _, queries, keys = shape
         keys -= self.spare
         visible = torch.ones((batch, 1, queries, keys), dtype=torch.bool, device=device)
-        if self.visible is not None:
-            visible = visible & self.visible
+        bits = self.bits(keys)
+        if bits is not None:
+            visible = visible & bits
         if self.causal:
             visible = visible.tril(keys - queries)
         if self.window:
@@ -94,12 +118,10 @@ class EagerMask(Tensor):
                 return self
             if moved.dtype != self.dtype:
                 return None
-            if pattern.visible is not None:
-                pattern = Pattern(pattern.visible.to(moved.device), *pattern[1:])
+            pattern = pattern.with_tensors(lambda tensor: tensor.to(moved.device))
             return EagerMask.of(pattern, self.shape, self.dtype, moved.device)
         if function is Tensor.__getitem__ and (rows := _last_rows(args[0], self.shape[2])):
-            if pattern.visible is not None:
-                pattern = Pattern(pattern.visible[:, :, -rows:], *pattern[1:])
+            pattern = pattern.with_tensors(lambda tensor: tensor[:, :, -rows:])
             shape = (self.shape[0], 1, rows, self.shape[3])
             part = EagerMask.of(pattern, shape, self.dtype, self.device)
             part._whole = self
@@ -174,15 +196,38 @@ def _causal_pattern(
     return Pattern(padding, True, local_size or 0, kv_length - keys)
 
 
+def _padded_pattern(
+    *,
+    batch_size: int,
+    kv_length: int,
+    kv_offset: int = 0,
+    mask_function: Any = None,
+    attention_mask: Tensor | None = None,
+    **_: Any,
+) -> Pattern | None:
+    """One row for each request, if the mask hides some padding and nothing else."""
+    if mask_function is not masking_utils.bidirectional_mask_function or attention_mask is None:
+        return None
+    padding = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
+    if padding is None or padding.dim() != 2 or (not is_tracing(padding) and padding.all()):
+        return None
+    return Pattern(padding[:batch_size, None, None, kv_offset : kv_offset + kv_length].bool())
+
+
 def eager_mask(*, dtype: torch.dtype = torch.float32, **arguments: Any) -> Tensor | None:
     """What `transformers.masking_utils.eager_mask` returns, without making its values."""
     pattern = _causal_pattern(**arguments)
+    if pattern is None:
+        pattern = _padded_pattern(**arguments)
     if pattern is None:
         visible = masking_utils.sdpa_mask(**{**arguments, "allow_is_causal_skip": False})
         if visible is None:
             return None
         pattern = Pattern(visible)
     shape = (arguments["batch_size"], 1, arguments["q_length"], arguments["kv_length"])
+    ranges = None if pattern.visible is None else find_ranges(pattern.visible)
+    if ranges is not None:
+        pattern = pattern._replace(visible=None).within(ranges, shape[2], shape[3] - pattern.spare)
     device = arguments.get("device", "cpu")
     if type(torch.empty(0)) is not Tensor:  # torch.export's fake tensors cannot change class
         return pattern.additive(shape, dtype, device)

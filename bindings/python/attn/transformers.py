@@ -15,32 +15,13 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.utils.import_utils import is_tracing
 
 from ._eager_mask import EagerMask, Pattern, eager_mask
+from ._transformers_batching import paged_forward
+from ._transformers_ops import ranged_attention
+from ._transformers_options import refuse_unknown
 from .errors import InvalidArgumentError, UnsupportedError
 from .torch import attention
 
 __all__ = ["register"]
-
-# Models hand attention every keyword that they were given. These cannot change its result.
-_HARMLESS = frozenset(
-    name
-    for names in (
-        # What the model returns or keeps.
-        "labels shift_labels num_items_in_batch logits_to_keep use_cache return_dict",
-        "output_hidden_states output_router_logits output_attention_mask return_shared_kv_states",
-        # Already in the embeddings, the rotated queries and keys, or the mask.
-        "input_ids inputs_embeds position_ids position_embeddings cache_position token_type_ids",
-        "mm_token_type_ids block_sequence_ids special_tokens_mask",
-        # For the layers that embed or merge images, video and audio.
-        "image_sizes grid_thw image_grid_thw video_grid_thw second_per_grid_ts merge_sizes",
-        "spatial_shapes target_sizes pixel_position_ids interpolate_pos_encoding",
-        "input_features_mask",
-        # For other layers, or hints for other kernels.
-        "seq_idx max_length_q max_length_k max_seqlen deterministic",
-    )
-    for name in names.split()
-)
-# These are harmless when they are 0 or False.
-_SWITCHES = frozenset(("dropout", "output_attentions"))
 
 
 def register(name: str = "libattn") -> None:
@@ -48,9 +29,16 @@ def register(name: str = "libattn") -> None:
 
     They give the results of `eager`, and keep packed sequences apart. An option that libattn does
     not know raises UnsupportedError, as do dropout, attention weights as outputs, and gradients.
+
+    Continuous batching in transformers 5.27 takes only names of its own. There, the name
+    "paged|eager" puts libattn in place of that implementation, for the whole process.
     """
-    AttentionInterface.register(name, _forward)
     AttentionMaskInterface.register(name, _mask)
+    if name == "paged|eager":
+        AttentionInterface.register(name, _paged_or_plain_forward)
+    else:
+        AttentionInterface.register(name, _forward)
+        AttentionInterface.register(f"paged|{name}", paged_forward)
 
 
 def _has_own_attention(config_module: str) -> bool:
@@ -69,13 +57,6 @@ def _mask(*, config: Any = None, **arguments: Any) -> Tensor | None:
     if _has_own_attention(type(config).__module__) and config.get_text_config() is config:
         raise UnsupportedError(f"{config.model_type} models do not use the attention interface")
     return eager_mask(config=config, **arguments)
-
-
-def _refuse_unknown(options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        off = name in _SWITCHES and not value
-        if not (value is None or off or name in _HARMLESS):
-            raise UnsupportedError(f"{name}: libattn does not support this option")
 
 
 def _refuse_unmasked(queries: int, keys: int, causal: bool, window: int | None) -> None:
@@ -98,10 +79,10 @@ def _read_mask(mask: Tensor | None, queries: int, keys: int) -> tuple[Pattern, T
     return Pattern(), mask
 
 
-def _same_sequence(
+def _sequence_ranges(
     module: torch.nn.Module, query: Tensor, keys: int, offsets: Tensor, key_offsets: Tensor | None
 ) -> Tensor:
-    """Bool [batch, 1, tokens, tokens], from offsets into the batch's rows laid end to end."""
+    """The keys of each query's own sequence, from offsets into the batch's rows laid end to end."""
     batch, _, tokens, _ = query.shape
     chunk = getattr(getattr(module, "config", None), "attention_chunk_size", None)
     if chunk and tokens > chunk:
@@ -117,8 +98,10 @@ def _same_sequence(
         if key_offsets is not None and key_offsets.tolist() != bounds:
             raise UnsupportedError("cu_seq_lens_k: it differs from cu_seq_lens_q")
     places = torch.arange(batch * tokens, device=query.device).view(batch, 1, tokens)
-    sequence = torch.bucketize(places, offsets.to(places), right=True)
-    return sequence[..., :, None] == sequence[..., None, :]
+    offsets = offsets.to(places)
+    following = torch.bucketize(places, offsets, right=True).clamp(max=len(offsets) - 1)
+    ranges = torch.stack((offsets[following - 1], offsets[following]), dim=-1)
+    return (ranges - places[..., :1, None]).clamp(0, tokens).int()
 
 
 def _one_mask(visible: Tensor | None, keys: int, *biases: Tensor | None) -> Tensor | None:
@@ -169,7 +152,7 @@ def _forward(
 
     As in eager, the mask alone says which keys a query sees.
     """
-    _refuse_unknown(options)
+    refuse_unknown(options)
     if s_aux is not None and sinks is not None:
         raise UnsupportedError("sinks: s_aux gives them too")
     if cu_seq_lens_q is None and cu_seq_lens_k is not None:
@@ -181,27 +164,46 @@ def _forward(
         _refuse_unmasked(queries, keys, causal, sliding_window)
 
     pattern, bias = _read_mask(attention_mask, queries, keys)
-    visible, keys = pattern.visible, keys - pattern.spare
+    keys -= pattern.spare
     if cu_seq_lens_q is not None:
-        together = _same_sequence(module, query, keys, cu_seq_lens_q, cu_seq_lens_k)
-        visible = together if visible is None else visible & together
-    mask = _one_mask(visible, keys, bias, position_bias)
+        sequences = _sequence_ranges(module, query, keys, cu_seq_lens_q, cu_seq_lens_k)
+        pattern = pattern.within(sequences, queries, keys)
 
-    out, lse = attention(
-        query.transpose(1, 2),
-        key[:, :, :keys].transpose(1, 2),
-        value[:, :, :keys].transpose(1, 2),
-        causal=pattern.causal,
-        window=pattern.window,
-        scale=scaling,
-        soft_cap=softcap or 0.0,
-        mask=mask,
-        sinks=sinks.float() if sinks is not None and sinks.dim() == 1 else None,
-        return_lse=True,
-    )
+    q, k, v = (each.transpose(1, 2) for each in (query, key[:, :, :keys], value[:, :, :keys]))
+    by_head = sinks.float() if sinks is not None and sinks.dim() == 1 else None
+    scores: dict[str, Any] = {"scale": scaling, "soft_cap": softcap or 0.0, "sinks": by_head}
+    needs_mask = not (pattern.visible is None and bias is None and position_bias is None)
+    if pattern.ranges is not None and not needs_mask:
+        out, lse = ranged_attention(q, k, v, ranges=pattern.ranges, **scores)
+    else:
+        mask = _one_mask(pattern.bits(keys), keys, bias, position_bias)
+        out, lse = attention(
+            q,
+            k,
+            v,
+            causal=pattern.causal,
+            window=pattern.window,
+            mask=mask,
+            return_lse=True,
+            **scores,
+        )
     if sinks is not None and sinks.dim() != 1:
         out = _add_sinks(out, lse, sinks)
     # A decode step sees its own key, and must not pay for a second pass over the cache.
-    if sinks is None and mask is not None and queries > 1:
+    if sinks is None and (needs_mask or pattern.ranges is not None) and queries > 1:
         out = _fill_blind_rows(out, lse, value)
     return out, None
+
+
+def _paged_or_plain_forward(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """Before it batches, transformers 5.27 makes a plain call to learn the cache's shapes."""
+    plain = isinstance(attention_mask, EagerMask) and "read_index" not in options
+    forward = _forward if plain else paged_forward
+    return forward(module, query, key, value, attention_mask, **options)

@@ -16,6 +16,7 @@ import transformers
 import attn
 import attn.transformers
 import tiny_models
+from attn import _transformers_ops as ops
 
 TOKENS = 20
 TOLERANCE = 1e-4  # relative L2 error after several fp32 layers; a wrong mask gives 1e-2 or more
@@ -120,13 +121,26 @@ def eager_results(kind, device):
     raise problems[0]
 
 
-def with_flat_scores(q, k, v, **options):
-    return attn.torch.attention(torch.zeros_like(q), k, v, **options)
+@contextlib.contextmanager
+def intercepted(change=lambda q: q):
+    """Lists the keywords of the calls that reach libattn, and passes their q through `change`."""
+    calls = []
+
+    def watched(function):
+        def call(q, k, v, **options):
+            calls.append(options)
+            return function(change(q), k, v, **options)
+
+        return call
+
+    entries = {"attention": attn.torch.attention, "ranged_attention": ops.ranged_attention}
+    with mock.patch.multiple(attn.transformers, **{x: watched(entries[x]) for x in entries}):
+        yield calls
 
 
 def compare(model, wanted):
     worst, refusal, runs = 0.0, None, trials(model)
-    with mock.patch.object(attn.transformers, "attention", wraps=attn.torch.attention) as spy:
+    with intercepted() as calls:
         for name, want in wanted.items():
             try:
                 off = error(runs[name](model), want)
@@ -142,9 +156,9 @@ def compare(model, wanted):
             worst = max(worst, off)
     if refusal:
         return REFUSED, refusal
-    if not spy.called:
+    if not calls:
         return OWN_ATTENTION, ""
-    with mock.patch.object(attn.transformers, "attention", with_flat_scores):
+    with intercepted(torch.zeros_like):
         moved = error(forward(model), wanted["unpadded"])
     verdict = RIGHT if moved > 10 * TOLERANCE else INSENSITIVE
     return verdict, f"{len(wanted)} of {len(runs)} trials; error {worst:.0e}, spoiled {moved:.0e}"

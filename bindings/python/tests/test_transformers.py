@@ -11,6 +11,8 @@ torch = pytest.importorskip("torch", minversion="2.4")
 transformers = pytest.importorskip("transformers")
 
 import attn.transformers  # noqa: E402
+import tiny_models  # noqa: E402
+from sweep import intercepted  # noqa: E402
 
 attn.transformers.register()
 
@@ -129,22 +131,43 @@ def test_encoder_cross_attention_and_position_bias(device, padded):
 
 @pytest.fixture
 def calls():
-    """The calls that reach attn.torch.attention."""
-    with mock.patch.object(attn.transformers, "attention", wraps=attn.torch.attention) as spy:
-        yield spy.call_args_list
+    """The keywords of the calls that reach libattn."""
+    with intercepted() as seen:
+        yield seen
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 @pytest.mark.parametrize("padded", [False, True], ids=["whole", "padded"])
 @pytest.mark.parametrize("kind", DECODERS)
-def test_generation_needs_no_bias_and_no_square_mask(calls, kind, padded, cache):
+def test_generation_needs_no_mask(calls, kind, padded, cache):
     logits_of_steps(tiny(kind, "cpu", "libattn", **DECODERS[kind]), padded, cache)
     assert len(calls) == 8
-    assert all(call.kwargs["causal"] for call in calls[:2])
-    for call in calls if cache == "dynamic" else calls[:2]:
-        assert padded or call.kwargs["mask"] is None
-    for mask in (call.kwargs["mask"] for call in calls):
-        assert mask is None or (mask.dtype, mask.shape[2]) == (torch.bool, 1)
+    assert all(call.get("mask") is None for call in calls)
+    for call in calls[:2]:
+        assert "ranges" in call if padded else call["causal"]
+
+
+@pytest.mark.parametrize("kind", ["bert", "modernbert", "llama4_text"])
+def test_encoders_and_chunks_need_no_mask(calls, kind):
+    model = tiny_models.build(kind, {}, "libattn")
+    with torch.no_grad():
+        model(**prompts("cpu", padded=True))
+    assert calls
+    assert all("ranges" in call for call in calls)
+
+
+def test_padding_with_a_gap_stays_one_row_of_bits(device, calls):
+    inputs = prompts(device, padded=True)
+    inputs["attention_mask"][0, 4] = 0
+    with torch.no_grad():
+        assert_same(*(tiny("mistral", device, x, sliding_window=5)(**inputs).logits for x in BOTH))
+    assert [(call["window"], call["mask"].shape) for call in calls] == [(5, (3, 1, 1, 12))] * 2
+
+
+def test_key_ranges_give_no_gradients():
+    logits = tiny("llama", "cpu", "libattn")(**prompts("cpu", padded=True)).logits
+    with pytest.raises(attn.UnsupportedError, match="gradients"):
+        logits.sum().backward()
 
 
 @pytest.mark.parametrize("padded", [False, True], ids=["whole", "padded"])
@@ -159,11 +182,10 @@ def test_compiles_whole(padded):
 
 @pytest.mark.parametrize("part", ["model", "layers"])
 def test_compiled_code_takes_masks_made_outside_it(part):
-    masks = []
+    ops = set()
 
     def backend(graph, _):
-        nodes = (node for node in graph.graph.nodes if "libattn.attention" in str(node.target))
-        masks.extend(node.args[3].meta["example_value"].dtype for node in nodes)
+        ops.update(str(node.target) for node in graph.graph.nodes if "libattn" in str(node.target))
         return graph
 
     ours, theirs = (tiny("mistral", "cpu", name, sliding_window=9) for name in BOTH)
@@ -172,7 +194,7 @@ def test_compiled_code_takes_masks_made_outside_it(part):
         module.compile(backend=backend, fullgraph=True)
     cache = "static" if part == "model" else "dynamic"
     assert_same(logits_of_steps(ours, True, cache), logits_of_steps(theirs, True, cache))
-    assert set(masks) == {torch.bool}
+    assert ops == {"libattn.ranged_attention.default"}
 
 
 def test_static_cache_in_cuda_graphs():
@@ -202,7 +224,7 @@ def test_exports():
 @pytest.mark.parametrize("cached", [False, True], ids=["no-cache", "cache"])
 @pytest.mark.parametrize("masked", [False, True], ids=["no-mask", "mask"])
 @pytest.mark.parametrize("kind", DECODERS)
-def test_packed_prompts_get_their_own_logits(device, kind, masked, cached):
+def test_packed_prompts_get_their_own_logits(device, calls, kind, masked, cached):
     settings = {**DECODERS[kind], "sliding_window": 8} if DECODERS[kind] else {}
     ours, theirs = (tiny(kind, device, name, **settings) for name in BOTH)
     lengths = [7, 12, 5]
@@ -220,6 +242,15 @@ def test_packed_prompts_get_their_own_logits(device, kind, masked, cached):
             max_length_k=12,
         ).logits
         assert_same(packed, torch.cat([theirs(one).logits for one in ids.split(lengths, 1)], 1))
+    assert ["ranges" in call for call in calls] == [True, True]
+
+
+def test_packed_sequences_may_span_rows_and_compile():
+    forward = transformers.AttentionInterface()["libattn"]
+    q, v = torch.zeros(2, 1, 3, 8), torch.arange(1.0, 7).view(2, 1, 3, 1).expand(2, 1, 3, 8)
+    for run in (forward, torch.compile(forward, backend="aot_eager", fullgraph=True)):
+        out, _ = run(None, q, q, v, None, cu_seq_lens_q=torch.tensor([0, 2, 4, 6]))
+        assert out[..., 0].flatten().tolist() == pytest.approx([1.5, 1.5, 3, 4, 5.5, 5.5])
 
 
 def attend(mask=None, queries=6, module=None, **options):
@@ -233,6 +264,12 @@ def attend(mask=None, queries=6, module=None, **options):
 def test_no_mask_shows_every_key():
     assert attend(queries=4) == [3.5] * 4
     assert attend(cu_seq_lens_q=torch.tensor([0, 2, 2, 6])) == [1.5] * 2 + [4.5] * 4
+
+
+def test_packing_applies_on_top_of_bits_and_a_bias():
+    odd, bounds = (torch.arange(6) % 2 == 1).expand(1, 1, 6, 6), torch.tensor([0, 2, 6])
+    for mask in (odd, odd.float().log()):
+        assert attend(mask, cu_seq_lens_q=bounds) == [2] * 2 + [5] * 4
 
 
 def test_sinks_by_head_and_by_query():

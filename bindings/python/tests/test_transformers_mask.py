@@ -7,9 +7,17 @@ masking = pytest.importorskip("transformers.masking_utils")
 
 from types import SimpleNamespace  # noqa: E402
 
+from attn import _key_ranges  # noqa: E402
 from attn._eager_mask import eager_mask  # noqa: E402
 
 PADDING = torch.arange(9) >= torch.tensor([[0], [3]])
+PADDINGS = {
+    "whole": None,
+    "left": PADDING,
+    "right": PADDING.flip(1),
+    "gap": torch.arange(9) != torch.tensor([[1], [4]]),
+    "empty row": torch.arange(9) >= torch.tensor([[0], [9]]),
+}
 WINDOW = {
     "mask_function": masking.sliding_window_causal_mask_function(3),
     "local_size": 3,
@@ -34,16 +42,29 @@ def both(**arguments):
     return (make(batch_size=2, **arguments) for make in (eager_mask, masking.eager_mask))
 
 
-@pytest.mark.parametrize("padding", [None, PADDING], ids=["whole", "padded"])
+@pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("span", SPANS)
 @pytest.mark.parametrize(
     "kind", [{}, WINDOW, CHUNKS, BIDIRECTIONAL], ids=["causal", "window", "chunks", "bidirectional"]
 )
 def test_values(kind, span, padding):
     ours, theirs = both(
-        **kind, **SPANS[span], attention_mask=padding, allow_is_causal_skip=kind != BIDIRECTIONAL
+        **kind,
+        **SPANS[span],
+        attention_mask=PADDINGS[padding],
+        allow_is_causal_skip=kind != BIDIRECTIONAL,
     )
+    assert padding == "gap" or ours.pattern().visible is None
     assert torch.equal(ours, theirs)
+
+
+def test_a_large_mask_is_read_in_parts(monkeypatch):
+    monkeypatch.setattr(_key_ranges, "_CELLS_AT_ONCE", 10)
+    visible = torch.ones(1, 1, 5, 5, dtype=torch.bool).tril().triu(-1)
+    ranges = _key_ranges.find_ranges(visible)
+    assert ranges[0, 0].tolist() == [[0, 1], [0, 2], [1, 3], [2, 4], [3, 5]]
+    visible[..., 4, 0] = True
+    assert _key_ranges.find_ranges(visible) is None
 
 
 @pytest.mark.parametrize(
