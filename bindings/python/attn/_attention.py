@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._arrays import Array, is_jax, is_torch, new_like, stream_source, view_of
 from ._context import shared_context
+from ._kept import capacity_for
 from ._kept import kept_plan as kept_plan
 from ._plan import RunOptions
 from ._streams import StreamLike
@@ -62,7 +63,7 @@ def attend(
     tokens, heads, dim = queries.shape
     *batch, kv_len, kv_heads, _ = keys.shape
     requests = batch[0] if batch else 1
-    capacity = 1 << (requests - 1).bit_length()
+    capacity = capacity_for(requests)
     decode = tokens == requests
     context = shared_context(queries.device, queries.device_index)
     number = context._stream(stream)

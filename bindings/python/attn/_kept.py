@@ -136,6 +136,11 @@ def _captured_plan(context: Context, stream: int, pooled: bool, config: dict[str
     return KeptPlan(context, config, lambda n: torch.empty(n, dtype=torch.uint8, device=index))
 
 
+def capacity_for(count: int) -> int:
+    """The next power of two, so that batches of similar sizes share a plan."""
+    return 1 << (count - 1).bit_length()
+
+
 def kept_plan(
     context: Context, layout: Layout, thread: int, stream: int, pooled: bool = True, **config: Any
 ) -> Kept:

@@ -30,7 +30,7 @@ _UNBATCHABLE = frozenset(
 )
 
 # The version and ranges of each live mask, so that only the first layer of a step reads it.
-_read_masks: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_read_masks: Any = WeakIdKeyDictionary()
 
 
 def _ranges_of(mask: Tensor) -> Tensor | None:
@@ -85,7 +85,8 @@ def paged_forward(
             "attn_implementation: a name with 'paged|' serves only continuous batching, "
             "in models that pass its keywords on to attention"
         )
-    model_type = getattr(getattr(module, "config", None), "model_type", None)
+    config: Any = getattr(module, "config", None)
+    model_type = getattr(config, "model_type", None)
     if model_type in _UNBATCHABLE:
         raise UnsupportedError(f"{model_type} models have state that the paged cache does not keep")
     for hint in ("max_seqlen_q", "max_seqlen_k", "logits_indices", "logits_processor_args"):
@@ -104,7 +105,7 @@ def paged_forward(
             each[kind] if isinstance(each, dict) else each
             for each in (attention_mask, cu_seq_lens_k)
         )
-        if attention_mask is not None and module.config._attn_implementation != "paged|eager":
+        if attention_mask is not None and config._attn_implementation != "paged|eager":
             raise UnsupportedError("attention_mask: the model's own does not cover the paged cache")
 
     q = query.transpose(1, 2)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ._attention import most_tokens
 from ._autocast import register_autocast
 from ._autograd import register_refusal
-from ._kept import kept_plan
+from ._kept import capacity_for, kept_plan
 from .constants import Input, Layout
 from .torch import (
     State,
@@ -21,11 +21,6 @@ from .torch import (
     _new_state,
     _refuse_gradients,
 )
-
-
-def _capacity(count: int) -> int:
-    """A power of two, so that few plans serve all sizes."""
-    return 1 << (count - 1).bit_length()
 
 
 def _attend(
@@ -63,7 +58,7 @@ def _attend(
         q_dtype=q.dtype,
         k_dtype=k.dtype,
         v_dtype=v.dtype,
-        max_requests=_capacity(batch["requests"]),
+        max_requests=capacity_for(batch["requests"]),
         inputs=inputs,
         **config,
     )
@@ -97,7 +92,7 @@ def _ranged(
     requests, queries, heads, _ = q.shape
     ranges = ranges.expand(requests, 1, queries, 2).contiguous().view(-1, 2)
     batch = {"requests": requests, "q_len": queries, "kv_len": k.shape[1], "key_ranges": ranges}
-    tokens = min(_capacity(requests * queries), most_tokens(heads))  # a plan stores each range
+    tokens = min(capacity_for(requests * queries), most_tokens(heads))  # a plan stores each range
     return _attend(
         q, k, v, sinks, scale, soft_cap, batch, max_tokens=tokens, max_q_len=int(queries == 1)
     )

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._attention import most_tokens
 from .._autocast import Cast, register_autocast
 from .._autograd import register_refusal
-from .._kept import kept_plan
+from .._kept import capacity_for, kept_plan
 from .._torch_tensors import context_of
 from ..constants import MAX_KV_LEN, Input, Layout
 from ..errors import DeviceFaultError
@@ -25,11 +25,6 @@ Fields = Dict[str, Any]
 def _new_state(q: Tensor, _k: Tensor, v: Tensor, *_: Any) -> State:
     rows, dtype = q.shape[:-1], torch.bfloat16 if q.element_size() == 1 else q.dtype
     return q.new_empty((*rows, v.shape[-1]), dtype=dtype), q.new_empty(rows, dtype=torch.float32)
-
-
-def _capacity(count: int) -> int:
-    """Batches of similar sizes share a plan."""
-    return 1 << (count - 1).bit_length()
 
 
 def _key_ranges(
@@ -134,7 +129,7 @@ def attend(
         batch["kv_len"] = cache_room(k, pages)
 
     decode = one_query_each or queries.each == 1
-    capacity = _capacity(queries.requests)
+    capacity = capacity_for(queries.requests)
     config: Fields = {"max_tokens": capacity if decode else most_tokens(q.shape[-2])}
     inputs = Input.SOFT_CAP if soft_cap else 0
     inputs |= 0 if alibi_slopes is None else Input.ALIBI
@@ -151,7 +146,7 @@ def attend(
         ranges = _key_ranges(queries, counts, used_queries, left_pads, left, right, chunk)
         batch.update(kv_lens=counts, key_ranges=ranges)
         inputs |= Input.KEY_RANGES
-        config["max_tokens"] = min(config["max_tokens"], _capacity(queries.total))
+        config["max_tokens"] = min(config["max_tokens"], capacity_for(queries.total))
 
     q, k, v = map(_channels_last, (q.flatten(0, -3), k, v))
     layout = Layout.TABLE if pages is not None else Layout.PADDED if k.dim() == 4 else Layout.RAGGED
