@@ -111,7 +111,11 @@ def test_sm90_reaches_every_row_of_a_kernel():
         r"^const struct rates .*", (rates.ROOT / rates.COST_MODEL).read_text(), re.MULTILINE
     )
     assert sorted(row.line for row in rows_for(90) if row.file == rates.COST_MODEL) == sorted(named)
-    assert [row.file for row in rows_for(90)].count(rates.ARCHITECTURES) == 1
+
+
+@pytest.mark.parametrize("arch, rows", [(80, 1), (90, 0)])
+def test_a_gpus_own_row_serves_its_mma_sync_kernels(arch, rows):
+    assert [row.file for row in rows_for(arch)].count(rates.ARCHITECTURES) == rows
 
 
 @pytest.mark.parametrize("arch", [75, 80, 86, 87, 90, 100, 120])

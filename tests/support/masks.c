@@ -149,9 +149,13 @@ static void fill_mask(const struct trial *trial, uint64_t *random, char *mask,
     for (int row = 0; row < lengths.q; row++) {
         for (int column = 0; column < columns; column++) {
             const size_t at = (size_t)row * columns + column;
-            const bool hides = parents                 ? !descends(parents, row, column)
-                               : pattern == MASK_NOISE ? is_hidden(random, row, column, columns)
-                                                       : is_outside_band(lengths, row, column);
+            bool hides;
+            if (parents)
+                hides = !descends(parents, row, column);
+            else if (pattern == MASK_NOISE)
+                hides = is_hidden(random, row, column, columns);
+            else
+                hides = is_outside_band(lengths, row, column);
             if (!hides)
                 continue;
             if (dtype == ATTN_U8)
