@@ -36,8 +36,7 @@ install_candle() (
         sed -n '/^\[profile/,$p' "$candle_crate/Cargo.toml" >>Cargo.toml &&
         cp "$candle_crate/Cargo.lock" . &&
         cargo add --quiet candle-core@0.11 &&
-        cargo add --quiet candle-attn --git "file://$root" \
-            --rev "$(git -C "$root" rev-parse HEAD)" || exit
+        add_crate_from_git candle-attn integrations/candle || exit
     fenced_block rust "$page" >src/main.rs &&
         cargo run --quiet | diff - <(fenced_block text "$page")
 )

@@ -1,7 +1,11 @@
 # The part of ./dev that tests the Python package, and ./dev itself.
 
 test_python() {
+    local headers
     need_wheels test
+    # torch.compile builds its CPU code against Python.h.
+    headers=$("${venv:?}/bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    need_packages test -f "$headers/Python.h" -- python3-dev
     ATTN_LIBRARY=$root/build/libattn.so pytest
 }
 

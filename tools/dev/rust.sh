@@ -94,6 +94,17 @@ run_rust_example_without_tools() {
     grep -qF 'built without CUDA' terminal || die "the crate left out CUDA in silence"
 }
 
+# Takes a crate and its folder in the checkout, and adds it from git to the program in the current
+# folder. Debian 12's cargo-web loads a libgit2 that is too old for it, and so gets a clone's path.
+add_crate_from_git() {
+    if [[ $(cargo -vV) == *"libgit2: 1.5."*" system)"* ]]; then
+        echo "dev: skipped cargo add --git, which this cargo cannot do; using a clone instead"
+        git clone --quiet "$root" clone && cargo add --quiet --path "clone/$2"
+    else
+        cargo add --quiet "$1" --git "file://$root" --rev "$(git -C "$root" rev-parse HEAD)"
+    fi
+}
+
 # A git dependency finds the library each way in turn. Its own build leaves out CUDA, whose kernels
 # take minutes and are already built in build/.
 install_rust() (
@@ -105,7 +116,7 @@ install_rust() (
     unset ATTN_LIBRARY CARGO_TARGET_DIR LD_LIBRARY_PATH PKG_CONFIG_PATH
 
     cargo init --quiet --name engine --vcs none &&
-        cargo add --quiet attn --git "file://$root" --rev "$(git -C "$root" rev-parse HEAD)" &&
+        add_crate_from_git attn bindings/rust/attn &&
         cp "$root/bindings/rust/attn/examples/paged.rs" src/main.rs &&
         run_rust_example_without_tools &&
         ATTN_LIBRARY=$library/libattn.a run_rust_example || exit

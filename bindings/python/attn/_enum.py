@@ -16,3 +16,7 @@ class OpenEnum(enum.IntEnum):
         member = int.__new__(cls, value)
         member._name_, member._value_ = str(value), value
         return member
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        """By value. Early releases of Python 3.11 pickle by name."""
+        return type(self), (self._value_,)
