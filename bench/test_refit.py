@@ -113,7 +113,7 @@ def test_sm90_reaches_every_row_of_a_kernel():
     assert sorted(row.line for row in rows_for(90) if row.file == rates.COST_MODEL) == sorted(named)
 
 
-@pytest.mark.parametrize("arch, rows", [(80, 1), (90, 0)])
+@pytest.mark.parametrize(("arch", "rows"), [(80, 1), (90, 0)])
 def test_a_gpus_own_row_serves_its_mma_sync_kernels(arch, rows):
     assert [row.file for row in rows_for(arch)].count(rates.ARCHITECTURES) == rows
 

@@ -157,7 +157,8 @@ type Config struct {
 	KDType DType
 	// 0 is KDType
 	VDType DType
-	// 0 is QDType, or bf16 if that has 8 bits
+	// 0 is QDType, or bf16 if that has 8 bits. Since 1.1 it may be fp8, which saturates: bring the
+	// output into its range with Args.OutScale or the cache's VScales.
 	OutDType DType
 	// any size; 0 for a ragged or padded cache
 	PageSize    int32
