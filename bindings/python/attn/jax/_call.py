@@ -14,7 +14,7 @@ from .._library import ffi
 from .._support import Config, Target, device_count, device_info, query
 from ..constants import RUN_LITERAL_SCALE, Device, Input
 from ..errors import NoDeviceError, UnsupportedError
-from ._checks import FLOATS, Array, expect
+from ._checks import FLOATS, Array, count, expect, flag, number
 from ._handler import TARGET
 
 _INPUTS = (
@@ -43,6 +43,19 @@ class Settings(NamedTuple):
     k_scale: float = 1.0
     v_scale: float = 1.0
     run_flags: int = 0
+
+
+def checked_settings(
+    scale: float | None, soft_cap: float, return_lse: bool, causal: bool, window: int
+) -> Settings:
+    """From the keywords of the calls that follow `attn.attention`."""
+    return Settings(
+        scale,
+        number("soft_cap", soft_cap, least=0),
+        flag("return_lse", return_lse),
+        causal=flag("causal", causal),
+        window=count("window", window),
+    )
 
 
 @functools.lru_cache(maxsize=None)

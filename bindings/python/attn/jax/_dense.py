@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ..constants import MAX_KV_LEN, RUN_MASK_ONE_ROW
 from . import _checks as checks
-from ._call import Settings, attend
+from ._call import Settings, attend, checked_settings
 from ._checks import FLOATS, FP8, Array
 from ._visibility import broadcastable, key_ranges, mask_cells
 
@@ -178,11 +178,5 @@ def attention(
     checks.arrays(q=q, k=k, v=v)
     checks.optional_arrays(sinks=sinks, alibi_slopes=alibi_slopes)
     fixed_scale, traced_scale = checks.split_scale(scale)
-    settings = Settings(
-        fixed_scale,
-        checks.number("soft_cap", soft_cap, least=0),
-        checks.flag("return_lse", return_lse),
-        causal=checks.flag("causal", causal),
-        window=checks.count("window", window),
-    )
+    settings = checked_settings(fixed_scale, soft_cap, return_lse, causal, window)
     return _jitted_single(q, k, v, sinks, alibi_slopes, traced_scale, settings)

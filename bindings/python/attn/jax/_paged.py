@@ -9,7 +9,7 @@ import numpy as np
 
 from ..constants import RUN_ZERO_PADDING
 from . import _checks as checks
-from ._call import Settings, attend
+from ._call import Settings, attend, checked_settings
 from ._checks import FLOATS, FP8, Array
 
 _SMALLEST_SCALE = float(np.finfo(np.float32).tiny)
@@ -107,12 +107,7 @@ def paged_attention(
     checks.arrays(pages=pages, q_offsets=q_offsets, kv_lens=kv_lens)
     checks.optional_arrays(sinks=sinks, alibi_slopes=alibi_slopes)
     fixed_scale, traced_scale = checks.split_scale(scale)
-    settings = Settings(
-        fixed_scale,
-        checks.number("soft_cap", soft_cap, least=0),
-        checks.flag("return_lse", return_lse),
-        causal=checks.flag("causal", causal),
-        window=checks.count("window", window),
+    settings = checked_settings(fixed_scale, soft_cap, return_lse, causal, window)._replace(
         max_q_len=checks.count("max_q_len", max_q_len),
         k_scale=checks.number("k_scale", k_scale, least=_SMALLEST_SCALE),
         v_scale=checks.number("v_scale", v_scale, least=_SMALLEST_SCALE),

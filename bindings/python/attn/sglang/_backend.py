@@ -18,6 +18,7 @@ from .._cache import BorrowedCache, Cache
 from .._engines import Watch, callers_variables
 from .._plan import Plan
 from .._support import Config
+from .._torch_tensors import offsets_of
 from ..constants import Input, Layout
 from ..errors import UnsupportedError
 from . import logger
@@ -133,7 +134,7 @@ class Backend(AttentionBackend):
             plans, q_lens, queries = self._decode, 1, {"q_len": 1}
         elif mode in (ForwardMode.EXTEND, ForwardMode.MIXED):
             plans, q_lens = self._extend, forward_batch.extend_seq_lens
-            queries = {"q_offsets": torch.nn.functional.pad(q_lens.cumsum(0), (1, 0))}
+            queries = {"q_offsets": offsets_of(q_lens)}
         else:
             raise UnsupportedError(f"libattn's back end does not run batches of mode {mode.name}")
         kv_lens = {table: table.update(forward_batch, q_lens) for table in self._tables.values()}
