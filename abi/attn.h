@@ -785,18 +785,23 @@ attn_status attn_rope_write(attn_ctx *ctx, const attn_cache *cache, const attn_r
 enum {
     ATTN_RMS_NORM_ONE_PLUS_WEIGHT = 1, /* multiply by 1 + weight, as Gemma does */
     ATTN_RMS_NORM_LITERAL_EPSILON = 2, /* `epsilon` of 0 is 0; since 1.1 */
-    ATTN_RMS_NORM_F32_SUM = 4          /* norm x + residual before it is rounded; since 1.1 */
+    ATTN_RMS_NORM_F32_SUM = 4,         /* norm x + residual before it is rounded; since 1.1 */
+    ATTN_RMS_NORM_GATE_FIRST = 8,      /* norm the gated x, as Mamba-2 does; since 1.1 */
+    ATTN_RMS_NORM_GATE_SIGMOID = 16    /* gate by sigmoid(gate), not silu(gate); since 1.1 */
 };
 
 typedef struct attn_rms_norm_args {
     uint32_t struct_size;
     uint32_t flags;              /* ATTN_RMS_NORM_* */
     const attn_tensor *x;        /* [rows, width] or [tokens, heads, width] */
-    const attn_tensor *weight;   /* [width] */
+    const attn_tensor *weight;   /* [width], or since 1.1 [heads, width] */
     const attn_tensor *residual; /* optional, x's shape: gains x, and is then normed in its place */
     const attn_tensor *out;      /* x's shape; it may be x */
     float epsilon;               /* 0 is 1e-6 */
     uint32_t reserved;
+    /* Since 1.1. Optional, x's shape, and not with `residual`: silu(gate) multiplies the result.
+     * `out` may be it. */
+    const attn_tensor *gate;
 } attn_rms_norm_args;
 
 /* out = x / sqrt(mean(x^2) + epsilon) * weight. */
@@ -912,6 +917,151 @@ typedef struct attn_chain_verify_args {
  * vocabulary, which is ATTN_FAULT_INDEX. */
 attn_status attn_chain_verify(attn_ctx *ctx, const attn_chain_verify_args *chain,
                               attn_stream stream, attn_error *error);
+
+/* ---- Recurrent layers -------------------------------------------------------------------------
+ *
+ * Since 1.1. These layers keep a state of fixed size for each request, in a slot of the caller's
+ * pool. The calls are operators like those above: thread-safe and capturable, with faults reported
+ * through attn_ctx_status. */
+
+enum {
+    ATTN_STATE_BATCH_SLOT_0_IS_PADDING = 1 /* slot 0 is treated as -1 is, as in vLLM */
+};
+
+/* The n requests of one step, and their slots. One batch serves every recurrent call of the step.
+ *
+ * Requests may read the same slot. A slot that one request writes must not be read or written by
+ * another. A request with no tokens is skipped, whatever its other entries hold. One that would
+ * read slot -1 is padding: its rows of `out` get 0, and it writes no slot.
+ *
+ * Bad offsets are ATTN_FAULT_Q_OFFSETS: all of `out` gets NaN, and no slot is written. A slot
+ * outside the pool is ATTN_FAULT_SLOT, and a bad entry of `accepted` or `write_after` is
+ * ATTN_FAULT_INDEX: that request's rows get NaN, and it writes no slot. */
+typedef struct attn_state_batch {
+    uint32_t struct_size;
+    uint32_t flags; /* ATTN_STATE_BATCH_* */
+    /* [n + 1], ascending from 0: each request's first row. Rows of `out` past the last offset are
+     * left alone. NULL divides all the rows equally among the requests. */
+    const attn_tensor *q_offsets;
+    const attn_tensor *read_slots; /* [n], or with `accepted` [n, columns] */
+    const attn_tensor *accepted;   /* optional, [n], 1 to columns: read column accepted - 1 */
+    /* Optional, u8, i32 or i64 [n]. Where it is 0, the request starts from a state of zeros. Its
+     * read slot must still be in the pool, but may hold anything. */
+    const attn_tensor *has_state;
+    /* [n] or [n, columns]; NULL is read_slots. -1 stores nothing. Without `write_after`, the
+     * columns get the states after each of the request's last tokens, in order, and any columns
+     * beyond its count of tokens are not used. So one column gets the final state, and with a
+     * column for each token, the next step's `accepted` takes back the drafts that were rejected.
+     */
+    const attn_tensor *write_slots;
+    /* Optional, the shape of the slots written: after how many of the request's tokens in this step
+     * each is stored. From 1 to all of them, never falling along a row; not read beside a -1. */
+    const attn_tensor *write_after;
+} attn_state_batch;
+
+enum {
+    ATTN_CAUSAL_CONV_SILU = 1 /* apply SiLU to the result */
+};
+
+typedef struct attn_causal_conv_args {
+    uint32_t struct_size;
+    uint32_t flags;            /* ATTN_CAUSAL_CONV_* */
+    const attn_tensor *x;      /* [tokens, channels] */
+    const attn_tensor *weight; /* [channels, width], with any strides; width is 2 to 4 */
+    const attn_tensor *bias;   /* optional, [channels] */
+    /* [slots, width - 1, channels], with any strides, updated: the latest inputs, oldest first. */
+    const attn_tensor *state;
+    const attn_tensor *out; /* [tokens, channels] */
+} attn_causal_conv_args;
+
+/* A depthwise causal convolution: out[t] = bias + the sum over i of weight[:, i] * x[t - (width -
+ * 1) + i], where the inputs before a request's first come from its state. A request's bits do not
+ * depend on the other requests, or on how its tokens are divided among steps. */
+attn_status attn_causal_conv(attn_ctx *ctx, const attn_state_batch *batch,
+                             const attn_causal_conv_args *convolution, attn_stream stream,
+                             attn_error *error);
+
+/* What a token adds to a head's state S, a matrix [v_dim, qk_dim]. Under every rule,
+ *
+ *     S = S * exp(g),  then S = S + u k^T,  then out = scale * S q + skip * v. */
+typedef uint32_t attn_rule;
+enum {
+    ATTN_RULE_DELTA = 0, /* u = sigmoid(b) * (v - S k): the gated delta rule, and KDA */
+    ATTN_RULE_MAMBA2 = 1 /* u = dt * v. Mamba's x, B, C and D are v, k, q and skip. */
+};
+
+/* How the log decay g comes from `a`. ATTN_RULE_MAMBA2 takes only the first. */
+typedef uint32_t attn_decay;
+enum {
+    ATTN_DECAY_SOFTPLUS = 0, /* g = -exp(a_log) * dt, where dt = softplus(a + dt_bias) */
+    ATTN_DECAY_SIGMOID = 1,  /* g = lower_bound * sigmoid(exp(a_log) * (a + dt_bias)) */
+    ATTN_DECAY_LOG = 2,      /* g = a, which is at most 0 and may be -inf */
+    ATTN_DECAY_FACTOR = 3    /* exp(g) = a, which is from 0 to 1 */
+};
+
+enum {
+    ATTN_RECUR_NORM_QK = 1,       /* divide each head of q and of k by sqrt(sum(x^2) + 1e-6) */
+    ATTN_RECUR_NO_SIGMOID = 2,    /* use b as it is, in place of sigmoid(b) */
+    ATTN_RECUR_DOUBLE_BETA = 4,   /* double u, as OLMo Hybrid does */
+    ATTN_RECUR_LITERAL_SCALE = 8, /* `scale` of 0 is 0 */
+    /* A request's bits depend on its own data, the kind of device, and the tensors' types, head
+     * dims and alignment alone. */
+    ATTN_RECUR_BATCH_INVARIANT = 16
+};
+
+/* q, k, v and out have one type. Each other tensor has any of the three, and any strides. */
+typedef struct attn_recur_args {
+    uint32_t struct_size;
+    uint32_t flags; /* ATTN_RECUR_* */
+    attn_rule rule;
+    attn_decay decay;
+    const attn_tensor *q; /* [tokens, qk_heads, qk_dim]; qk_dim is at most 256 */
+    const attn_tensor *k; /* likewise */
+    /* [tokens, v_heads, v_dim]. Head h uses head h / (v_heads / qk_heads) of q and k. */
+    const attn_tensor *v;
+    /* [tokens, v_heads]; or for KDA, which decays each column of S by itself, [tokens, v_heads,
+     * qk_dim]. */
+    const attn_tensor *a;
+    const attn_tensor *b;       /* [tokens, v_heads], for ATTN_RULE_DELTA alone */
+    const attn_tensor *a_log;   /* optional, [v_heads] */
+    const attn_tensor *dt_bias; /* optional, a's shape less its first axis */
+    const attn_tensor *skip;    /* optional, [v_heads] */
+    /* [slots, v_heads, v_dim, qk_dim], updated. Give a pool of the other order as a transposed
+     * view. */
+    const attn_tensor *state;
+    const attn_tensor *out; /* v's shape */
+    float scale;            /* 0 is 1 / sqrt(qk_dim), or 1 for ATTN_RULE_MAMBA2 */
+    float lower_bound;      /* below 0, for ATTN_DECAY_SIGMOID alone; 0 is -5 */
+    float dt_min;           /* for ATTN_RULE_MAMBA2 alone: dt is clamped to these */
+    float dt_max;           /* 0 is no limit */
+} attn_recur_args;
+
+/* Runs each request's tokens through a recurrent layer. The state is fp32 throughout a call, and is
+ * rounded only where it is stored.
+ *
+ * On a GPU, a long request with 16-bit data may go by chunks on tensor cores, whose operands, the
+ * state among them, are rounded to the data's type. With f16 the state must then stay in f16's
+ * range, and a NaN may reach its request's earlier rows. With bf16 and an f32 pool, output and
+ * state keep a relative L2 error of at most 0.006. */
+attn_status attn_recur(attn_ctx *ctx, const attn_state_batch *batch,
+                       const attn_recur_args *recurrence, attn_stream stream, attn_error *error);
+
+/* What the choice of attn_recur's kernels depends on, given tensors whose rows are aligned. */
+typedef struct attn_recur_config {
+    uint32_t struct_size;
+    attn_rule rule;
+    int32_t qk_dim;
+    int32_t v_dim;              /* 0 is qk_dim */
+    attn_dtype dtype;           /* of q, k, v and out */
+    attn_dtype state_dtype;     /* 0 is f32 */
+    attn_dtype channel_a_dtype; /* the type of an `a` of rank 3; 0 is an `a` of rank 2 */
+    uint32_t reserved;
+} attn_recur_config;
+
+/* attn_query for attn_recur. It gives the tier and the kernel of a long request, where
+ * ATTN_TIER_PLAIN goes token by token. Both sizes are 0. Thread-safe. */
+attn_status attn_recur_query(const attn_target *target, const attn_recur_config *config,
+                             attn_support *support, attn_error *error);
 
 /* ---- For hosts with no CUDA binding -----------------------------------------------------------
  *

@@ -2,6 +2,7 @@
   <elf-function-symbols>
     <elf-symbol name='attn_batch_advance' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_cache_slots' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_causal_conv' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_chain_verify' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_ctx_create' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_ctx_destroy' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -30,6 +31,8 @@
     <elf-symbol name='attn_plan_slots' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_plan_status' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_query' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_recur' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_recur_query' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_rms_norm' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_rope' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_rope_write' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -263,6 +266,29 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='192'>
         <var-decl name='slots' type-id='61db726d' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='attn_causal_conv_args' size-in-bits='384' is-struct='yes' visibility='default' id='c12992b7'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='flags' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='x' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='weight' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='bias' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='state' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='out' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='attn_chain_verify_args' size-in-bits='576' is-struct='yes' visibility='default' id='5fcda2b8'>
@@ -576,7 +602,89 @@
         <var-decl name='requests' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='attn_rms_norm_args' size-in-bits='384' is-struct='yes' visibility='default' id='57cf15ca'>
+    <class-decl name='attn_recur_args' size-in-bits='896' is-struct='yes' visibility='default' id='0ff7669c'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='flags' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='rule' type-id='dbea1d72' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='96'>
+        <var-decl name='decay' type-id='2016988a' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='q' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='k' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='v' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='a' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='b' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='a_log' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='dt_bias' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='skip' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='state' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='out' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='768'>
+        <var-decl name='scale' type-id='a6c45d85' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='800'>
+        <var-decl name='lower_bound' type-id='a6c45d85' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='832'>
+        <var-decl name='dt_min' type-id='a6c45d85' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='864'>
+        <var-decl name='dt_max' type-id='a6c45d85' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='attn_recur_config' size-in-bits='256' is-struct='yes' visibility='default' id='6d6c0027'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='rule' type-id='dbea1d72' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='qk_dim' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='96'>
+        <var-decl name='v_dim' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='dtype' type-id='3b09c510' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='160'>
+        <var-decl name='state_dtype' type-id='3b09c510' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='channel_a_dtype' type-id='3b09c510' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='224'>
+        <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='attn_rms_norm_args' size-in-bits='448' is-struct='yes' visibility='default' id='57cf15ca'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -600,6 +708,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='352'>
         <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='gate' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='attn_rope_args' size-in-bits='1024' is-struct='yes' visibility='default' id='7f066089'>
@@ -743,6 +854,32 @@
         <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='attn_state_batch' size-in-bits='448' is-struct='yes' visibility='default' id='be166bff'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='flags' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='q_offsets' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='read_slots' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='accepted' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='has_state' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='write_slots' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='write_after' type-id='61db726d' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='attn_support' size-in-bits='704' is-struct='yes' visibility='default' id='f3f01846'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
@@ -840,10 +977,12 @@
     <typedef-decl name='attn_batch_advance_args' type-id='3d5c3f0c' id='e5e004ab'/>
     <typedef-decl name='attn_cache' type-id='c7a8084f' id='895063a6'/>
     <typedef-decl name='attn_cache_slots_args' type-id='168932df' id='595feba8'/>
+    <typedef-decl name='attn_causal_conv_args' type-id='c12992b7' id='dca386e0'/>
     <typedef-decl name='attn_chain_verify_args' type-id='5fcda2b8' id='e2ffbbfd'/>
     <typedef-decl name='attn_config' type-id='f3de88e9' id='690e76ba'/>
     <typedef-decl name='attn_ctx' type-id='f2be6ea4' id='710e0709'/>
     <typedef-decl name='attn_ctx_options' type-id='c6d34939' id='ab80506c'/>
+    <typedef-decl name='attn_decay' type-id='8f92235e' id='2016988a'/>
     <typedef-decl name='attn_device' type-id='8f92235e' id='6589f1a6'/>
     <typedef-decl name='attn_device_info' type-id='d200d2f2' id='c7cd703f'/>
     <typedef-decl name='attn_dtype' type-id='8f92235e' id='3b09c510'/>
@@ -860,10 +999,14 @@
     <typedef-decl name='attn_pages_select_args' type-id='11d21f6a' id='ea0cb9fb'/>
     <typedef-decl name='attn_plan' type-id='2fc5f9f4' id='0944825f'/>
     <typedef-decl name='attn_plan_slots_args' type-id='88934132' id='8242186f'/>
+    <typedef-decl name='attn_recur_args' type-id='0ff7669c' id='bea26d2f'/>
+    <typedef-decl name='attn_recur_config' type-id='6d6c0027' id='ff39de90'/>
     <typedef-decl name='attn_rms_norm_args' type-id='57cf15ca' id='75770c07'/>
     <typedef-decl name='attn_rope_args' type-id='7f066089' id='23f6913c'/>
+    <typedef-decl name='attn_rule' type-id='8f92235e' id='dbea1d72'/>
     <typedef-decl name='attn_sample_args' type-id='cf464dcb' id='205724fe'/>
     <typedef-decl name='attn_segment_matmul_args' type-id='26c373bf' id='f0c1e242'/>
+    <typedef-decl name='attn_state_batch' type-id='be166bff' id='d24951d6'/>
     <typedef-decl name='attn_status' type-id='8f92235e' id='e3cc5cf6'/>
     <typedef-decl name='attn_stream' type-id='9c313c2d' id='4099f3d4'/>
     <typedef-decl name='attn_support' type-id='f3f01846' id='04be78b3'/>
@@ -903,6 +1046,8 @@
     <pointer-type-def type-id='d8a6b756' size-in-bits='64' id='8a72d834'/>
     <qualified-type-def type-id='595feba8' const='yes' id='c6238918'/>
     <pointer-type-def type-id='c6238918' size-in-bits='64' id='1bf0f9b6'/>
+    <qualified-type-def type-id='dca386e0' const='yes' id='98e34f10'/>
+    <pointer-type-def type-id='98e34f10' size-in-bits='64' id='e7d5b84e'/>
     <qualified-type-def type-id='e2ffbbfd' const='yes' id='5281e8cd'/>
     <pointer-type-def type-id='5281e8cd' size-in-bits='64' id='c981a3a5'/>
     <qualified-type-def type-id='690e76ba' const='yes' id='b663d30a'/>
@@ -929,6 +1074,10 @@
     <pointer-type-def type-id='30d0028f' size-in-bits='64' id='7c7429bf'/>
     <qualified-type-def type-id='8242186f' const='yes' id='65152f1f'/>
     <pointer-type-def type-id='65152f1f' size-in-bits='64' id='5559506f'/>
+    <qualified-type-def type-id='bea26d2f' const='yes' id='fc84b47f'/>
+    <pointer-type-def type-id='fc84b47f' size-in-bits='64' id='d9e7e1cf'/>
+    <qualified-type-def type-id='ff39de90' const='yes' id='6fe2efa0'/>
+    <pointer-type-def type-id='6fe2efa0' size-in-bits='64' id='ac3f163e'/>
     <qualified-type-def type-id='75770c07' const='yes' id='003316d7'/>
     <pointer-type-def type-id='003316d7' size-in-bits='64' id='4d6d3047'/>
     <qualified-type-def type-id='23f6913c' const='yes' id='ca5f120c'/>
@@ -937,6 +1086,8 @@
     <pointer-type-def type-id='8ae554ce' size-in-bits='64' id='8b04a2ec'/>
     <qualified-type-def type-id='f0c1e242' const='yes' id='e1c1fd32'/>
     <pointer-type-def type-id='e1c1fd32' size-in-bits='64' id='7c616cc8'/>
+    <qualified-type-def type-id='d24951d6' const='yes' id='25a43666'/>
+    <pointer-type-def type-id='25a43666' size-in-bits='64' id='8d8179a4'/>
     <qualified-type-def type-id='54d07af5' const='yes' id='d74777e5'/>
     <pointer-type-def type-id='d74777e5' size-in-bits='64' id='b4819add'/>
     <qualified-type-def type-id='515c1565' const='yes' id='d5af3bd5'/>
@@ -1198,6 +1349,29 @@
       <parameter type-id='3e98c132'/>
       <parameter type-id='c981a3a5'/>
       <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_causal_conv' mangled-name='attn_causal_conv' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_causal_conv@@ATTN_1.1'>
+      <parameter type-id='3e98c132'/>
+      <parameter type-id='8d8179a4'/>
+      <parameter type-id='e7d5b84e'/>
+      <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_recur' mangled-name='attn_recur' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_recur@@ATTN_1.1'>
+      <parameter type-id='3e98c132'/>
+      <parameter type-id='8d8179a4'/>
+      <parameter type-id='d9e7e1cf'/>
+      <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_recur_query' mangled-name='attn_recur_query' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_recur_query@@ATTN_1.1'>
+      <parameter type-id='b4819add'/>
+      <parameter type-id='ac3f163e'/>
+      <parameter type-id='402535ac'/>
       <parameter type-id='240c75f3'/>
       <return type-id='e3cc5cf6'/>
     </function-decl>

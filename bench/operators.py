@@ -16,6 +16,7 @@ from torch.nn.functional import gelu, rms_norm, silu
 import attn
 from job import Job, layer_count, relative_error, rotate, spread
 from pairs import Operator
+from recurrent import RecurrentLayers
 from timing import Clock
 
 HEADS = [32, 8, 8]  # of q, k and v, which lie side by side as a projection leaves them
@@ -119,6 +120,16 @@ class Operators:
 
         expected = self._normed(self._last(x), weight.float() + one_plus_weight)
         return self._job(call, self._against(expected), x, out)
+
+    def gated_norm(self) -> Job:
+        x, gate = self._layers(2, self._width // 128, 128).unbind(2)
+        out, weight = x.new_empty(x.shape), self._normal(128)
+
+        def call(i: int) -> None:
+            self._context.rms_norm(x[i], weight, out[i], gate=gate[i])
+
+        normed = rms_norm(self._last(x), [128], weight.float(), EPSILON)
+        return self._job(call, self._against(normed * silu(self._last(gate))), x, gate, out)
 
     def residual_norm(self) -> Job:
         x, weight = self._layers(self._width), self._normal(self._width)
@@ -226,5 +237,6 @@ def _kept_by_sorting(logits: Tensor, top_k: int, top_p: float) -> tuple[Tensor, 
 
 
 def job_of(operator: Operator, context: attn.Context, clock: Clock) -> Job:
-    make: Callable[..., Job] = getattr(Operators(context, clock, operator), operator.function)
+    family = Operators if hasattr(Operators, operator.function) else RecurrentLayers
+    make: Callable[..., Job] = getattr(family(context, clock, operator), operator.function)
     return make(**operator.options)

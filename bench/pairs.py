@@ -11,7 +11,7 @@ from results import OURS
 
 
 class Operator(NamedTuple):
-    """The job that a function of operators.py makes."""
+    """The job that a function of operators.py or recurrent.py makes."""
 
     title: str
     function: str
@@ -135,8 +135,34 @@ def _serving() -> Iterator[tuple[str, Pair]]:
     yield "quest", _with(base, "score, select and attend 2048 keys", page_budget=128, quest=True)
 
 
+def _recurrent() -> Iterator[tuple[str, Pair]]:
+    """The layers of Qwen3.5-35B, Kimi Linear and Nemotron-H."""
+    models = {
+        "gdn": ("Gated delta rule, 16/32 heads", 4096, [(1, 1), (64, 1), (256, 1), (64, 4)]),
+        "kda": ("KDA, 32 heads", 4096, [(64, 1)]),
+        "mamba2": ("Mamba-2, 8/128 heads", 8192, [(256, 1)]),
+    }
+    for model, (what, width, short_steps) in models.items():
+        for requests, tokens in [*short_steps, (8, 1024), (1, 8192)]:
+            step, options = f"{requests}x{tokens}", {"model": model, "tokens": tokens}
+            ours = Operator(f"{what}, {step}", "recur", requests * tokens, width, options)
+            copy = Operator("a copy of the states", "copy_states", requests, width)
+            yield f"{model}-{step}", Pair(ours, copy if tokens == 1 else None)
+    fixed = Operator("no q_offsets", "recur", 64, 4096, {"model": "gdn", "tokens": 1})
+    title = "Gated delta rule, 64x1, with q_offsets"
+    mixed = fixed._replace(title=title, options={**fixed.options, "offsets": True})
+    yield "gdn-offsets", Pair(mixed, fixed)
+    for requests, tokens in ((256, 1), (8, 1024)):
+        what = f"Convolution of 8192 channels, {requests}x{tokens}"
+        ours = Operator(what, "causal_conv", requests * tokens, 8192, {"tokens": tokens})
+        yield f"conv-{requests}x{tokens}", Pair(ours, None)
+    norm = Operator("Gated RMSNorm of 32 heads, 16384x4096", "gated_norm", 16384, 4096)
+    yield "norm-gated", Pair(norm, None)
+
+
 PAIRS = {
     "tiers": dict(_tiers()),
     "features": dict([*_scores(), *_formats(), *_head_dims()]),
     "operators": dict([*_streaming(), *_serving()]),
+    "recurrent": dict(_recurrent()),
 }

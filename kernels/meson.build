@@ -18,6 +18,8 @@ operators = [
     'segment_matmul',
     'pages_select',
     'chain_verify',
+    'causal_conv',
+    'recur',
 ]
 
 variants_script = find_program('variants.py')

@@ -638,6 +638,60 @@ func (ctx *Context) ChainVerify(chain *ChainVerifyArgs, stream *Stream) error {
 	return c.err()
 }
 
+// CausalConv (attn_causal_conv): A depthwise causal convolution: out[t] = bias + the sum over i
+// of weight[:, i] * x[t - (width - 1) + i], where the inputs before a request's first come from
+// its state. A request's bits do not depend on the other requests, or on how its tokens are
+// divided among steps.
+func (ctx *Context) CausalConv(batch *StateBatch, convolution *CausalConvArgs, stream *Stream) error {
+	var c call
+	defer c.release()
+	rawContext := ctx.toC(&c, shared, "ctx", "")
+	rawBatch := batch.toC(&c, "batch")
+	rawConvolution := convolution.toC(&c, "convolution")
+	rawStream := stream.toC(&c, shared, "stream", "")
+	if c.ok() {
+		c.status = C.attn_causal_conv(rawContext, rawBatch, rawConvolution, rawStream, &c.failure)
+	}
+	return c.err()
+}
+
+// Recur (attn_recur) runs each request's tokens through a recurrent layer. The state is fp32
+// throughout a call, and is rounded only where it is stored.
+//
+// On a GPU, a long request with 16-bit data may go by chunks on tensor cores, whose operands,
+// the state among them, are rounded to the data's type. With f16 the state must then stay in
+// f16's range, and a NaN may reach its request's earlier rows. With bf16 and an f32 pool,
+// output and state keep a relative L2 error of at most 0.006.
+func (ctx *Context) Recur(batch *StateBatch, recurrence *RecurArgs, stream *Stream) error {
+	var c call
+	defer c.release()
+	rawContext := ctx.toC(&c, shared, "ctx", "")
+	rawBatch := batch.toC(&c, "batch")
+	rawRecurrence := recurrence.toC(&c, "recurrence")
+	rawStream := stream.toC(&c, shared, "stream", "")
+	if c.ok() {
+		c.status = C.attn_recur(rawContext, rawBatch, rawRecurrence, rawStream, &c.failure)
+	}
+	return c.err()
+}
+
+// RecurQuery (attn_recur_query): [Query] for [Context.Recur]. It gives the tier and the kernel
+// of a long request, where [TierPlain] goes token by token. Both sizes are 0. Thread-safe.
+func RecurQuery(target *Target, config *RecurConfig) (support Support, err error) {
+	var c call
+	defer c.release()
+	rawTarget := target.toC(&c, "target")
+	rawConfig := config.toC(&c, "config")
+	rawSupport := C.attn_support{struct_size: C.sizeof_attn_support}
+	if c.ok() {
+		c.status = C.attn_recur_query(rawTarget, rawConfig, &rawSupport, &c.failure)
+	}
+	if err = c.err(); err == nil {
+		support = goSupport(&rawSupport)
+	}
+	return
+}
+
 // TensorAlloc (attn_tensor_alloc) creates a packed tensor that owns new, uninitialised memory
 // on the context's device. It reads dtype, rank and shape; the address and strides must be 0.
 func (ctx *Context) TensorAlloc(desc *TensorDesc) (tensor *Tensor, err error) {

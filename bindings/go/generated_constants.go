@@ -418,6 +418,10 @@ const (
 	RMSNormLiteralEpsilon RMSNormFlags = 2
 	// norm x + residual before it is rounded; since 1.1
 	RMSNormF32Sum RMSNormFlags = 4
+	// norm the gated x, as Mamba-2 does; since 1.1
+	RMSNormGateFirst RMSNormFlags = 8
+	// gate by sigmoid(gate), not silu(gate); since 1.1
+	RMSNormGateSigmoid RMSNormFlags = 16
 )
 
 // Activation is attn_activation.
@@ -467,4 +471,88 @@ const (
 	SampleJoint SampleFlags = 2
 	// 0 in TopP or TopPs keeps the likeliest token; since 1.1
 	SampleLiteralTopP SampleFlags = 4
+)
+
+// StateBatchFlags are options that combine with |.
+type StateBatchFlags uint32
+
+const (
+	// slot 0 is treated as -1 is, as in vLLM
+	StateBatchSlot0IsPadding StateBatchFlags = 1
+)
+
+// CausalConvFlags are options that combine with |.
+type CausalConvFlags uint32
+
+const (
+	// apply SiLU to the result
+	CausalConvSiLU CausalConvFlags = 1
+)
+
+// Rule (attn_rule): What a token adds to a head's state S, a matrix [VDim, QKDim]. Under every
+// rule,
+//
+//	S = S * exp(g),  then S = S + u k^T,  then out = scale * S q + skip * v.
+type Rule uint32
+
+const (
+	// u = sigmoid(b) * (v - S k): the gated delta rule, and KDA
+	RuleDelta Rule = 0
+	// u = dt * v. Mamba's x, B, C and D are v, k, q and skip.
+	RuleMamba2 Rule = 1
+)
+
+func (v Rule) String() string {
+	switch v {
+	case RuleDelta:
+		return "RuleDelta"
+	case RuleMamba2:
+		return "RuleMamba2"
+	}
+	return fmt.Sprintf("Rule(%d)", uint32(v))
+}
+
+// Decay (attn_decay): How the log decay g comes from A. [RuleMamba2] takes only the first.
+type Decay uint32
+
+const (
+	// g = -exp(ALog) * dt, where dt = softplus(a + DtBias)
+	DecaySoftplus Decay = 0
+	// g = LowerBound * sigmoid(exp(ALog) * (a + DtBias))
+	DecaySigmoid Decay = 1
+	// g = a, which is at most 0 and may be -inf
+	DecayLog Decay = 2
+	// exp(g) = a, which is from 0 to 1
+	DecayFactor Decay = 3
+)
+
+func (v Decay) String() string {
+	switch v {
+	case DecaySoftplus:
+		return "DecaySoftplus"
+	case DecaySigmoid:
+		return "DecaySigmoid"
+	case DecayLog:
+		return "DecayLog"
+	case DecayFactor:
+		return "DecayFactor"
+	}
+	return fmt.Sprintf("Decay(%d)", uint32(v))
+}
+
+// RecurFlags are options that combine with |.
+type RecurFlags uint32
+
+const (
+	// divide each head of q and of k by sqrt(sum(x^2) + 1e-6)
+	RecurNormQK RecurFlags = 1
+	// use b as it is, in place of sigmoid(b)
+	RecurNoSigmoid RecurFlags = 2
+	// double u, as OLMo Hybrid does
+	RecurDoubleBeta RecurFlags = 4
+	// Scale of 0 is 0
+	RecurLiteralScale RecurFlags = 8
+	// A request's bits depend on its own data, the kind of device, and the tensors' types, head
+	// dims and alignment alone.
+	RecurBatchInvariant RecurFlags = 16
 )

@@ -65,6 +65,12 @@
 // capturable. Unless a field says otherwise, data is f32, f16 or bf16, one type in a call, and
 // each result is computed in fp32 and rounded once.
 //
+// # Recurrent layers
+//
+// Since 1.1. These layers keep a state of fixed size for each request, in a slot of the
+// caller's pool. The calls are operators like those above: thread-safe and capturable, with
+// faults reported through [Context.Check].
+//
 // # For hosts with no CUDA binding
 //
 // Thin wrappers over the driver, none of which a program has to use. Each is thread-safe.

@@ -731,7 +731,7 @@ type RMSNormArgs struct {
 	Flags RMSNormFlags
 	// [rows, width] or [tokens, heads, width]
 	X *Tensor
-	// [width]
+	// [width], or since 1.1 [heads, width]
 	Weight *Tensor
 	// optional, x's shape: gains x, and is then normed in its place
 	Residual *Tensor
@@ -739,6 +739,9 @@ type RMSNormArgs struct {
 	Out *Tensor
 	// 0 is 1e-6
 	Epsilon float32
+	// Since 1.1. Optional, x's shape, and not with Residual: silu(gate) multiplies the result. Out
+	// may be it.
+	Gate *Tensor
 }
 
 func (s *RMSNormArgs) toC(c *call, name string) *C.attn_rms_norm_args {
@@ -753,6 +756,7 @@ func (s *RMSNormArgs) toC(c *call, name string) *C.attn_rms_norm_args {
 		residual:    s.Residual.toC(c, shared, name, ".residual"),
 		out:         s.Out.toC(c, shared, name, ".out"),
 		epsilon:     C.float(s.Epsilon),
+		gate:        s.Gate.toC(c, shared, name, ".gate"),
 	}
 }
 
@@ -930,5 +934,176 @@ func (s *ChainVerifyArgs) toC(c *call, name string) *C.attn_chain_verify_args {
 		tokens:               s.Tokens.toC(c, shared, name, ".tokens"),
 		rejected:             s.Rejected.toC(c, shared, name, ".rejected"),
 		passed:               s.Passed.toC(c, shared, name, ".passed"),
+	}
+}
+
+// StateBatch (attn_state_batch): The n requests of one step, and their slots. One batch serves
+// every recurrent call of the step.
+//
+// Requests may read the same slot. A slot that one request writes must not be read or written
+// by another. A request with no tokens is skipped, whatever its other entries hold. One that
+// would read slot -1 is padding: its rows of Out get 0, and it writes no slot.
+//
+// Bad offsets are [FaultQOffsets]: all of Out gets NaN, and no slot is written. A slot outside
+// the pool is [FaultSlot], and a bad entry of Accepted or WriteAfter is [FaultIndex]: that
+// request's rows get NaN, and it writes no slot.
+type StateBatch struct {
+	Flags StateBatchFlags
+	// [n + 1], ascending from 0: each request's first row. Rows of Out past the last offset are
+	// left alone. nil divides all the rows equally among the requests.
+	QOffsets *Tensor
+	// [n], or with Accepted [n, columns]
+	ReadSlots *Tensor
+	// optional, [n], 1 to columns: read column accepted - 1
+	Accepted *Tensor
+	// Optional, u8, i32 or i64 [n]. Where it is 0, the request starts from a state of zeros. Its
+	// read slot must still be in the pool, but may hold anything.
+	HasState *Tensor
+	// [n] or [n, columns]; nil is ReadSlots. -1 stores nothing. Without WriteAfter, the columns get
+	// the states after each of the request's last tokens, in order, and any columns beyond its
+	// count of tokens are not used. So one column gets the final state, and with a column for each
+	// token, the next step's Accepted takes back the drafts that were rejected.
+	WriteSlots *Tensor
+	// Optional, the shape of the slots written: after how many of the request's tokens in this step
+	// each is stored. From 1 to all of them, never falling along a row; not read beside a -1.
+	WriteAfter *Tensor
+}
+
+func (s *StateBatch) toC(c *call, name string) *C.attn_state_batch {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_state_batch{
+		struct_size: C.sizeof_attn_state_batch,
+		flags:       C.uint32_t(s.Flags),
+		q_offsets:   s.QOffsets.toC(c, shared, name, ".q_offsets"),
+		read_slots:  s.ReadSlots.toC(c, shared, name, ".read_slots"),
+		accepted:    s.Accepted.toC(c, shared, name, ".accepted"),
+		has_state:   s.HasState.toC(c, shared, name, ".has_state"),
+		write_slots: s.WriteSlots.toC(c, shared, name, ".write_slots"),
+		write_after: s.WriteAfter.toC(c, shared, name, ".write_after"),
+	}
+}
+
+// CausalConvArgs is attn_causal_conv_args.
+type CausalConvArgs struct {
+	Flags CausalConvFlags
+	// [tokens, channels]
+	X *Tensor
+	// [channels, width], with any strides; width is 2 to 4
+	Weight *Tensor
+	// optional, [channels]
+	Bias *Tensor
+	// [slots, width - 1, channels], with any strides, updated: the latest inputs, oldest first.
+	State *Tensor
+	// [tokens, channels]
+	Out *Tensor
+}
+
+func (s *CausalConvArgs) toC(c *call, name string) *C.attn_causal_conv_args {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_causal_conv_args{
+		struct_size: C.sizeof_attn_causal_conv_args,
+		flags:       C.uint32_t(s.Flags),
+		x:           s.X.toC(c, shared, name, ".x"),
+		weight:      s.Weight.toC(c, shared, name, ".weight"),
+		bias:        s.Bias.toC(c, shared, name, ".bias"),
+		state:       s.State.toC(c, shared, name, ".state"),
+		out:         s.Out.toC(c, shared, name, ".out"),
+	}
+}
+
+// RecurArgs (attn_recur_args): q, k, v and out have one type. Each other tensor has any of the
+// three, and any strides.
+type RecurArgs struct {
+	Flags RecurFlags
+	Rule  Rule
+	Decay Decay
+	// [tokens, qk_heads, QKDim]; QKDim is at most 256
+	Q *Tensor
+	// likewise
+	K *Tensor
+	// [tokens, v_heads, VDim]. Head h uses head h / (v_heads / qk_heads) of q and k.
+	V *Tensor
+	// [tokens, v_heads]; or for KDA, which decays each column of S by itself, [tokens, v_heads,
+	// QKDim].
+	A *Tensor
+	// [tokens, v_heads], for [RuleDelta] alone
+	B *Tensor
+	// optional, [v_heads]
+	ALog *Tensor
+	// optional, a's shape less its first axis
+	DtBias *Tensor
+	// optional, [v_heads]
+	Skip *Tensor
+	// [slots, v_heads, VDim, QKDim], updated. Give a pool of the other order as a transposed view.
+	State *Tensor
+	// v's shape
+	Out *Tensor
+	// 0 is 1 / sqrt(QKDim), or 1 for [RuleMamba2]
+	Scale float32
+	// below 0, for [DecaySigmoid] alone; 0 is -5
+	LowerBound float32
+	// for [RuleMamba2] alone: dt is clamped to these
+	DtMin float32
+	// 0 is no limit
+	DtMax float32
+}
+
+func (s *RecurArgs) toC(c *call, name string) *C.attn_recur_args {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_recur_args{
+		struct_size: C.sizeof_attn_recur_args,
+		flags:       C.uint32_t(s.Flags),
+		rule:        C.attn_rule(s.Rule),
+		decay:       C.attn_decay(s.Decay),
+		q:           s.Q.toC(c, shared, name, ".q"),
+		k:           s.K.toC(c, shared, name, ".k"),
+		v:           s.V.toC(c, shared, name, ".v"),
+		a:           s.A.toC(c, shared, name, ".a"),
+		b:           s.B.toC(c, shared, name, ".b"),
+		a_log:       s.ALog.toC(c, shared, name, ".a_log"),
+		dt_bias:     s.DtBias.toC(c, shared, name, ".dt_bias"),
+		skip:        s.Skip.toC(c, shared, name, ".skip"),
+		state:       s.State.toC(c, shared, name, ".state"),
+		out:         s.Out.toC(c, shared, name, ".out"),
+		scale:       C.float(s.Scale),
+		lower_bound: C.float(s.LowerBound),
+		dt_min:      C.float(s.DtMin),
+		dt_max:      C.float(s.DtMax),
+	}
+}
+
+// RecurConfig (attn_recur_config): What the choice of [Context.Recur]'s kernels depends on,
+// given tensors whose rows are aligned.
+type RecurConfig struct {
+	Rule  Rule
+	QKDim int32
+	// 0 is QKDim
+	VDim int32
+	// of q, k, v and out
+	DType DType
+	// 0 is f32
+	StateDType DType
+	// the type of an A of rank 3; 0 is an A of rank 2
+	ChannelADType DType
+}
+
+func (s *RecurConfig) toC(c *call, name string) *C.attn_recur_config {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_recur_config{
+		struct_size:     C.sizeof_attn_recur_config,
+		rule:            C.attn_rule(s.Rule),
+		qk_dim:          C.int32_t(s.QKDim),
+		v_dim:           C.int32_t(s.VDim),
+		dtype:           C.attn_dtype(s.DType),
+		state_dtype:     C.attn_dtype(s.StateDType),
+		channel_a_dtype: C.attn_dtype(s.ChannelADType),
 	}
 }

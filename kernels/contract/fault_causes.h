@@ -14,6 +14,7 @@
     ": request %d has length %lld, which is negative or past ATTN_MAX_KV_LEN", index, value
 #define SAY_BAD_POSITION ": token %d has %lld, past ATTN_MAX_KV_LEN", index, value
 #define SAY_BAD_SLOT ": entry %d is %lld, outside the pool", index, value
+#define SAY_BAD_STATE_SLOT ": request %d has slot %lld, outside the pool", index, value
 #define SAY_BAD_ENTRY ": entry %d is %lld, which is out of range", index, value
 #define SAY_BAD_SEGMENT ": %lld, at segment %d, does not ascend within the tensors", value, index
 #define SAY_NAN_WITHOUT_CODE \
@@ -83,6 +84,15 @@
     ROW(CAUSE_SAMPLING_TOP_PS, INDEX, "sampling.top_ps" SAY_BAD_ENTRY) \
     ROW(CAUSE_SELECTION_POSITIONS, INDEX, "selection.positions" SAY_BAD_ENTRY) \
     ROW(CAUSE_SELECTION_REQUESTS, INDEX, "selection.requests" SAY_BAD_ENTRY) \
+    ROW(CAUSE_STATE_ACCEPTED, INDEX, "batch.accepted" SAY_BAD_ENTRY) \
+    ROW(CAUSE_STATE_Q_OFFSETS, Q_OFFSETS, \
+        "batch.q_offsets: %lld, at request %d, does not ascend from 0 within the tensors' rows", \
+        value, index) \
+    ROW(CAUSE_STATE_READ_SLOTS, SLOT, "batch.read_slots" SAY_BAD_STATE_SLOT) \
+    ROW(CAUSE_STATE_WRITE_AFTER, INDEX, \
+        "batch.write_after: request %d has %lld, which is out of order or not among its tokens", \
+        index, value) \
+    ROW(CAUSE_STATE_WRITE_SLOTS, SLOT, "batch.write_slots" SAY_BAD_STATE_SLOT) \
     ROW(CAUSE_WRITE_K, NAN, "write.k" SAY_NAN_WITHOUT_CODE) \
     ROW(CAUSE_WRITE_SLOTS, SLOT, "write.slots" SAY_BAD_SLOT) \
     ROW(CAUSE_WRITE_V, NAN, "write.v" SAY_NAN_WITHOUT_CODE)

@@ -4,17 +4,18 @@
 #include "ops/chunk.cuh"
 #include "ops/reduce.cuh"
 
-/* A chunk of x and the same chunk of the residual, if there is one. */
+/* A chunk of x and the same chunk of the residual or the gate, if there is one. */
 template <class Chunk>
 struct norm_input {
-    Chunk x, residual;
+    Chunk x, residual, gate;
 };
 
-template <class Chunk>
+template <class Chunk, bool kGated>
 struct norm_row {
     const norm_params &params;
     const char *x;
-    char *residual; /* or NULL */
+    char *residual;   /* or NULL */
+    const char *gate; /* or NULL */
     char *out;
 
     DEVICE Chunk load(const char *row, int32_t channel) const {
@@ -25,7 +26,7 @@ struct norm_row {
     }
 
     DEVICE norm_input<Chunk> load_input(int32_t channel) const {
-        return {load(x, channel), load(residual, channel)};
+        return {load(x, channel), load(residual, channel), load(gate, channel)};
     }
 
     DEVICE Chunk rounded_sum(const norm_input<Chunk> &input) const {
@@ -33,10 +34,12 @@ struct norm_row {
     }
 
     /* Calls use(value), where value(i) is the chunk's channel i of x + residual: in fp32 with
-     * f32_sum, and otherwise rounded to the data's type. */
+     * f32_sum, and otherwise rounded to the data's type. With gate_first it is of the gated x. */
     template <class Use>
     DEVICE void with_values(const norm_input<Chunk> &input, Use use) const {
-        if (params.f32_sum) {
+        if (kGated && params.gate_first) {
+            use([&](int i) { return norm_gated(&params, input.x[i], input.gate[i]); });
+        } else if (!kGated && params.f32_sum) {
             use([&](int i) { return input.x[i] + input.residual[i]; });
         } else {
             const Chunk stored = residual ? rounded_sum(input) : input.x;
@@ -62,7 +65,9 @@ struct norm_row {
                        int32_t channel) const {
         with_values(input, [&](auto value) {
             Chunk::of(params.x.dtype, [&](int i) {
-                return norm_result(&params, value(i), factor, weight[i]);
+                const float result = norm_result(&params, value(i), factor, weight[i]);
+                return kGated && !params.gate_first ? norm_gated(&params, result, input.gate[i])
+                                                    : result;
             }).store(out, params.x.dtype, channel);
         });
     }
@@ -80,15 +85,18 @@ DEVICE float row_sum(float value, int32_t lanes) {
     return lanes_sum<NORM_MAX_THREADS / kWarp>(warp * kWarp < lanes ? warp_sums[warp] : 0.0F);
 }
 
-template <class Chunk>
+template <class Chunk, bool kGated = false>
 DEVICE void norm_rows(const norm_params &params) {
     const coordinates thread = coordinates_of(threadIdx.x, params.lanes);
     const uint32_t number = blockIdx.x * divide(blockDim.x, params.lanes.by) + thread.outer;
     const bool present = number < (uint32_t)params.x.tokens * params.heads.length;
     const coordinates at = coordinates_of(present ? number : 0, params.heads);
-    const norm_row<Chunk> row = {params, token_at(&params.x, at.outer, at.inner),
-                                 token_at(&params.residual, at.outer, at.inner),
-                                 token_at(&params.out, at.outer, at.inner)};
+    const norm_row<Chunk, kGated> row = {
+        params, token_at(&params.x, at.outer, at.inner),
+        kGated ? nullptr : token_at(&params.residual, at.outer, at.inner),
+        kGated ? token_at(&params.gate, at.outer, at.inner) : nullptr,
+        token_at(&params.out, at.outer, at.inner)};
+    const char *weight_row = token_at(&params.weight, 0, at.inner);
     const uint32_t width = present ? params.width : 0;
     const uint32_t step = params.lanes.length * Chunk::kChannels;
     const uint32_t first = thread.inner * Chunk::kChannels;
@@ -102,7 +110,7 @@ DEVICE void norm_rows(const norm_params &params) {
     for (uint32_t i = 0, channel = first; i < NORM_HELD_CHUNKS; i++, channel += step) {
         if (channel < width) {
             held[i] = row.load_input(channel);
-            weights[i].load(params.weight.base, params.x.dtype, channel);
+            weights[i].load(weight_row, params.x.dtype, channel);
         }
     }
     if constexpr (Chunk::kChannels > 1)
@@ -130,11 +138,18 @@ DEVICE void norm_rows(const norm_params &params) {
 #pragma unroll 1
     for (uint32_t channel = first_unheld; channel < width; channel += step) {
         const norm_input<Chunk> input = row.load_input(channel);
-        const Chunk weight = row.load(params.weight.base, channel);
+        const Chunk weight = row.load(weight_row, channel);
         row.store_residual(input, channel);
         row.finish(input, weight, factor, channel);
     }
 }
 
-TYPED_KERNELS(extern "C" __global__ __launch_bounds__(NORM_MAX_THREADS, 2) void, attn_rms_norm,
-              norm_params, norm_rows)
+template <class Chunk>
+DEVICE void norm_gated_rows(const norm_params &params) {
+    norm_rows<Chunk, true>(params);
+}
+
+#define NORM_KERNEL extern "C" __global__ __launch_bounds__(NORM_MAX_THREADS, 2) void
+
+TYPED_KERNELS(NORM_KERNEL, attn_rms_norm, norm_params, norm_rows)
+TYPED_KERNELS(NORM_KERNEL, attn_gated_norm, norm_params, norm_gated_rows)

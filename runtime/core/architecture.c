@@ -42,3 +42,7 @@ const struct architecture *architecture_of(attn_arch arch) {
         return listed(ATTN_ARCH_SM75);
     return listed(arch < ATTN_ARCH_SM90 ? ATTN_ARCH_SM86 : 120);
 }
+
+int32_t block_shared_bytes(attn_arch arch) {
+    return architecture_of(arch)->shared_kib * 1024 - DRIVER_SHARED_BYTES;
+}

@@ -7,7 +7,8 @@
 #include "core/cost_model.h"
 
 enum {
-    OLDEST_GPU = ATTN_ARCH_SM75
+    OLDEST_GPU = ATTN_ARCH_SM75,
+    DRIVER_SHARED_BYTES = 1024 /* of an SM's shared memory, which CUDA keeps for each block */
 };
 
 struct architecture {
@@ -24,3 +25,6 @@ struct architecture {
  * relative with little shared memory: sm75 if it is older than sm80, sm86 if older than sm90, and
  * otherwise sm120. */
 const struct architecture *architecture_of(attn_arch arch);
+
+/* The most dynamic shared memory that a block can have on any GPU of that row. */
+int32_t block_shared_bytes(attn_arch arch);

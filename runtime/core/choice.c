@@ -8,10 +8,6 @@
 #include "core/views.h"
 #include "core/work_shape.h"
 
-enum {
-    DRIVER_SHARED_BYTES = 1024 /* of an SM's shared memory, which CUDA keeps for each block */
-};
-
 static bool is_made_for(const struct variant *variant, const struct architecture *gpu) {
     return variant->arch == gpu->kernels && gpu->shared_kib >= variant->least_sm_kib &&
            (!variant->most_sm_kib || gpu->shared_kib <= variant->most_sm_kib);

@@ -9,6 +9,7 @@
     ROW(attn_batch_advance_args, rejected) \
     ROW(attn_cache, k_max) \
     ROW(attn_cache_slots_args, slots) \
+    ROW(attn_causal_conv_args, out) \
     ROW(attn_chain_verify_args, passed) \
     ROW(attn_config, reserved) \
     ROW(attn_ctx_options, arch_cap) \
@@ -21,10 +22,13 @@
     ROW(attn_merge_args, lse) \
     ROW(attn_pages_select_args, pages) \
     ROW(attn_plan_slots_args, requests) \
+    ROW(attn_recur_args, dt_max) \
+    ROW(attn_recur_config, reserved) \
     ROW(attn_rms_norm_args, reserved) \
     ROW(attn_rope_args, high_turns) \
     ROW(attn_sample_args, probabilities) \
     ROW(attn_segment_matmul_args, reserved) \
+    ROW(attn_state_batch, write_after) \
     ROW(attn_support, kernel) \
     ROW(attn_target, workers) \
     ROW(attn_tensor_desc, strides) \

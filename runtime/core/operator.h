@@ -19,8 +19,10 @@ enum {
 
 struct op_kernel {
     const char *name;
-    int32_t shared_bytes; /* the most dynamic shared memory that any launch of it has */
-    bool needs_sm90;      /* it is loaded only where plan_sm90_launches is used */
+    /* The most dynamic shared memory that any launch of it has. A launch must also keep within its
+     * target's block_shared_bytes. */
+    int32_t shared_bytes;
+    bool needs_sm90; /* it is loaded only where plan_sm90_launches is used */
 };
 
 /* A tensor that a kernel reads or writes by TMA. */

@@ -8,9 +8,9 @@ attn_status cuda_operator_load(attn_ctx *ctx, const struct op *op, const struct 
     bool sm90 = false; /* known once the first kernel is loaded */
     for (int i = 0; i < OP_MAX_KERNELS && op->kernels[i].name; i++) {
         const struct op_kernel *kernel = &op->kernels[i];
+        const int32_t bytes = min32(kernel->shared_bytes, block_shared_bytes(ctx->target.arch));
         if (sm90 || !kernel->needs_sm90)
-            TRY(cuda_kernel_load(ctx, image, kernel->name, kernel->shared_bytes,
-                                 &loaded->kernels[i], error));
+            TRY(cuda_kernel_load(ctx, image, kernel->name, bytes, &loaded->kernels[i], error));
         sm90 = architecture_of(ctx->target.arch)->kernels == ATTN_ARCH_SM90 &&
                loaded->kernels[0].is_sm90;
     }

@@ -1,4 +1,5 @@
 runtime_sources += files('chunks.c', 'draws.c', 'pools.c', 'rotation.c', 'rotation_args.c')
+runtime_sources += files('recur_args.c', 'recur_cpu.c', 'state_batch.c')
 applied = []
 foreach name : operators
     runtime_sources += files(name + '.c')

@@ -207,13 +207,13 @@ class Edited(unittest.TestCase):
                 freeze.records_of(self.edited(*edits))
 
     def test_a_first_size_is_that_of_the_first_release_with_the_struct(self):
-        renamed = header(r"reserved(?=;[^;]*\} attn_rms_norm_args)", "used")
+        renamed = header(r"reserved(?=;[^;]*\} attn_segment_matmul_args)", "used")
         release = freeze.history_of(self.edited(NEXT_VERSION, NEW_STRUCT))
         grown = freeze.header_of(self.edited(NEW_STRUCT, renamed, GROW_ALL))
         ends = emit_c.first_ends(release)
         self.assertEqual((ends["attn_later_args"], ends["attn_args"]), ("last", "selected_pages"))
         self.assertEqual(
-            emit_c.first_ends([*release, grown]), ends | {"attn_rms_norm_args": "used"}
+            emit_c.first_ends([*release, grown]), ends | {"attn_segment_matmul_args": "used"}
         )
 
     def test_the_client_runs_once_every_struct_has_grown(self):

@@ -73,6 +73,8 @@ class Installed(unittest.TestCase):
         self.assertEqual(queries["sinks"]["tier"], "plain")
         for query in report["targets"][1]["queries"]:
             self.assertTrue(query["kernel" if query["supported"] else "reason"])
+        layers = {q["layer"]: q["tier"] for q in report["targets"][0]["recurrent_queries"]}
+        self.assertEqual(layers["Mamba-2"], "plain")
 
     def test_attn_info_gives_both_head_dims(self):
         (cpu,) = json.loads(self.info("--json", "--target", "cpu").stdout)["targets"]

@@ -59,6 +59,10 @@ static attn_status open_tensors(struct app *app) {
         [APP_DRAFTS] = {.dtype = ATTN_I32, .rank = 2, .shape = {REQUESTS, 1}},
         [APP_CHANCES] = {.dtype = ATTN_F32, .rank = 3, .shape = {REQUESTS, 2, WIDTH}},
         [APP_TOKENS] = {.dtype = ATTN_I32, .rank = 2, .shape = {REQUESTS, 2}},
+        [APP_KEYS] = {.dtype = ATTN_F16, .rank = 3, .shape = {TOKENS, Q_HEADS, WIDTH}},
+        [APP_STATES] = {.dtype = ATTN_F32, .rank = 4, .shape = {1, Q_HEADS, head_dim, WIDTH}},
+        [APP_TAPS] = {.dtype = ATTN_F16, .rank = 2, .shape = {WIDTH, 4}},
+        [APP_HISTORY] = {.dtype = ATTN_F16, .rank = 3, .shape = {1, 3, WIDTH}},
     };
     for (int i = 0; i < APP_TENSORS; i++) {
         descs[i].struct_size = sizeof descs[i];
@@ -181,8 +185,30 @@ static attn_status finish_the_model(struct app *app) {
     return attn_chain_verify(app->ctx, &chain, app->stream, &app->error);
 }
 
+static attn_status run_a_recurrent_layer(struct app *app) {
+    attn_tensor *const *t = app->tensors;
+    const attn_state_batch batch = {.struct_size = sizeof batch, .read_slots = t[APP_LENS]};
+    const attn_causal_conv_args convolution = {.struct_size = sizeof convolution,
+                                               .x = t[APP_ROWS],
+                                               .weight = t[APP_TAPS],
+                                               .state = t[APP_HISTORY],
+                                               .out = t[APP_PRODUCT]};
+    const attn_recur_args recurrence = {.struct_size = sizeof recurrence,
+                                        .q = t[APP_KEYS],
+                                        .k = t[APP_KEYS],
+                                        .v = t[APP_Q],
+                                        .a = t[APP_KEYS],
+                                        .b = t[APP_LSE],
+                                        .state = t[APP_STATES],
+                                        .out = t[APP_OUT]};
+
+    TRY(attn_causal_conv(app->ctx, &batch, &convolution, app->stream, &app->error));
+    return attn_recur(app->ctx, &batch, &recurrence, app->stream, &app->error);
+}
+
 attn_status app_step(struct app *app) {
     TRY(run_a_layer(app));
+    TRY(run_a_recurrent_layer(app));
     TRY(rotate_and_select(app));
     return finish_the_model(app);
 }

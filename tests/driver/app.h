@@ -11,7 +11,7 @@
 #include "core/error.h"
 
 enum {
-    APP_STEP_CALLS = 18
+    APP_STEP_CALLS = 20
 };
 
 enum app_tensor {
@@ -37,6 +37,10 @@ enum app_tensor {
     APP_DRAFTS,
     APP_CHANCES,
     APP_TOKENS,
+    APP_KEYS,
+    APP_STATES,
+    APP_TAPS,
+    APP_HISTORY,
     APP_TENSORS
 };
 

@@ -62,6 +62,8 @@ static bool cannot_use_operators(attn_ctx *ctx, attn_error *error) {
            is_refused(attn_gate(ctx, NULL, 0, error)) &&
            is_refused(attn_gather(ctx, NULL, 0, error)) &&
            is_refused(attn_segment_matmul(ctx, NULL, 0, error)) &&
+           is_refused(attn_causal_conv(ctx, NULL, NULL, 0, error)) &&
+           is_refused(attn_recur(ctx, NULL, NULL, 0, error)) &&
            is_refused(attn_sample(ctx, NULL, 0, error)) &&
            is_refused(attn_chain_verify(ctx, NULL, 0, error));
 }

@@ -122,11 +122,13 @@ void norm_rows(attn_ctx *ctx) {
     const attn_dtype dtype = float_dtype();
     const int64_t shape[] = {extent(4), extent(4), extent(130)};
     const bool flat = one_in(2);
+    const bool gated = one_in(3);
     attn_rms_norm_args norm = {
-        .flags = number(between(0, 7)), .epsilon = real(0), .reserved = number(0)};
+        .flags = number(between(0, gated ? 31 : 7)), .epsilon = real(0), .reserved = number(0)};
     norm.x = tensor(KIND_ROWS, dtype, 3 - flat, shape + flat);
-    norm.weight = ROWS(dtype, shape[2]);
-    norm.residual = one_in(2) ? tensor(KIND_ROWS, dtype, 3 - flat, shape + flat) : NULL;
+    norm.weight = !flat && one_in(3) ? ROWS(dtype, shape[1], shape[2]) : ROWS(dtype, shape[2]);
+    norm.gate = gated ? tensor(KIND_ROWS, dtype, 3 - flat, shape + flat) : NULL;
+    norm.residual = !gated && one_in(2) ? tensor(KIND_ROWS, dtype, 3 - flat, shape + flat) : NULL;
     norm.out = one_in(3) ? norm.x : tensor(KIND_ROWS, dtype, 3 - flat, shape + flat);
     RUN(attn_rms_norm(ctx, COPY(norm), some_stream(), outcome()));
 }

@@ -18,6 +18,11 @@ static void ask_about_a_target(void) {
     ACCEPTED(attn_variant_describe(target, number(between(0, count - 1)),
                                    SIZED(attn_variant, .tier = 0), outcome()));
     ACCEPTED(attn_query(target, COPY(config), SIZED(attn_support, .tier = 0), outcome()));
+    const attn_recur_config *layer =
+        SIZED(attn_recur_config, .rule = number(one_in(2)), .qk_dim = number(between(1, 256)),
+              .v_dim = number(between(0, 200)), .dtype = number(float_dtype()),
+              .state_dtype = number(0), .channel_a_dtype = number(0), .reserved = number(0));
+    ACCEPTED(attn_recur_query(target, layer, SIZED(attn_support, .tier = 0), outcome()));
 }
 
 static void use_a_new_context(void) {
@@ -76,9 +81,10 @@ static void use_handles(attn_ctx *ctx) {
 
 void run_program(attn_ctx *ctx, attn_device device) {
     static void (*const others[])(attn_ctx *ctx) = {
-        write_cache,  write_cache,       copy_cache,    pages_select, rotate,
-        merge_states, advance_batch,     mask_pack,     norm_rows,    gate_rows,
-        gather_rows,  multiply_segments, sample_tokens, chain_verify, use_handles};
+        write_cache,     write_cache,       copy_cache,    pages_select, rotate,
+        merge_states,    advance_batch,     mask_pack,     norm_rows,    gate_rows,
+        gather_rows,     multiply_segments, sample_tokens, chain_verify, convolve_causally,
+        recur_on_states, use_handles};
     current_device = device;
     verdict = (struct verdict){0};
     memory_open(device);

@@ -57,3 +57,7 @@ void gather_rows(attn_ctx *ctx);
 void multiply_segments(attn_ctx *ctx);
 void sample_tokens(attn_ctx *ctx);
 void chain_verify(attn_ctx *ctx);
+
+/* recurrent.c */
+void convolve_causally(attn_ctx *ctx);
+void recur_on_states(attn_ctx *ctx);

@@ -1,11 +1,13 @@
 # Each is NAME.c, which defines NAME_suite.
 foreach name : [
+    'causal_conv',
     'copy',
     'gate',
     'gather',
     'merge',
     'norm',
     'pack',
+    'recur',
     'rope',
     'sample',
     'segment_matmul',
@@ -20,4 +22,4 @@ foreach name : [
     suite_sources += files(name + '.c')
 endforeach
 
-suite_sources += files('caches.c', 'call.c', 'ranking.c', 'turning.c')
+suite_sources += files('caches.c', 'call.c', 'ranking.c', 'recurrence.c', 'state_steps.c', 'turning.c')

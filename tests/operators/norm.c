@@ -100,6 +100,54 @@ START_TEST(sums_in_f32_and_no_epsilon) {
     }
 }
 
+/* `row` counts tokens and then heads. */
+static void expect_gated_row(uint32_t flags, const struct array *x, const struct array *gate,
+                             const struct array *weight, const struct array *out, int row) {
+    const int heads = (int)x->shape.at[1];
+    const int width = (int)x->shape.at[2];
+    const int t = row / heads;
+    const int h = row % heads;
+    double *gated = scope_alloc(sizeof *gated * width);
+    double squares = 0;
+    for (int c = 0; c < width; c++) {
+        const double z = GET(gate, t, h, c);
+        gated[c] = GET(x, t, h, c) * (flags & ATTN_RMS_NORM_GATE_SIGMOID ? 1 : z) / (1 + exp(-z));
+        const double normed = flags & ATTN_RMS_NORM_GATE_FIRST ? gated[c] : GET(x, t, h, c);
+        squares += normed * normed;
+    }
+    for (int c = 0; c < width; c++) {
+        const double factor = weight->shape.rank == 2 ? GET(weight, h, c) : GET(weight, c);
+        const double want = gated[c] / sqrt(squares / width + 1e-6) * factor;
+        expect_rounded(out, AT(out, t, h, c), want, 2e-6 * fabs(want));
+    }
+}
+
+START_TEST(gated_norms) {
+    static const int widths[] = {128, 63, 1024, 9000};
+    if (!form_is_possible(_i))
+        return;
+    for (int i = 0; i < FLOAT_TYPES * 2 * COUNT(widths); i++) {
+        const attn_dtype dtype = float_types[i % FLOAT_TYPES];
+        const int width = widths[i / (2 * FLOAT_TYPES)];
+        const uint32_t flags =
+            (i % 2 ? ATTN_RMS_NORM_GATE_FIRST : 0) | (i % 5 < 2 ? ATTN_RMS_NORM_GATE_SIGMOID : 0);
+        set_subject("%s width=%d flags=%u", attn_dtype_name(dtype), width, flags);
+        struct call *call = call_new(_i);
+        const struct array *x = operand(call, "x", i % 7 == 0, dtype, AXES(2, 3, width));
+        const struct array *gate = operand(call, "gate", i % 7 == 1, dtype, x->shape);
+        const struct array *weight =
+            operand(call, "weight", INPUT, dtype, i % 4 < 2 ? AXES(3, width) : AXES(width));
+        const struct array *outs[] = {x, gate, operand(call, "out", OUTPUT, dtype, x->shape)};
+        const struct array *out = outs[MIN(i % 7, 2)];
+        const attn_rms_norm_args norm = {sizeof norm,        flags,
+                                         x->tensor,          weight->tensor,
+                                         .out = out->tensor, .gate = gate->tensor};
+        RUN(call, attn_rms_norm, &norm);
+        for (int row = 0; row < 2 * 3; row++)
+            expect_gated_row(flags, before(call, x), before(call, gate), weight, out, row);
+    }
+}
+
 START_TEST(a_row_does_not_depend_on_the_others) {
     const int width = _i ? 4096 : 128;
     struct call *call = call_new(FORM_PACKED);
@@ -141,13 +189,20 @@ START_TEST(bad_norms) {
     EXPECT_FIELD_REFUSED(norm, weight, TENSOR(ATTN_F32, 8), attn_rms_norm);
     EXPECT_FIELD_REFUSED(norm, weight, TENSOR(ATTN_F16, 9), attn_rms_norm);
     EXPECT_FIELD_REFUSED(norm, residual, TENSOR(ATTN_F16, 1, 8), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, weight, TENSOR(ATTN_F16, 2, 8), attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, gate, TENSOR(ATTN_F16, 2, 8), attn_rms_norm);
     EXPECT_FIELD_REFUSED(norm, out, norm.residual, attn_rms_norm);
     EXPECT_FIELD_REFUSED(norm, out, STRIDED(ATTN_F16, AXES(2, 8), AXES(0, 1)), attn_rms_norm);
+    norm.residual = NULL;
+    norm.flags = ATTN_RMS_NORM_GATE_FIRST;
+    EXPECT_FIELD_REFUSED(norm, gate, NULL, attn_rms_norm);
+    EXPECT_FIELD_REFUSED(norm, gate, TENSOR(ATTN_F16, 2, 1), attn_rms_norm);
 }
 
 Suite *norm_suite(void) {
     Suite *suite = suite_create("norm");
     suite_add_forms(suite, norms);
+    suite_add_forms(suite, gated_norms);
     suite_add(suite, sums_in_f32_and_no_epsilon, 3);
     suite_add(suite, a_row_does_not_depend_on_the_others, 2);
     suite_add(suite, nothing_to_norm, 1);

@@ -39,24 +39,37 @@ static void print_kernel(const attn_variant *kernel) {
            kernel_dtype_name(kernel->kv_dtype), kernel->head_dim, kernel->v_dim, kernel->max_rows);
 }
 
-static void print_query(const struct target *target, const struct probe *probe,
-                        struct head_dim dim) {
-    const attn_config config = probe_config(probe, dim);
-    const struct answer answer = ask(target, &config);
-    const attn_support *support = &answer.support;
-    print_text("feature", probe->feature);
-    printf(", \"q_dtype\": \"%s\", \"kv_dtype\": \"%s\", \"head_dim\": %d, \"v_dim\": %d, "
-           "\"supported\": %s, ",
-           attn_dtype_name(config.q_dtype), attn_dtype_name(config.k_dtype), config.qk_dim,
-           config.v_dim, answer.status == ATTN_OK ? "true" : "false");
-    if (answer.status == ATTN_OK)
+/* It ends the item. */
+static void print_answer(const struct answer *answer) {
+    const attn_support *support = &answer->support;
+    printf("\"supported\": %s, ", answer->status == ATTN_OK ? "true" : "false");
+    if (answer->status == ATTN_OK)
         printf("\"tier\": \"%s\", \"kernel\": \"%s\", \"state_bytes\": %" PRIu64
                ", \"scratch_bytes\": %" PRIu64,
                tier_name(support->tier), support->kernel, support->state_bytes,
                support->scratch_bytes);
     else
-        print_text("reason", answer.error.message);
+        print_text("reason", answer->error.message);
     putchar('}');
+}
+
+static void print_query(const struct target *target, const struct probe *probe,
+                        struct head_dim dim) {
+    const attn_config config = probe_config(probe, dim);
+    const struct answer answer = ask(target, &config);
+    print_text("feature", probe->feature);
+    printf(", \"q_dtype\": \"%s\", \"kv_dtype\": \"%s\", \"head_dim\": %d, \"v_dim\": %d, ",
+           attn_dtype_name(config.q_dtype), attn_dtype_name(config.k_dtype), config.qk_dim,
+           config.v_dim);
+    print_answer(&answer);
+}
+
+static void print_recurrent_query(const struct target *target,
+                                  const struct recurrent_probe *probe) {
+    const struct answer answer = ask_recurrent(target, probe->config);
+    printf("\"layer\": \"%s\", \"dtype\": \"%s\", \"qk_dim\": %d, \"v_dim\": %d, ", probe->layer,
+           attn_dtype_name(probe->config.dtype), probe->config.qk_dim, probe->config.v_dim);
+    print_answer(&answer);
 }
 
 /* Each pair of types at every head dim, and each feature once, so that its name is a key. */
@@ -81,6 +94,11 @@ static void print_target(const struct survey *survey, const struct target *targe
     }
     printf("],\n     \"queries\": [");
     print_queries(survey, target);
+    printf("],\n     \"recurrent_queries\": [");
+    for (int i = 0; i < RECURRENT_PROBES; i++) {
+        start_item(i, 7);
+        print_recurrent_query(target, &recurrent_probes[i]);
+    }
     printf("]}");
 }
 

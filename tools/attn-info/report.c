@@ -188,6 +188,28 @@ static void print_targets(struct report *report) {
     }
 }
 
+static void print_recurrent_layers(struct report *report) {
+    const struct survey *survey = report->survey;
+    struct table table = start_table(survey, HEADINGS("layer", "data", "qk dim", "v dim"));
+    for (int i = 0; i < RECURRENT_PROBES; i++) {
+        const attn_recur_config config = recurrent_probes[i].config;
+        table_add(&table, "%s", recurrent_probes[i].layer);
+        table_add(&table, "%s", attn_dtype_name(config.dtype));
+        table_add(&table, "%d", config.qk_dim);
+        table_add(&table, "%d", config.v_dim);
+        for (int target = 0; target < survey->target_count; target++) {
+            const struct answer answer = ask_recurrent(&survey->targets[target], config);
+            if (answer.status == ATTN_OK)
+                table_add(&table, "%s", tier_name(answer.support.tier));
+            else
+                table_add(&table, "no (%d)", number_reason(&report->reasons, answer.error.message));
+        }
+    }
+    print_heading(report, "Recurrent layers",
+                  "The tier that attn_recur_query gives a prompt. Plain goes token by token.");
+    table_finish(&table, report->markdown);
+}
+
 static const char legend[] =
     "Tuned kernels are the fastest. General ones also use tensor cores, but choose rare features\n"
     "at run time. Plain ones, and the CPU, compute in fp32.\n"
@@ -204,6 +226,7 @@ static const char legend[] =
 static void print_answers(struct report *report) {
     printf("%sTiers\n\n%s\n", heading_start(report), legend);
     print_targets(report);
+    print_recurrent_layers(report);
     print_heading(report, "Reasons for a no", NULL);
     table_finish(&report->reasons, report->markdown);
 }

@@ -150,6 +150,24 @@ struct answer ask(const struct target *target, const attn_config *config) {
     return answer;
 }
 
+const struct recurrent_probe recurrent_probes[RECURRENT_PROBES] = {
+    {"gated delta rule", {.qk_dim = 128, .v_dim = 128, .dtype = ATTN_BF16}},
+    {"gated delta rule", {.qk_dim = 128, .v_dim = 128, .dtype = ATTN_F16}},
+    {"gated delta rule", {.qk_dim = 128, .v_dim = 128, .dtype = ATTN_F32}},
+    {"gated delta rule", {.qk_dim = 96, .v_dim = 192, .dtype = ATTN_BF16}},
+    {"KDA", {.qk_dim = 128, .v_dim = 128, .dtype = ATTN_BF16, .channel_a_dtype = ATTN_BF16}},
+    {"KDA, f32 a", {.qk_dim = 128, .v_dim = 128, .dtype = ATTN_BF16, .channel_a_dtype = ATTN_F32}},
+    {"Mamba-2", {.rule = ATTN_RULE_MAMBA2, .qk_dim = 128, .v_dim = 64, .dtype = ATTN_BF16}},
+    {"Mamba-2", {.rule = ATTN_RULE_MAMBA2, .qk_dim = 256, .v_dim = 128, .dtype = ATTN_BF16}},
+};
+
+struct answer ask_recurrent(const struct target *target, attn_recur_config config) {
+    struct answer answer = {.support.struct_size = sizeof answer.support};
+    config.struct_size = sizeof config;
+    answer.status = attn_recur_query(&target->target, &config, &answer.support, &answer.error);
+    return answer;
+}
+
 bool kernel_at(const struct target *target, int32_t index, attn_variant *kernel) {
     *kernel = (attn_variant){.struct_size = sizeof *kernel};
     return attn_variant_describe(&target->target, index, kernel, NULL) == ATTN_OK;

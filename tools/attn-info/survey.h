@@ -10,6 +10,7 @@ enum {
     MAX_DEVICES = 65,
     MAX_PROBES = 128,
     HEAD_DIMS = 7,
+    RECURRENT_PROBES = 8,
     NAME_BYTES = 16
 };
 
@@ -35,6 +36,13 @@ struct probe {
     const char *feature; /* NULL for a pair of types */
     attn_config config;  /* its dims are 0 unless they are the feature */
 };
+
+struct recurrent_probe {
+    const char *layer;
+    attn_recur_config config;
+};
+
+extern const struct recurrent_probe recurrent_probes[RECURRENT_PROBES];
 
 struct answer {
     attn_status status;
@@ -66,6 +74,8 @@ struct probe complete_probe(struct probe probe);
 attn_config probe_config(const struct probe *probe, struct head_dim dim);
 
 struct answer ask(const struct target *target, const attn_config *config);
+
+struct answer ask_recurrent(const struct target *target, attn_recur_config config);
 
 /* Describes a target's kernel, or returns false past the last. */
 bool kernel_at(const struct target *target, int32_t index, attn_variant *kernel);

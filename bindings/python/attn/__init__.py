@@ -6,7 +6,7 @@ from ._cache import Cache
 from ._context import Context
 from ._kept import release_memory
 from ._library import dtype_name, dtype_size, status_name, version
-from ._operators import RopeOptions
+from ._operators import RopeOptions, StateBatch
 from ._plan import Plan, RunOptions
 from ._streams import Graph, Stream
 from ._support import (
@@ -18,11 +18,24 @@ from ._support import (
     device_count,
     device_info,
     query,
+    recur_query,
     variants,
 )
 from ._tensor import Tensor
 from ._view import View
-from .constants import Activation, Arch, Device, DType, Fault, Input, Layout, Status, Tier
+from .constants import (
+    Activation,
+    Arch,
+    Decay,
+    Device,
+    DType,
+    Fault,
+    Input,
+    Layout,
+    Rule,
+    Status,
+    Tier,
+)
 from .errors import (
     DeviceFaultError,
     DriverError,
@@ -40,6 +53,7 @@ __all__ = [
     "Config",
     "Context",
     "DType",
+    "Decay",
     "Device",
     "DeviceFaultError",
     "DeviceInfo",
@@ -54,7 +68,9 @@ __all__ = [
     "OutOfMemoryError",
     "Plan",
     "RopeOptions",
+    "Rule",
     "RunOptions",
+    "StateBatch",
     "Status",
     "Stream",
     "Support",
@@ -71,6 +87,7 @@ __all__ = [
     "dtype_name",
     "dtype_size",
     "query",
+    "recur_query",
     "release_memory",
     "status_name",
     "variants",

@@ -302,6 +302,7 @@ typedef struct attn_rms_norm_args {
     const attn_tensor *out;
     float epsilon;
     uint32_t reserved;
+    const attn_tensor *gate;
 } attn_rms_norm_args;
 attn_status attn_rms_norm(attn_ctx *ctx, const attn_rms_norm_args *norm, attn_stream stream,
                           attn_error *error);
@@ -371,6 +372,64 @@ typedef struct attn_chain_verify_args {
 } attn_chain_verify_args;
 attn_status attn_chain_verify(attn_ctx *ctx, const attn_chain_verify_args *chain,
                               attn_stream stream, attn_error *error);
+typedef struct attn_state_batch {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *q_offsets;
+    const attn_tensor *read_slots;
+    const attn_tensor *accepted;
+    const attn_tensor *has_state;
+    const attn_tensor *write_slots;
+    const attn_tensor *write_after;
+} attn_state_batch;
+typedef struct attn_causal_conv_args {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *x;
+    const attn_tensor *weight;
+    const attn_tensor *bias;
+    const attn_tensor *state;
+    const attn_tensor *out;
+} attn_causal_conv_args;
+attn_status attn_causal_conv(attn_ctx *ctx, const attn_state_batch *batch,
+                             const attn_causal_conv_args *convolution, attn_stream stream,
+                             attn_error *error);
+typedef uint32_t attn_rule;
+typedef uint32_t attn_decay;
+typedef struct attn_recur_args {
+    uint32_t struct_size;
+    uint32_t flags;
+    attn_rule rule;
+    attn_decay decay;
+    const attn_tensor *q;
+    const attn_tensor *k;
+    const attn_tensor *v;
+    const attn_tensor *a;
+    const attn_tensor *b;
+    const attn_tensor *a_log;
+    const attn_tensor *dt_bias;
+    const attn_tensor *skip;
+    const attn_tensor *state;
+    const attn_tensor *out;
+    float scale;
+    float lower_bound;
+    float dt_min;
+    float dt_max;
+} attn_recur_args;
+attn_status attn_recur(attn_ctx *ctx, const attn_state_batch *batch,
+                       const attn_recur_args *recurrence, attn_stream stream, attn_error *error);
+typedef struct attn_recur_config {
+    uint32_t struct_size;
+    attn_rule rule;
+    int32_t qk_dim;
+    int32_t v_dim;
+    attn_dtype dtype;
+    attn_dtype state_dtype;
+    attn_dtype channel_a_dtype;
+    uint32_t reserved;
+} attn_recur_config;
+attn_status attn_recur_query(const attn_target *target, const attn_recur_config *config,
+                             attn_support *support, attn_error *error);
 attn_status attn_tensor_alloc(attn_ctx *ctx, const attn_tensor_desc *desc, attn_tensor **tensor,
                               attn_error *error);
 attn_status attn_tensor_copy(attn_ctx *ctx, const attn_tensor *from, const attn_tensor *to,

@@ -27,6 +27,16 @@ SWITCHES: dict[str, dict[str, int]] = {
     "attn_rms_norm_args": {
         "one_plus_weight": c.RMS_NORM_ONE_PLUS_WEIGHT,
         "f32_sum": c.RMS_NORM_F32_SUM,
+        "gate_first": c.RMS_NORM_GATE_FIRST,
+        "gate_sigmoid": c.RMS_NORM_GATE_SIGMOID,
+    },
+    "attn_state_batch": {"slot_0_is_padding": c.STATE_BATCH_SLOT_0_IS_PADDING},
+    "attn_causal_conv_args": {"silu": c.CAUSAL_CONV_SILU},
+    "attn_recur_args": {
+        "norm_qk": c.RECUR_NORM_QK,
+        "no_sigmoid": c.RECUR_NO_SIGMOID,
+        "double_beta": c.RECUR_DOUBLE_BETA,
+        "batch_invariant": c.RECUR_BATCH_INVARIANT,
     },
     "attn_segment_matmul_args": {"overwrite": c.SEGMENT_MATMUL_OVERWRITE},
     "attn_sample_args": {
@@ -49,5 +59,6 @@ LITERALS: dict[str, dict[str, int]] = {
     },
     "attn_rms_norm_args": {"epsilon": c.RMS_NORM_LITERAL_EPSILON},
     "attn_segment_matmul_args": {"scale": c.SEGMENT_MATMUL_LITERAL_SCALE},
+    "attn_recur_args": {"scale": c.RECUR_LITERAL_SCALE},
     "attn_sample_args": {"top_p": c.SAMPLE_LITERAL_TOP_P},
 }

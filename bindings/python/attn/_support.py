@@ -8,8 +8,15 @@ from typing import Any, NamedTuple
 from . import constants
 from ._library import call, call_for, lib, new_struct, text
 from ._view import as_dtype
-from .constants import Arch, Device, DType, Input, Tier
+from .constants import Arch, Device, DType, Input, Rule, Tier
 from .errors import InvalidArgumentError
+
+
+def _dtype_of(name: str, value: Any) -> DType:
+    try:
+        return as_dtype(value)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{name}: {error}") from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,10 +63,7 @@ class Config:
             if flag:
                 fields["flags"] |= flag if value else 0
                 continue
-            try:
-                fields[name] = as_dtype(value) if name.endswith("_dtype") else value
-            except InvalidArgumentError as error:
-                raise InvalidArgumentError(f"{name}: {error}") from None
+            fields[name] = _dtype_of(name, value) if name.endswith("_dtype") else value
         return new_struct("attn_config", **fields)
 
 
@@ -125,6 +129,26 @@ def device_info(device: Device = Device.CUDA, index: int = 0) -> DeviceInfo:
 def query(target: Target, config: Config) -> Support:
     """Say how a target would run a config. If it cannot, UnsupportedError gives the reason."""
     return support_from(lib.attn_query, target._struct(), config._struct())
+
+
+def recur_query(
+    target: Target,
+    qk_dim: int,
+    dtype: Any,
+    *,
+    v_dim: int = 0,
+    rule: Rule = Rule.DELTA,
+    state_dtype: Any = DType.DEFAULT,
+    channel_a_dtype: Any = DType.DEFAULT,
+) -> Support:
+    """Say how a target would run a long request of `Context.recur`.
+
+    For KDA, `channel_a_dtype` is the type of `a`.
+    """
+    types = {"dtype": dtype, "state_dtype": state_dtype, "channel_a_dtype": channel_a_dtype}
+    dtypes = {name: _dtype_of(name, value) for name, value in types.items()}
+    config = new_struct("attn_recur_config", rule=rule, qk_dim=qk_dim, v_dim=v_dim, **dtypes)
+    return support_from(lib.attn_recur_query, target._struct(), config)
 
 
 def variants(target: Target) -> list[Variant]:

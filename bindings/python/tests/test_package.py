@@ -66,6 +66,10 @@ NAMES_BY_STRUCT = {
     "attn_segment_matmul_args": parameters(attn.Context.segment_matmul),
     "attn_sample_args": parameters(attn.Context.sample),
     "attn_chain_verify_args": parameters(attn.Context.chain_verify),
+    "attn_state_batch": parameters(attn.StateBatch),
+    "attn_causal_conv_args": parameters(attn.Context.causal_conv),
+    "attn_recur_args": parameters(attn.Context.recur),
+    "attn_recur_config": parameters(attn.recur_query),
 }
 
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "contract/operators.h"
+#include "contract/ops/gate.h"
 
 enum {
     NORM_MAX_THREADS = 512,
@@ -11,12 +11,14 @@ enum {
 };
 
 struct norm_params {
-    struct token_view x, residual, out, weight;
+    struct token_view x, residual, gate, out, weight;
     struct radix heads;
     int32_t width;
     float epsilon;
     float weight_offset;
     uint32_t f32_sum; /* x + residual is normed before it is rounded */
+    uint32_t gate_first;
+    uint32_t gate_sigmoid;
     int32_t kernel;
     /* The threads that share a row: part of a warp, or a whole block. They depend on the width and
      * the kernel alone, so that a row's bits do not depend on the other rows. */
@@ -31,6 +33,10 @@ HOST_DEVICE float norm_factor(float squares, int32_t width, float epsilon) {
 #else
     return 1.0F / sqrtf(mean);
 #endif
+}
+
+HOST_DEVICE float norm_gated(const struct norm_params *params, float value, float gate) {
+    return value * times_sigmoid(params->gate_sigmoid ? 1.0F : gate, gate);
 }
 
 HOST_DEVICE float norm_result(const struct norm_params *params, float x, float factor,

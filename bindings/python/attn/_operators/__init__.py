@@ -2,6 +2,14 @@
 
 from .cache import CacheOperators
 from .model import ModelOperators, RopeOptions
+from .recurrent import RecurrentOperators, StateBatch
 from .sampling import SamplingOperators
 
-__all__ = ["CacheOperators", "ModelOperators", "RopeOptions", "SamplingOperators"]
+__all__ = [
+    "CacheOperators",
+    "ModelOperators",
+    "RecurrentOperators",
+    "RopeOptions",
+    "SamplingOperators",
+    "StateBatch",
+]

@@ -101,18 +101,27 @@ class ModelOperators(Operators):
         epsilon: float | None = None,
         one_plus_weight: bool = False,
         f32_sum: bool = False,
+        gate: Array | None = None,
+        gate_first: bool = False,
+        gate_sigmoid: bool = False,
         stream: StreamLike | None = None,
     ) -> None:
         """out = x / sqrt(mean(x^2) + epsilon) * weight, over the last axis.
 
         `epsilon` defaults to 1e-6. A `residual` gains x, and the sum is what is normed: as stored,
         or with `f32_sum` before it is rounded.
+
+        silu(gate), or with `gate_sigmoid` its sigmoid, multiplies the result, or with `gate_first`
+        multiplies x. A `weight` of [heads, width] gives each head its own.
         """
         norm = self._fill(
             "attn_rms_norm_args",
             ("residual", "out"),
             one_plus_weight=one_plus_weight,
             f32_sum=f32_sum,
+            gate=gate,
+            gate_first=gate_first,
+            gate_sigmoid=gate_sigmoid,
             x=x,
             weight=weight,
             residual=residual,

@@ -491,6 +491,8 @@ impl Default for attn_rope_args {
 pub const ATTN_RMS_NORM_ONE_PLUS_WEIGHT: u32 = 1;
 pub const ATTN_RMS_NORM_LITERAL_EPSILON: u32 = 2;
 pub const ATTN_RMS_NORM_F32_SUM: u32 = 4;
+pub const ATTN_RMS_NORM_GATE_FIRST: u32 = 8;
+pub const ATTN_RMS_NORM_GATE_SIGMOID: u32 = 16;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct attn_rms_norm_args {
@@ -502,6 +504,7 @@ pub struct attn_rms_norm_args {
     pub out: *const attn_tensor,
     pub epsilon: f32,
     pub reserved: u32,
+    pub gate: *const attn_tensor,
 }
 impl Default for attn_rms_norm_args {
     fn default() -> Self {
@@ -604,6 +607,98 @@ pub struct attn_chain_verify_args {
     pub passed: *const attn_tensor,
 }
 impl Default for attn_chain_verify_args {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+pub const ATTN_STATE_BATCH_SLOT_0_IS_PADDING: u32 = 1;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_state_batch {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub q_offsets: *const attn_tensor,
+    pub read_slots: *const attn_tensor,
+    pub accepted: *const attn_tensor,
+    pub has_state: *const attn_tensor,
+    pub write_slots: *const attn_tensor,
+    pub write_after: *const attn_tensor,
+}
+impl Default for attn_state_batch {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+pub const ATTN_CAUSAL_CONV_SILU: u32 = 1;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_causal_conv_args {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub x: *const attn_tensor,
+    pub weight: *const attn_tensor,
+    pub bias: *const attn_tensor,
+    pub state: *const attn_tensor,
+    pub out: *const attn_tensor,
+}
+impl Default for attn_causal_conv_args {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+pub type attn_rule = u32;
+pub const ATTN_RULE_DELTA: attn_rule = 0;
+pub const ATTN_RULE_MAMBA2: attn_rule = 1;
+pub type attn_decay = u32;
+pub const ATTN_DECAY_SOFTPLUS: attn_decay = 0;
+pub const ATTN_DECAY_SIGMOID: attn_decay = 1;
+pub const ATTN_DECAY_LOG: attn_decay = 2;
+pub const ATTN_DECAY_FACTOR: attn_decay = 3;
+pub const ATTN_RECUR_NORM_QK: u32 = 1;
+pub const ATTN_RECUR_NO_SIGMOID: u32 = 2;
+pub const ATTN_RECUR_DOUBLE_BETA: u32 = 4;
+pub const ATTN_RECUR_LITERAL_SCALE: u32 = 8;
+pub const ATTN_RECUR_BATCH_INVARIANT: u32 = 16;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_recur_args {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub rule: attn_rule,
+    pub decay: attn_decay,
+    pub q: *const attn_tensor,
+    pub k: *const attn_tensor,
+    pub v: *const attn_tensor,
+    pub a: *const attn_tensor,
+    pub b: *const attn_tensor,
+    pub a_log: *const attn_tensor,
+    pub dt_bias: *const attn_tensor,
+    pub skip: *const attn_tensor,
+    pub state: *const attn_tensor,
+    pub out: *const attn_tensor,
+    pub scale: f32,
+    pub lower_bound: f32,
+    pub dt_min: f32,
+    pub dt_max: f32,
+}
+impl Default for attn_recur_args {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_recur_config {
+    pub struct_size: u32,
+    pub rule: attn_rule,
+    pub qk_dim: i32,
+    pub v_dim: i32,
+    pub dtype: attn_dtype,
+    pub state_dtype: attn_dtype,
+    pub channel_a_dtype: attn_dtype,
+    pub reserved: u32,
+}
+impl Default for attn_recur_config {
     fn default() -> Self {
         unsafe { ::core::mem::zeroed() }
     }
@@ -804,6 +899,26 @@ unsafe extern "C" {
         ctx: *mut attn_ctx,
         chain: *const attn_chain_verify_args,
         stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_causal_conv(
+        ctx: *mut attn_ctx,
+        batch: *const attn_state_batch,
+        convolution: *const attn_causal_conv_args,
+        stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_recur(
+        ctx: *mut attn_ctx,
+        batch: *const attn_state_batch,
+        recurrence: *const attn_recur_args,
+        stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_recur_query(
+        target: *const attn_target,
+        config: *const attn_recur_config,
+        support: *mut attn_support,
         error: *mut attn_error,
     ) -> attn_status;
     pub fn attn_tensor_alloc(

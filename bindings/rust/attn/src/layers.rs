@@ -64,12 +64,15 @@ options! {
 options! {
     /// The arguments of [`Stream::rms_norm`](crate::Stream::rms_norm).
     RmsNormArgs<'a> = attn_rms_norm_args;
-    /// `x` is `[rows, width]` or `[tokens, heads, width]`, and may be `out`.
+    /// `x` is `[rows, width]` or `[tokens, heads, width]`, and may be `out`. `weight` is `[width]`
+    /// or `[heads, width]`.
     new(x: &'a Tensor<impl Access>, weight: &'a Tensor<impl Access>, out: &'a Tensor);
     unlisted(flags, reserved);
     set {
         /// Gains `x`, and the sum is what is normed.
         residual: &'a Tensor,
+        /// The shape of `x`: its SiLU multiplies the result.
+        gate: &'a Tensor<impl Access>,
         /// By default 1e-6.
         epsilon: f32 => flags | ATTN_RMS_NORM_LITERAL_EPSILON,
     }
@@ -78,6 +81,10 @@ options! {
         one_plus_weight: flags | ATTN_RMS_NORM_ONE_PLUS_WEIGHT,
         /// Norms the sum of `x` and `residual` before it is rounded to their type.
         f32_sum: flags | ATTN_RMS_NORM_F32_SUM,
+        /// Gates `x` before it is normed, as Mamba-2 does.
+        gate_first: flags | ATTN_RMS_NORM_GATE_FIRST,
+        /// Gates by the sigmoid of `gate`, not its SiLU.
+        gate_sigmoid: flags | ATTN_RMS_NORM_GATE_SIGMOID,
     }
 }
 

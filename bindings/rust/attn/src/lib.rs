@@ -63,6 +63,7 @@ mod error;
 mod layers;
 mod plan;
 mod queues;
+mod recurrent;
 mod sampling;
 mod stream;
 mod support;
@@ -76,5 +77,5 @@ pub use attn_sys as sys;
 pub use self::cudarc::*;
 pub use self::{
     batch::*, buffer::*, cache::*, config::*, context::*, dtype::*, error::*, layers::*, plan::*,
-    sampling::*, stream::*, support::*, tensor::*, version::*,
+    recurrent::*, sampling::*, stream::*, support::*, tensor::*, version::*,
 };

@@ -1,0 +1,158 @@
+/* attn_recur and attn_recur_query: the choice of kernels, and their launches.
+ *
+ * A request's own length chooses its kernel, and no kernel's bits depend on how a state's rows are
+ * shared out. So every call is batch-invariant, with or without the flag. */
+#include "operators/recur.h"
+
+#include <stdio.h>
+
+#include "core/architecture.h"
+#include "core/choice.h"
+#include "core/config.h"
+#include "operators/operator.h"
+
+enum recur_kernel {
+    TOKENS_64,
+    TOKENS_128,
+    TOKENS_256,
+    CHUNKS_F16,
+    CHUNKS_BF16,
+    CHANNEL_CHUNKS_F16,
+    CHANNEL_CHUNKS_BF16
+};
+
+enum {
+    MOST_TOKEN_BLOCKS = 1 << 16, /* since each checks all the offsets */
+    /* A block fills an SM. More waves even out long and short prompts, but a step that has no
+     * prompt still pays for each. */
+    MOST_CHUNK_WAVES = 4
+};
+
+static enum recur_kernel token_kernel(int32_t qk_dim) {
+    return TOKENS_64 + token_columns(qk_dim) / 128;
+}
+
+static enum recur_kernel chunk_kernel(attn_dtype dtype, bool by_channel) {
+    return (by_channel ? CHANNEL_CHUNKS_F16 : CHUNKS_F16) + (dtype == ATTN_BF16);
+}
+
+/* Chunks are made of 16-bit data in whole vectors. */
+static bool suits_chunks(const attn_target *target, const attn_recur_config *config) {
+    const attn_dtype dtype = config->dtype;
+    return target->arch != ATTN_ARCH_CPU &&
+           (dtype == ATTN_F16 || (dtype == ATTN_BF16 && architecture_of(target->arch)->bf16_mma)) &&
+           (!config->channel_a_dtype || config->channel_a_dtype == dtype) &&
+           config->qk_dim <= CHUNK_QK_DIM && (config->qk_dim | config->v_dim) % 8 == 0;
+}
+
+/* ---- Launches ---- */
+
+static struct op_launch chunk_launch(const attn_target *target, const struct recur_params *params) {
+    const struct state_batch *batch = &params->batch;
+    const int64_t most_requests = min32(batch->requests, batch->rows / (SHORT_TOKENS + 1));
+    const int64_t most_items = most_requests * params->heads.length *
+                               ceil_div(params->v_dim, CHUNK_FEWEST_CONSUMERS * CHUNK_WARP_ROWS);
+    const int32_t stage_bytes = params->by_channel ? CHUNK_CHANNEL_STAGE_BYTES : CHUNK_STAGE_BYTES;
+    const int32_t stages = min32(CHUNK_MOST_STAGES, block_shared_bytes(target->arch) / stage_bytes);
+    struct op_launch launch = launch_blocks(chunk_kernel(params->q.dtype, params->by_channel),
+                                            min64(most_items, MOST_CHUNK_WAVES * target->workers),
+                                            (CHUNK_CONSUMERS + stages) * WARP_THREADS);
+    launch.shared_bytes = (uint32_t)(stages * stage_bytes);
+    return launch;
+}
+
+/* The token kernel also fills the rows of every request that is not live, and of a void batch. */
+static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
+    const struct recur_params *params = data;
+    const struct state_batch *batch = &params->batch;
+    if (params->has_chunks && (batch->offsets.dtype || batch->q_len > SHORT_TOKENS))
+        launches[0] = chunk_launch(target, params);
+    const int64_t items = (int64_t)batch->requests * params->heads.length * params->parts.length;
+    launches[1] = launch_blocks(token_kernel(params->qk_dim),
+                                max64(min64(items, MOST_TOKEN_BLOCKS), batch->offsets.count > 0),
+                                TOKEN_THREADS);
+}
+
+#define CHUNK_KERNEL(kernel, stage_bytes)                                                          \
+    {.name = (kernel), .shared_bytes = CHUNK_MOST_STAGES * (stage_bytes)}
+
+const struct op recur_op = {
+    .run_on_cpu = recur_on_cpu,
+    .plan_launches = plan_launches,
+    .kernels =
+        {
+            [TOKENS_64] = {.name = "attn_recur_tokens_d64"},
+            [TOKENS_128] = {.name = "attn_recur_tokens_d128"},
+            [TOKENS_256] = {.name = "attn_recur_tokens_d256"},
+            [CHUNKS_F16] = CHUNK_KERNEL("attn_recur_chunks_f16", CHUNK_STAGE_BYTES),
+            [CHUNKS_BF16] = CHUNK_KERNEL("attn_recur_chunks_bf16", CHUNK_STAGE_BYTES),
+            [CHANNEL_CHUNKS_F16] =
+                CHUNK_KERNEL("attn_recur_channel_chunks_f16", CHUNK_CHANNEL_STAGE_BYTES),
+            [CHANNEL_CHUNKS_BF16] =
+                CHUNK_KERNEL("attn_recur_channel_chunks_bf16", CHUNK_CHANNEL_STAGE_BYTES),
+        },
+};
+
+/* ---- The calls ---- */
+
+static bool has_runs(const struct strided_view *state, int32_t axis, int32_t extent) {
+    const int64_t size = attn_dtype_size(state->dtype);
+    uint64_t bits = (uintptr_t)state->base | (uint64_t)(extent * size);
+    for (int32_t other = 0; other < 4; other++)
+        bits |= other == axis ? 0 : (uint64_t)state->strides[other];
+    return state->strides[axis] == size && bits % (uint64_t)(4 * size) == 0;
+}
+
+static bool rows_are_aligned(const struct recur_params *params) {
+    const struct strided_view *a = &params->a;
+    uint64_t bits = row_address_bits(&params->q) | row_address_bits(&params->k) |
+                    row_address_bits(&params->v) | row_address_bits(&params->out);
+    if (params->by_channel)
+        bits |= (uintptr_t)a->base | (uint64_t)(a->strides[0] | a->strides[1]) |
+                (a->strides[2] != attn_dtype_size(a->dtype));
+    return bits % VECTOR_BYTES == 0;
+}
+
+static void choose_kernels(const attn_target *target, struct recur_params *params) {
+    const attn_recur_config config = {.qk_dim = params->qk_dim,
+                                      .v_dim = params->v_dim,
+                                      .dtype = params->q.dtype,
+                                      .channel_a_dtype = params->by_channel ? params->a.dtype : 0};
+    params->has_chunks = suits_chunks(target, &config) && rows_are_aligned(params);
+    params->workers = target->workers;
+    params->parts =
+        radix_of(ceil_div(params->v_dim, TOKEN_BLOCK_CELLS / token_columns(params->qk_dim)));
+    if (has_runs(&params->state, 3, params->qk_dim))
+        params->state_order = STATE_RUNS_IN_ROWS;
+    else if (has_runs(&params->state, 2, params->v_dim))
+        params->state_order = STATE_RUNS_IN_COLUMNS;
+}
+
+attn_status attn_recur(attn_ctx *ctx, const attn_state_batch *batch,
+                       const attn_recur_args *recurrence, attn_stream stream, attn_error *error) {
+    TRY(check_stream(ctx, stream, error));
+    struct recur_params params;
+    TRY(recur_read(ctx, batch, recurrence, &params, error));
+    choose_kernels(&ctx->target, &params);
+    return operate(ctx, &recur_op, &params, stream, error);
+}
+
+attn_status attn_recur_query(const attn_target *target, const attn_recur_config *config,
+                             attn_support *support, attn_error *error) {
+    attn_target device;
+    attn_recur_config layer;
+    TRY(target_read(target, &device, error));
+    TRY(recur_config_read(config, &layer, error));
+    if (!variant_at(device.arch, 0))
+        return fail(error, ATTN_UNSUPPORTED, "target.arch: this build has no kernels for sm%u",
+                    device.arch);
+    if (!support)
+        return ATTN_OK;
+    const bool by_chunks = suits_chunks(&device, &layer);
+    const enum recur_kernel kernel =
+        by_chunks ? chunk_kernel(layer.dtype, layer.channel_a_dtype) : token_kernel(layer.qk_dim);
+    attn_support found = {.tier = by_chunks ? ATTN_TIER_TUNED : ATTN_TIER_PLAIN};
+    snprintf(found.kernel, sizeof found.kernel, "%s",
+             device.arch == ATTN_ARCH_CPU ? "attn_recur_cpu" : recur_op.kernels[kernel].name);
+    return STRUCT_WRITE("support", support, &found, error);
+}
