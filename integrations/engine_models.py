@@ -31,6 +31,13 @@ _FAMILIES = {
         "tie_word_embeddings": True,
     },
     "gpt_oss": {**_WINDOWED, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "qwen3": {
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "head_dim": 128,
+        "max_position_embeddings": 1024,
+        "initializer_range": 0.15,
+    },
     "lfm2": {
         "num_key_value_heads": 2,
         "layer_types": ["conv", "full_attention"],
@@ -59,6 +66,16 @@ _FAMILIES = {
 }
 
 
+class NoExperts(torch.nn.Module):
+    """Stands in for an engine's block of experts."""
+
+    def __init__(self, *_, **__):
+        super().__init__()
+
+    def forward(self, x, *_):
+        return torch.zeros_like(x)
+
+
 def save_tiny(family, folder, **changes):
     """Returns the model. Experts need an engine's compiled code, so they are absent or give 0."""
     torch.manual_seed(0)
@@ -68,7 +85,9 @@ def save_tiny(family, folder, **changes):
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     for name, parameter in model.named_parameters():
         if name.endswith("sinks"):
-            parameter.data.uniform_(4, 12)
+            parameter.data.copy_(
+                torch.empty_like(parameter).uniform_(4, 12).bfloat16()
+            )  # SGLang's type
         elif "experts.down_proj" in name:
             parameter.data.zero_()
     model.save_pretrained(folder)

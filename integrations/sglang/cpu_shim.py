@@ -1,4 +1,7 @@
-"""Runs SGLang's GPU wheel on a CPU, where torch stands in for its kernels. Import it first."""
+"""Runs SGLang's GPU wheel on a CPU, where torch stands in for its kernels. Import it first.
+
+It hides any GPU from SGLang, but not from a test that puts tensors there.
+"""
 
 import gc
 import importlib.abc
@@ -8,8 +11,9 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
+
 os.environ.update(
-    CUDA_VISIBLE_DEVICES="",
     GLOO_SOCKET_IFNAME="lo",
     SGLANG_HOST_IP="127.0.0.1",
     SGLANG_UNIFIED_RADIX_TREE_CORE_BACKEND="python",  # the Rust one is built for a later torch
@@ -19,12 +23,16 @@ os.environ.update(
 )
 # SGLang would import each of its hundreds of models.
 _MODELS = Path(importlib.util.find_spec("sglang").origin).parent / "srt/models"
-_UNUSED = {path.stem for path in _MODELS.iterdir()} - {"deepseek_v2", "gemma2", "llama"}
+_UNUSED = {path.stem for path in _MODELS.iterdir()} - {"deepseek_v2", "gemma2", "gpt_oss", "llama"}
 os.environ["SGLANG_DISABLED_MODEL_ARCHS"] = ",".join(_UNUSED)
 gc.disable()  # importing SGLang makes so many objects that collecting them takes long
 gc.collect = lambda *_: 0
 
 import torch  # noqa: E402
+
+no_gpu = pytest.MonkeyPatch()
+no_gpu.setattr(torch.cuda, "is_available", lambda: False)
+no_gpu.setattr(torch.cuda, "device_count", lambda: 0)
 
 
 def _absent(name):

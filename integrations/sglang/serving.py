@@ -4,12 +4,16 @@ import functools
 import multiprocessing
 from array import array
 
+from engine_models import NoExperts
 from sglang.srt.managers.io_struct import TokenizedGenerateReqInput
 from sglang.srt.managers.scheduler import Scheduler
+from sglang.srt.models import gpt_oss
 from sglang.srt.plugins import load_plugins
 from sglang.srt.runtime_context import SpawnRanks, publish
 from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import PortArgs, ServerArgs
+
+gpt_oss.GptOssSparseMoeBlock = NoExperts
 
 DEFAULTS = {
     "attention_backend": "libattn",

@@ -52,9 +52,10 @@ def test_smol():
             {"disable_hybrid_swa_memory": True, "page_size": 4},
             {(16, 0, attn.Layout.TABLE), (16, 12, attn.Layout.TABLE)},
         ),
+        ("gpt_oss", {}, {(16, 0, attn.Layout.TABLE), (16, 12, attn.Layout.CSR)}),
         ("deepseek_v3", {}, {(320, 0, attn.Layout.TABLE), (96, 0, attn.Layout.RAGGED)}),
     ],
-    ids=["gemma2 with a window pool", "gemma2 with pages of 4", "deepseek_v3"],
+    ids=["gemma2 with a window pool", "gemma2 with pages of 4", "gpt_oss", "deepseek_v3"],
 )
 @in_a_new_process
 def test_tiny_model(family, options, kinds, tmp_path, monkeypatch):

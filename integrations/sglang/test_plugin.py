@@ -48,6 +48,13 @@ def test_an_engine_that_does_not_select_it_keeps_its_own(tmp_path):
 
 
 @in_a_new_process
+def test_gpt_oss_is_still_refused_to_other_back_ends(tmp_path):
+    save_tiny("gpt_oss", tmp_path)
+    with pytest.raises(AssertionError, match="Decode: torch_native"):
+        Engine(tmp_path, decode_attention_backend="torch_native")
+
+
+@in_a_new_process
 def test_an_unknown_release_is_refused_once_selected(tmp_path):
     save_tiny("gemma2", tmp_path)
     sglang.__version__ = "1.1.0"
@@ -66,7 +73,7 @@ def test_refusals(tmp_path):
         (runner, "kv_cache_dtype", torch.int8, "a cache of torch.int8"),
         (runner.runner_ids, "is_translating", True, "unified memory"),
         (runner.model_config.hf_text_config, "index_topk", 2048, "sparse attention"),
-        (attention, "sinks", torch.nn.Parameter(torch.zeros(4)), "attention sinks"),
+        (attention, "attn_sink", torch.nn.Parameter(torch.zeros(4)), "form of attn_sink"),
         (layer, "is_cross_attention", True, "not causal"),
         (layer, "attn_type", AttentionType.ENCODER_ONLY, "not causal"),
         (layer, "use_irope", True, "chunked local attention"),

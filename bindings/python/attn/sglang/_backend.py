@@ -22,7 +22,7 @@ from .._torch_tensors import offsets_of
 from ..constants import Input, Layout
 from ..errors import UnsupportedError
 from . import logger
-from ._refusals import FP8, require_support
+from ._refusals import FP8, layers_with_sinks, require_support
 from ._tables import FullTable, WindowTable
 
 
@@ -55,13 +55,14 @@ class Backend(AttentionBackend):
         self._is_latent = runner.use_mla_backend
         self._watch = Watch(self.req_to_token_pool.req_to_token.device, logger)
         self._tables: dict[int, FullTable | WindowTable] = {0: FullTable(self.req_to_token_pool)}
-        self._kinds = {layer: self._kind(runner, layer) for layer in layers}
+        with_sinks = {x for module in runner.model.modules() for x in layers_with_sinks(module)}
+        self._kinds = {layer: self._kind(runner, layer, layer in with_sinks) for layer in layers}
         self._caches: dict[Any, tuple[int, Cache]] = {}
         self._new_tokens = BorrowedCache(Layout.RAGGED)
         self._max_tokens = _max_tokens(runner)
         self._make_plans(len(self.req_to_token_pool.req_to_token))
 
-    def _kind(self, runner: Any, layer: Any) -> Kind:
+    def _kind(self, runner: Any, layer: Any, has_sinks: bool) -> Kind:
         # SGLang's window does not count the query.
         window = layer.sliding_window_size + 1 if layer.sliding_window_size > 0 else 0
         width = self.kv_layers.layer(layer.layer_id).key().shape[2]
@@ -76,7 +77,7 @@ class Backend(AttentionBackend):
             page_size=0 if is_expanded else 1,
             causal=True,
             window=window,
-            inputs=Input.SOFT_CAP if layer.logit_cap else 0,
+            inputs=(Input.SOFT_CAP if layer.logit_cap else 0) | (Input.SINKS if has_sinks else 0),
             max_requests=0,
             max_tokens=0,
         )
@@ -155,6 +156,7 @@ class Backend(AttentionBackend):
             self._caches[layer] = k.data_ptr(), cache
         return cache
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward_extend(
         self,
         q: torch.Tensor,
@@ -163,6 +165,7 @@ class Backend(AttentionBackend):
         layer: Any,
         forward_batch: Any,
         save_kv_cache: bool = True,
+        sinks: torch.Tensor | None = None,
         **others: Any,
     ) -> torch.Tensor:
         unknown = [name for name, value in others.items() if value is not None]
@@ -181,7 +184,13 @@ class Backend(AttentionBackend):
                     slots = kind.table.slots(forward_batch)[: len(k)]
                     self._watch.context.kv_write(cache, k, None if self._is_latent else v, slots)
             plans[kind].run(
-                cache, q, out, scale=layer.scaling, soft_cap=layer.logit_cap or 0, zero_padding=True
+                cache,
+                q,
+                out,
+                scale=layer.scaling,
+                soft_cap=layer.logit_cap or 0,
+                sinks=sinks,
+                zero_padding=True,
             )
         return out.flatten(1)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterator, Sequence
 
 import torch
-from sglang.srt.layers.radix_attention import AttentionType
+from sglang.srt.layers.radix_attention import AttentionType, RadixAttention
 from sglang.srt.runtime_context import get_exec, get_parallel
 
 from ..errors import UnsupportedError
@@ -14,6 +14,13 @@ FP8 = torch.float8_e4m3fn, torch.float8_e5m2
 _CACHES = torch.float32, torch.float16, torch.bfloat16, *FP8
 # SGLang lets an image's tokens see each other only in its Triton back end.
 _IMAGE_SPANS = "Gemma3ForConditionalGeneration", "Gemma4"
+
+
+def layers_with_sinks(module: Any) -> list[Any]:
+    """A layer learns of its sinks only in a call, but its parent has them from the start."""
+    if getattr(module, "sinks", None) is None:
+        return []
+    return [x for x in module.children() if isinstance(x, RadixAttention)]
 
 
 def require_support(runner: Any, layers: Sequence[Any]) -> None:
@@ -45,8 +52,10 @@ def _of_engine(runner: Any) -> Iterator[str]:
         x.startswith(_IMAGE_SPANS) for x in model.hf_config.architectures
     ):
         yield "images whose tokens see each other"
-    if any("sink" in name.rpartition(".")[2] for name, _ in runner.model.named_parameters()):
-        yield "attention sinks"
+    for module in runner.model.modules():
+        for name, _ in module.named_parameters(recurse=False):
+            if "sink" in name and not (name == "sinks" and layers_with_sinks(module)):
+                yield f"attention sinks in the form of {name}"
 
 
 def _of_layer(runner: Any, layer: Any) -> Iterator[str]:
