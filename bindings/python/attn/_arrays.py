@@ -50,6 +50,14 @@ def _torch_view(tensor: Array, dtype: DType | None) -> View:
     return View(tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride(), *device)
 
 
+def torch_strides(tensor: Array) -> tuple[int, ...] | None:
+    """None for a packed tensor, since `is_contiguous` can confirm that in half the time.
+
+    Packed tensors of one shape differ only in strides that the library never uses.
+    """
+    return None if tensor.is_contiguous() else tensor.stride()
+
+
 def _numpy_view(array: Array, dtype: DType | None) -> View:
     """NumPy's DLPack export lacks bf16 and fp8, and before NumPy 2.1 read-only arrays too."""
     size = array.itemsize

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._arrays import Array, is_torch
+from ._arrays import Array, is_torch, torch_strides
 from ._library import ffi
 from ._operands import READ_ONLY, Operands
 from ._tensor import Tensor
@@ -46,7 +46,7 @@ class Cache:
         k_min: Array | None = None,
         k_max: Array | None = None,
     ) -> None:
-        self._arrays = {
+        arrays = {
             "k": k,
             "v": v,
             "pages": pages,
@@ -61,6 +61,7 @@ class Cache:
             "k_min": k_min,
             "k_max": k_max,
         }
+        self._arrays = {name: x for name, x in arrays.items() if x is not None}
         self._numbers = {"layout": layout, "k_scale": k_scale, "v_scale": v_scale}
         given: list[Array] = [*self._arrays.values(), k_scale, v_scale]
         self._tensors = [x for x in given if type(x) is Tensor]
@@ -75,16 +76,13 @@ class Cache:
         """It makes a new struct, since another thread's call may be reading the last one."""
         # Only torch's tensors can be moved or reshaped in place.
         tensors = filter(is_torch, self._arrays.values())
-        seen = [(x, x.data_ptr(), x.shape, x.stride()) for x in tensors]
+        seen = [(x, x.data_ptr(), x.shape, torch_strides(x)) for x in tensors]
         operands = Operands("attn_cache").fill({**self._numbers, **self._arrays})
         # Writes and copies leave alone the page lists, and scales that are not by token.
-        written = {
-            name: operand
-            for name, operand in operands.by_name.items()
-            if name != "pages" and len(operand.shape) > 1
-        }
+        bound = operands.by_name
+        written = [name for name in self._arrays if name != "pages" and len(bound[name].shape) > 1]
         self._outputs = [self._arrays[name] for name in written]
-        self._read_only = [name for name, operand in written.items() if operand.read_only]
+        self._read_only = [name for name in written if bound[name].read_only]
         struct = ffi.gc(operands.struct, lambda _: operands)  # keeps its handles alive
         self._operands, self._description = operands, (struct, seen)
         return struct
@@ -92,7 +90,11 @@ class Cache:
     def _struct(self) -> Any:
         struct, seen = self._description
         for x, address, shape, strides in seen:
-            if x.data_ptr() != address or x.shape != shape or x.stride() != strides:
+            if not (
+                x.data_ptr() == address
+                and x.shape == shape
+                and (x.stride() == strides if strides else x.is_contiguous())
+            ):
                 return self._describe()
         return struct
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, Container, Mapping
+from typing import Any, Callable, Container, Mapping, NamedTuple
 
-from ._arrays import Array, is_torch, stream_source, view_of
+from ._arrays import Array, is_torch, stream_source, torch_strides, view_of
 from ._flags import LITERALS, SWITCHES
 from ._library import NULL, assign, failure, ffi, lib, new_error, new_struct
 from ._tensor import ARRAY_ERRORS, Tensor, named, new_desc, new_handle
@@ -37,7 +37,7 @@ class Operand:
         arrange: Arrange | None = None,
     ) -> None:
         self._struct, self._field, self._name, self._arrange = struct, field, name or field, arrange
-        self._error = new_error()
+        self._error: Any = None  # needed only to reuse a spare handle
         self._handles: dict[int, Any] = {}
         self._spare_handles: list[Any] = []
         self._held = {} if held is None else held
@@ -49,14 +49,15 @@ class Operand:
         self._desc: Any = None
         self._offset = 0  # of the part that is picked, in bytes
         self._torch_type: Any = None  # None for an array of another library
-        self._strides = self._dtype = self._device = None
+        self._strides: tuple[int, ...] | None = None
+        self._dtype = self._device = None
 
     def bind(self, array: Array, written: bool = False) -> None:
         """Point the field at an array, which the caller keeps alive, or at None."""
         if (
             type(array) is self._torch_type
             and array.shape == self.shape
-            and array.stride() == self._strides
+            and (array.stride() == self._strides if self._strides else array.is_contiguous())
             and array.dtype is self._dtype
             and array.get_device() == self._device
         ):
@@ -90,7 +91,7 @@ class Operand:
             raise InvalidArgumentError(READ_ONLY)
         self.shape, self.read_only = shape, read_only
         if is_torch(array):
-            self._torch_type, self._strides = type(array), array.stride()
+            self._torch_type, self._strides = type(array), torch_strides(array)
             self._dtype, self._device = array.dtype, array.get_device()
         return handle
 
@@ -108,8 +109,10 @@ class Operand:
         return handle
 
     def _forget_addresses(self) -> None:
-        self._spare_handles += self._handles.values()
-        self._handles.clear()
+        if self._handles:
+            self._error = self._error or new_error()
+            self._spare_handles += self._handles.values()
+            self._handles.clear()
 
 
 @functools.lru_cache(maxsize=4096)
@@ -117,6 +120,28 @@ def _arranged_desc(form: tuple[Any, ...], arrange: Arrange | None) -> tuple[Any,
     """For a View at address 0: the description of the part that is picked, and its offset."""
     view = arrange(View(0, *form)) if arrange else View(0, *form)
     return new_desc(view), view.address
+
+
+class _Fields(NamedTuple):
+    """What a type of struct has."""
+
+    tensors: tuple[str, ...]
+    numbers: Mapping[str, int]  # each with the flag that makes 0 a value, if it has one
+    switches: Mapping[str, int]
+    blank: bytes  # a struct of defaults
+
+
+@functools.lru_cache(maxsize=None)
+def _fields_of(ctype: str) -> _Fields:
+    fields, literals = dict(ffi.typeof(ctype).fields), LITERALS.get(ctype, {})
+    tensors = tuple(name for name, field in fields.items() if field.type.kind == "pointer")
+    numbers = fields.keys() - {*tensors, "struct_size", "flags", "reserved"}
+    return _Fields(
+        tensors,
+        {name: literals.get(name, 0) for name in numbers},
+        SWITCHES.get(ctype, {}),
+        bytes(ffi.buffer(new_struct(ctype))),
+    )
 
 
 class Operands:
@@ -127,16 +152,9 @@ class Operands:
         self.current_stream: Callable[[], int] | None = None  # of the first array that has one
         # Tensors and their handles, since they may be closed meanwhile. A call ends by clearing it.
         self.held: dict[str, tuple[Tensor, Any]] = {}
-        self._blank = new_struct(ctype)
-        fields = dict(ffi.typeof(ctype).fields)
-        self.by_name = {
-            name: Operand(self.struct, name, self.held)
-            for name, field in fields.items()
-            if field.type.kind == "pointer"
-        }
-        self._switches, literals = SWITCHES.get(ctype, {}), LITERALS.get(ctype, {})
-        numbers = fields.keys() - {*self.by_name, "struct_size", "flags", "reserved"}
-        self._numbers = {name: literals.get(name, 0) for name in numbers}
+        tensors, self._numbers, self._switches, self._blank = _fields_of(ctype)
+        self.by_name = {name: Operand(self.struct, name, self.held) for name in tensors}
+        self._memory = memoryview(ffi.buffer(self.struct))
 
     def tensors(self) -> list[Tensor]:
         return [tensor for tensor, _ in self.held.values()]
@@ -144,12 +162,13 @@ class Operands:
     def fill(self, fields: Mapping[str, Any], outputs: Container[str] = ()) -> Operands:
         """Set these fields and flags, and give the others, and those that are None, defaults."""
         struct, operands, current_stream, flags = self.struct, self.by_name, None, 0
-        struct[0] = self._blank[0]
+        self._memory[:] = self._blank
         for name, value in fields.items():
             if name in operands:
                 if value is not None:
-                    operands[name].bind(value, name in outputs)
-                    current_stream = current_stream or operands[name].current_stream
+                    operand = operands[name]
+                    operand.bind(value, name in outputs)
+                    current_stream = current_stream or operand.current_stream
             elif name in self._numbers:
                 if value is not None:
                     assign(struct, name, value)

@@ -196,8 +196,9 @@ class Plan(FaultHolder):
             turns.run()
         if recording:
             record(number, self)
-        if tensors or args.held:
+        if args.held:
             tensors = tensors + args.tensors()
+        if tensors:
             if call_using(tensors, _plan_run, handle, cache, args.struct, number, error):
                 raise failure(error)
         elif _plan_run(handle, cache, args.struct, number, error):

@@ -85,6 +85,7 @@ def test_a_call_follows_torch_tensors():
     base, operands = torch.zeros(600, 4), Operands("attn_args")
     # Each differs from the one before in one respect.
     views = [base[0], base[1], base[1, :2], base[1:3, 0], base[1:3, 0].view(torch.int32)]
+    views += [base[:4], base[:4].T, base[:8:2], base[:4]]
     views += [np.zeros(3, np.int8), views[-1], attn.Tensor(base), views[-1]]
     views += [*base, *base[:300]]  # more addresses than it keeps handles for
     for view in views:
@@ -96,6 +97,13 @@ def test_a_call_follows_torch_tensors():
         bound(operands, x)
         change()
         assert bound(operands, x) == describe(OnlyDLPack(x))
+
+
+def test_a_misaligned_array_is_refused_after_a_good_one():
+    context, misaligned = attn.Context(), np.zeros(9, np.uint8)[1:].view(np.int32)
+    context.batch_advance(np.ones(2, np.int32))
+    with pytest.raises(attn.InvalidArgumentError, match=r"^kv_lens: .*not aligned"):
+        context.batch_advance(misaligned)
 
 
 def test_a_tensor_keeps_memory_that_torch_lets_go():

@@ -51,6 +51,17 @@ def test_a_smaller_table_bounds_the_requests(mutable):
         probe.plan.check()
 
 
+@pytest.mark.parametrize("name", ["torch-cpu", "torch-cuda"])
+def test_a_cache_follows_a_table_that_is_transposed_in_place(name):
+    probe = Probe(LIBRARIES[name]())
+    table = probe.put(np.int32([[0, 1], [0, 1]]))
+    probe.cache = attn.Cache(probe.k, probe.v, pages=table)
+    probe.schedule(4, 4)
+    for means in ([FIRST, FIRST], [FIRST, SECOND], [FIRST, FIRST]):
+        assert probe.run() == means
+        table.t_()  # its address and shape stay
+
+
 FORMS = {
     "rows": lambda x: x[1:3],
     "columns": lambda x: x[:, 2:5],
@@ -70,6 +81,19 @@ def test_set_describes_an_array_as_a_new_tensor_does(mutable, form):
         tensor.set(array)
         got, want = tensor.describe(), attn.Tensor(array).describe()
         assert got == want or (0 in want.shape and got.shape == want.shape)
+
+
+@pytest.mark.parametrize("rank", range(attn.constants.MAX_RANK + 1))
+def test_set_goes_between_packed_and_strided_tensors_of_any_rank(device, rank):
+    torch = need_torch(device)
+    packed = torch.zeros(tuple(range(2, rank + 2)), device=device)
+    strided = torch.zeros((*packed.shape, 2), device=device)[..., 1]
+    tensor = attn.Tensor(strided)
+    for array in (packed, strided, packed):
+        tensor.set(array)
+        view = tensor.describe()
+        assert view.address == array.data_ptr()
+        assert (view.shape, view.strides) == (array.shape, array.stride())
 
 
 @pytest.mark.parametrize("name", ["numpy", "torch-cpu", "torch-cuda"])
@@ -134,14 +158,24 @@ def test_only_the_last_array_is_kept(mutable):
     assert alive[-1]() is None
 
 
-def test_a_torch_table_s_memory_is_kept_if_the_table_moves():
+class Absent:
+    def __get__(self, *_):
+        raise AttributeError
+
+
+@pytest.mark.parametrize("before_torch_2", [False, True])
+def test_a_torch_table_s_memory_is_kept_if_the_table_moves(monkeypatch, before_torch_2):
     torch = need_torch("cpu")
+    if before_torch_2:
+        monkeypatch.setattr(torch.Tensor, "untyped_storage", Absent())
     memory, tensor = np.int32([[1], [0]]), attn.Tensor(torch.zeros(2, 1, dtype=torch.int32))
     table, alive = torch.from_numpy(memory), weakref.ref(memory)
     tensor.set(table)
     table.set_()
     del memory
     assert alive() is not None
+    tensor.close()
+    assert alive() is None
 
 
 def test_set_keeps_track_of_read_only_arrays_and_gradients():
