@@ -9,6 +9,8 @@ from typing import Iterable, Iterator
 import torch
 
 import attn
+from attn._library import call, lib, new_error
+from attn._plan import Args
 from case import Case, decodes
 from contenders.libattn import config_of
 from problem import Problem
@@ -46,16 +48,30 @@ def _plan_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, floa
         yield f"Scheduling {case.title}, on the device", _schedule_us(context, clock, case)
 
 
+def _bare_run_us(
+    plan: attn.Plan, clock: Clock, runs: list[tuple[attn.Cache, torch.Tensor, torch.Tensor]]
+) -> float:
+    """The same runs with none of the binding's work, so that the difference is what Python adds."""
+    bound, arguments = [Args() for _ in runs], []
+    for args, (cache, q, out) in zip(bound, runs):
+        args.set(q, out, {})
+        given = plan._handle, cache._struct(), args.struct, plan.context._stream(None)
+        call(lib.attn_plan_run, *given)  # raises a failure, which the timed calls would ignore
+        arguments.append((*given, new_error()))
+    run, calls = lib.attn_plan_run, itertools.cycle(arguments)
+    return clock.host_us(lambda: run(*next(calls)))
+
+
 def _host_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, float]]:
     """Calls alternate between two layers, so that every address differs from the last."""
     p, case = Problem(LAUNCHED, clock.device, cache_bytes=0), LAUNCHED
     x, plan = p.index, attn.Plan(context, config_of(case))
     caches = [attn.Cache(k, v, pages=x.table) for k, v in zip(p.k, p.v)]
     plan.schedule(q_len=1, kv_lens=x.kv_lens)
-    calls = itertools.cycle(zip(caches, p.q, p.out))
+    runs = list(zip(caches, p.q, p.out))
+    calls = itertools.cycle(runs)
     yield "Host time of Plan.run", clock.host_us(lambda: plan.run(*next(calls)))
-    prepared = plan.prepare(caches[0], p.q[0], p.out[0])
-    yield "Host time of attn_plan_run, through cffi", clock.host_us(prepared)
+    yield "Host time of attn_plan_run, through cffi", _bare_run_us(plan, clock, runs)
 
     yield (
         "Host time of a new Cache",
