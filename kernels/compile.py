@@ -27,7 +27,7 @@ FLAG_VARIABLES = re.compile(r"NVCC_(\w+_FLAGS|CCBIN)|(CUDAFE|PTXAS)_FLAGS")
 def run_nvcc(command: list[str]) -> subprocess.CompletedProcess[str]:
     environment = dict(os.environ)
     if shutil.which("ccache") and not any(map(FLAG_VARIABLES.fullmatch, environment)):
-        # ccache takes a command without -c for a link. Beside -fatbin, nvcc ignores it.
+        # ccache takes a command without -c for a link. Beside -fatbin or -cubin, nvcc ignores it.
         command = ["ccache", *command, "-c"]
         environment.update(
             CCACHE_BASEDIR=str(KERNELS.parent),  # so that clones share kernels

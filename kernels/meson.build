@@ -109,20 +109,31 @@ if with_cuda
     warnings += 'release 12.' in release ? ['-diag-suppress=177,550'] : []
 
     compile_script = find_program('compile.py')
+    bounds_script = find_program('code_bounds.py')
     foreach rule : rules
-        fatbins += custom_target(
+        prefetches_code = rule[1].startswith('prefill/wgmma/')
+        kind = prefetches_code ? 'cubin' : 'fatbin'
+        image = custom_target(
             input: rule[1],
-            output: rule[0] + '.fatbin',
+            output: rule[0] + '.' + kind,
             depfile: rule[0] + '.d',
             command: [
                 compile_script,
                 nvcc,
-                ['-fatbin', '-std=c++17', warnings, '-Xfatbin=-compress-all'],
+                ['-' + kind, '-std=c++17', warnings, '-Xfatbin=-compress-all'],
                 ['-I', meson.project_source_root() / 'abi', '-I', meson.current_source_dir()],
                 ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
                 rule[2],
             ],
         )
+        if prefetches_code
+            image = custom_target(
+                input: image,
+                output: rule[0] + '.fatbin',
+                command: [bounds_script, nvcc, gencode['90'], '@INPUT@', '@OUTPUT@'],
+            )
+        endif
+        fatbins += image
     endforeach
 endif
 

@@ -71,6 +71,7 @@ class Family(NamedTuple):
     combine_blocks: int | str = 1
     combine_blocks_prefill: int | str = 1
     most_idle_rows: int = 0
+    short_batch_kib: int = 0
     # These loads take about as long as the combine kernel would.
     combine_loads: int = 3
     combine_splits: int | str = "COMBINE_SPLITS_AT_ONCE"
@@ -86,6 +87,7 @@ WGMMA = Family(
     tensor_maps="MAPS_PREFILL",
     combine_blocks_prefill=2,
     most_idle_rows=8,
+    short_batch_kib=450,
     reads_mask_spans=True,
     rates="rates_wgmma",
 )
@@ -120,6 +122,7 @@ class Variant(NamedTuple):
     least_sm_kib: int = 0
     most_sm_kib: int = 0
     padded_channels: int = 0
+    decode_items: int = 1  # that the rows of a KV head may take, however long the batch
     decoder: str = ""  # the kernel that takes the decode queue, if this one cannot
     mma_type: str = ANY
     qk_type: str = ANY
@@ -192,6 +195,8 @@ class Layer(NamedTuple):
             family,
             self.arch,
             padded_channels=self.qk_dim + self.v_dim,
+            # A tile dequantises its keys more slowly than two decode items do.
+            decode_items=2 if self.dequantises and self.gpu.wgmma else 1,
             mma_type=operands,
             qk_type=operands,
             pv_type=operands,
@@ -259,6 +264,8 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
         return
     if layer.kv == "E4M3":
         yield wgmma_variant(layer, "masked", MASKS)
+        if layer.qk_dim <= 128 and not layer.has_fp8_queries:
+            yield wgmma_variant(layer, "alibi", (*BASIC, "ATTN_INPUT_ALIBI"))
     elif layer.kv in BYTE_CODES:
         yield wgmma_variant(layer, "mixed", BASIC)
     if layer.dequantises:
@@ -333,6 +340,7 @@ def mla_variant(
     return layer.variant(kind, family, tier, (*features, "ATTN_INPUT_SPLIT_QK"))._replace(
         v_dim=MLA_V_DIM,
         padded_channels=2 * layer.qk_dim,  # its rates were set with PV counted like QK
+        decode_items=1,
         threads=threads,
         shared_bytes=min(kib, layer.gpu.shared_kib) * KIB,
         decode_rows=rows,
@@ -436,6 +444,7 @@ def image(fatbin: Path) -> str:
 
 def row(variant: Variant, kernels: list[str]) -> str:
     family = variant.family
+    request_rows = variant.decode_items * variant.decode_rows
     fields = {
         "kernel": f'"{variant.kernel}"',
         "image": f"&image_{variant.kernel}" if family.source else "NULL",
@@ -447,7 +456,8 @@ def row(variant: Variant, kernels: list[str]) -> str:
         if variant.decoder
         else "NULL",
         "mma_type": f"ATTN_{variant.mma_type}",
-        "max_rows": 0 if variant.tile_rows else variant.decode_rows,
+        "max_rows": 0 if variant.tile_rows else request_rows,
+        "decode_request_rows": request_rows,
         **traits(variant),
         **family._asdict(),
         "rates": f"&{family.rates}" if family.rates else "NULL",
@@ -459,7 +469,8 @@ def row(variant: Variant, kernels: list[str]) -> str:
 def table(variants: list[Variant], fatbins: list[Path]) -> str:
     archs = sorted({variant.arch for variant in variants})
     rows = [*variants, *map(fallback, archs), CPU]
-    text = "".join(row(variant, [other.kernel for other in rows]) for variant in rows)
+    kernels = [variant.kernel for variant in rows]
+    text = "".join(row(variant, kernels) for variant in rows)
     return (
         '#include "contract/launch.h"\n#include "core/choice.h"\n\n'
         + "".join(map(image, fatbins))

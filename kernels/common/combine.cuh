@@ -10,8 +10,8 @@
  * loads. */
 DEVICE bool split_came_last(const run_params &params, const work_item &item) {
     const int q_heads = params.shape.kv_heads * params.shape.group;
-    uint32_t *arrivals =
-        params.list.arrivals + item.first_partial - item.split * q_heads + item.head;
+    uint32_t *arrivals = params.list.arrivals + item.first_partial - item.split * q_heads +
+                         item.first_row * params.shape.kv_heads + item.head;
     /* The count wraps to 0 for the next run. */
     return increment_acquire_release(arrivals, item.splits - 1) == item.splits - 1;
 }

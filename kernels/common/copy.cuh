@@ -31,24 +31,24 @@ DEVICE const char *lane_address(const char *own, int lane) {
 
 /* A warp copies kCount rows to a tile with cp.async. Lane first_lane + i holds the address of row
  * i, or NULL for a row of zeros. Bytes from `row_bytes` on become zeros too. */
-template <class Tile, int kCount, Reuse kReuse = Reuse::kLikely>
+template <class Tile, int kCount, class Policy = NoPolicy>
 DEVICE void copy_rows(uint32_t tile, int first_row, const char *address, int first_lane,
-                      int row_bytes) {
+                      int row_bytes, Policy policy = {}) {
     for_lane_chunks<Tile, kCount>(
         tile, first_row, [&](int row) { return lane_address(address, first_lane + row); },
         [&](uint32_t to, const char *from, int at) {
-            copy_chunk<kReuse>(to, from + at, from && at < row_bytes);
+            copy_chunk(to, from + at, from && at < row_bytes, policy);
         });
 }
 
 /* If `wanted`, a warp copies kCount rows that lie `stride` bytes apart. It has no branch, so its
  * address arithmetic can fill the gaps between the MMAs around it. */
-template <class Tile, int kCount, Reuse kReuse>
+template <class Tile, int kCount, class Policy>
 DEVICE void copy_run(bool wanted, uint32_t tile, int first_row, const char *first, int64_t stride,
-                     int row_bytes) {
+                     int row_bytes, Policy policy) {
     for_lane_chunks<Tile, kCount>(
         tile, first_row, [&](int row) { return first + static_cast<uint32_t>(row) * stride; },
         [&](uint32_t to, const char *from, int at) {
-            copy_chunk<kReuse>(to, from + at, at < row_bytes, wanted);
+            copy_chunk(to, from + at, at < row_bytes, policy, wanted);
         });
 }

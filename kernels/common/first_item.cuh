@@ -11,6 +11,7 @@
 
 #include "common/warp.cuh"
 #include "contract/attention.h"
+#include "contract/pages.h"
 #include "ptx/global.cuh"
 
 class FirstItem {
@@ -18,10 +19,12 @@ class FirstItem {
     /* Starts the load. `place` tells apart the warps of a block that find items, and is below the
      * decode queue's `warps`. */
     DEVICE FirstItem(const run_params &params, int place)
-        : at_(params.list.first_items +
-              (blockIdx.x * params.shape.queues[QUEUE_DECODE].warps + place) * WORK_ITEM_WORDS +
-              own_word()),
-          stored_(load_relaxed(at_)) {}
+        : at_(words_of(params, place) + own_word()), stored_(load_relaxed(at_)) {}
+
+    static DEVICE uint64_t *words_of(const run_params &params, int place) {
+        const int warp = blockIdx.x * params.shape.queues[QUEUE_DECODE].warps + place;
+        return params.list.first_items + warp * FIRST_ITEM_WORDS;
+    }
 
     /* Fills `item`, which is in shared memory, and returns whether it could. A whole warp calls
      * this and `keep`, and both may precede wait_for_prior_kernel. */
@@ -45,6 +48,38 @@ class FirstItem {
         return min(lane_index(), WORK_ITEM_WORDS - 1);
     }
 
+    uint64_t *const at_;
+    const uint64_t stored_;
+};
+
+/* Where the first keys of a warp's first item lay in the last run: a place for each lane but the
+ * last, which names the page table. The layers of a step mostly share a table, so a prefetch of
+ * those keys need not wait for it. A stale place only wastes that prefetch. */
+class FirstKeys {
+  public:
+    DEVICE FirstKeys(const run_params &params, int place)
+        : at_(FirstItem::words_of(params, place) + kWarp + lane_index()),
+          stored_(kHasPdl ? load_relaxed(at_) : 0) {}
+
+    /* Sets this lane's place, and returns whether it is from the same table. A whole warp calls
+     * this and `keep`. */
+    DEVICE bool recall(const cache_view &cache, kv_place &place) const {
+        const uint64_t table = __shfl_sync(kAllLanes, stored_, kWarp - 1);
+        const uint64_t word = __shfl_sync(kAllLanes, stored_, min(lane_index(), kWarp - 2));
+        const uint32_t page = word >> 32;
+        const uint32_t slot = word;
+        const bool in_pool = page < cache.page_count && slot < cache.page_size;
+        place = {static_cast<int32_t>(page), in_pool ? static_cast<int32_t>(slot) : -1};
+        return cache.table && table == reinterpret_cast<uint64_t>(cache.table);
+    }
+
+    DEVICE void keep(const cache_view &cache, kv_place place) const {
+        const uint64_t word = static_cast<uint64_t>(place.page) << 32 | uint32_t(place.slot);
+        store_relaxed(at_,
+                      lane_index() == kWarp - 1 ? reinterpret_cast<uint64_t>(cache.table) : word);
+    }
+
+  private:
     uint64_t *const at_;
     const uint64_t stored_;
 };

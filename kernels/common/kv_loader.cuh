@@ -16,6 +16,23 @@
 #include "common/job.cuh"
 #include "formats/convert.cuh"
 
+/* Whether the kernel gets requests that are taller than a decode item: see queue_of. */
+constexpr bool kTallRequests =
+    kHasPdl && (Traits::kTileRows > 0 || kBytesOf<Traits::kKvDtype> == 1);
+
+/* A decode item's keys leave the L2 cache first, unless the request is tall. Its other items then
+ * read the same keys, and would often find them gone. */
+template <Reuse kReuse>
+DEVICE auto policy_of(const run_params &params, const work_item &item) {
+    if constexpr (kReuse == Reuse::kLikely)
+        return NoPolicy{};
+    else if (kTallRequests && uniform(item.rows < item.lengths.q_len * params.shape.group) &&
+             !pages_are_selected(&params.shape))
+        return evict_normal();
+    else
+        return evict_first();
+}
+
 /* Copies rows unchanged. Its fast path is for a run: rows that are all among the item's keys and
  * lie in consecutive slots of one valid page, so that one address and a stride describe them. */
 template <class Tile, int kKeys, int kRows, Reuse kReuse>
@@ -54,8 +71,8 @@ class RunLoader {
             if (keys)
                 address_ = key_address(params_, lane_index() < kHalf ? cache.k : cache.v, job_.item,
                                        place_);
-            copy_rows<Tile, kRows, kReuse>(tile, first_row_, address_, keys ? 0 : kHalf,
-                                           (keys ? cache.k : cache.v).row_bytes);
+            copy_rows<Tile, kRows>(tile, first_row_, address_, keys ? 0 : kHalf,
+                                   (keys ? cache.k : cache.v).row_bytes, policy_);
         }
     }
 
@@ -75,8 +92,8 @@ class RunLoader {
     DEVICE void copy_if_run(int index, uint32_t tile) {
         const cache_view &cache = params_.cache;
         const auto copy = [&](const char *first, const pool_view &pool) {
-            copy_run<Tile, kRows, kReuse>(is_run_, tile, first_row_, first, pool.slot_stride,
-                                          pool.row_bytes);
+            copy_run<Tile, kRows>(is_run_, tile, first_row_, first, pool.slot_stride,
+                                  pool.row_bytes, policy_);
         };
         if (index % 2 == 0) {
             const int slot = place_.slot - lane_index() % kRows;
@@ -104,6 +121,8 @@ class RunLoader {
 
     const run_params &params_;
     const Job &job_;
+    const std::conditional_t<kReuse == Reuse::kLikely, NoPolicy, L2Policy> policy_ =
+        policy_of<kReuse>(params_, job_.item);
     const int first_row_;
     int first_key_;
     kv_place place_;                /* the page and slot of this lane's row in the next load of K */
@@ -254,8 +273,8 @@ class CodeLoader {
                 {live ? row : nullptr, pool_at(&cache.k_tail, place_.page, place_.slot, head_)},
                 pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache));
         else
-            copy_rows<Tile, kRows, Reuse::kNever>(tile, first_row_, live ? row : nullptr, 0,
-                                                  pool.row_bytes);
+            copy_rows<Tile, kRows>(tile, first_row_, live ? row : nullptr, 0, pool.row_bytes,
+                                   policy_);
         if (has_scales(index))
             scales_.fetch(slots_of(index), place_, head_, live, scales_in(tile));
         copies_commit();
@@ -338,6 +357,7 @@ class CodeLoader {
     using Held = std::conditional_t<(Traits::kVDim < 256), const T, const T &>;
     Held<kv_source> source_ = job_.inputs.source;
     Held<key_range> keys_ = job_.item.keys;
+    const L2Policy policy_ = policy_of<Reuse::kNever>(params_, job_.item);
     const int first_row_;
     const int head_;
     int next_key_;

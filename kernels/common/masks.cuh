@@ -18,10 +18,12 @@ DEVICE work_row row_of_lane(const run_params &params, const work_item &item, int
                        min(first_row + fresh_lane() / 4 + 8 * half, item.rows - 1));
 }
 
-/* Whether the bias and kept keys have forms that take a whole block at once. With fewer scores in a
- * lane, or MLA's long products, they would gain less than their code costs. */
+/* Whether the bias and kept keys have forms that take a whole block at once. Beside MLA's long
+ * products they would gain less than their code costs, as would kept keys' with few scores in a
+ * lane. The bias gains even then, since single scores wait for their loads one after another. */
+constexpr bool kBiasByBlocks = Traits::kQkDim <= 256;
 template <int kCount>
-constexpr bool kWholeBlocks = kCount > 16 && Traits::kQkDim <= 256;
+constexpr bool kKeptKeysByBlocks = kCount > 16 && Traits::kQkDim <= 256;
 
 /* Which of a lane's columns are visible in a block of up to 128 keys, with a word for each of its
  * two rows. Bit 2j + i stands for column 8j + i + lane_column(). */
@@ -122,7 +124,7 @@ DEVICE ColumnMask visible_columns(const run_params &params, const work_item &ite
     for (int half = 0; half < 2; half++)
         seen.bits[half] = ColumnMask::before(shuffle_half(keys.end - first_key, half)) &
                           ~ColumnMask::before(shuffle_half(keys.begin - first_key, half));
-    if (kWholeBlocks<kCount> && only_kept_keys_adjust(&params))
+    if (kKeptKeysByBlocks<kCount> && only_kept_keys_adjust(&params))
         hide_outside_windows(seen, params, item, first_row, first_key);
     if (run_has_mask(&params) && !scores_need_adjusting(&params)) {
 #pragma unroll 1

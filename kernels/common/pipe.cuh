@@ -20,6 +20,10 @@ struct Cursor {
     DEVICE Cursor next() const {
         return {stage() + 1 < kStages ? word + 1 : ~word & 8};
     }
+
+    DEVICE Cursor previous() const {
+        return {stage() > 0 ? word - 1 : (~word & 8) + kStages - 1};
+    }
 };
 
 template <int kStages>

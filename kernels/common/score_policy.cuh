@@ -125,7 +125,7 @@ class ScorePolicy {
                     return BiasRows<Traits::kTileKeys / 2>(params_, job_.item, job_.inputs,
                                                            first_row_, form, job_.scale);
                 });
-            if (!params_.slopes.base)
+            if (!scores_have_terms(&params_))
                 return loop([&] { return UnmaskedRows<false, false>(*this); });
         }
         loop([&] { return UnmaskedRows<false, kHasAlibi>(*this); });

@@ -76,7 +76,7 @@ DEVICE void place_in_tree(float (&scores)[kCount], const run_params &params, con
                           const item_inputs &inputs, int first_row, int first_key) {
     const bool has_nodes = pages_are_selected(&params.shape) ||
                            first_key + 2 * kCount + item.gap > first_node(&params.shape, &item);
-    if (!has_nodes || !(inputs.tests_nodes || params.slopes.base))
+    if (!has_nodes || !(inputs.tests_nodes || scores_have_terms(&params)))
         return;
 #pragma unroll 1
     for (int i = 0; i < kCount; i++) {
@@ -140,12 +140,11 @@ DEVICE void adjust_scores(float (&scores)[kCount], const run_params &params, con
         }
     };
     const auto key = [&](int i) { return first_key + lane_column() + fragment_column(i); };
-    if (kWholeBlocks<kCount> && only_kept_keys_adjust(&params))
+    if (kKeptKeysByBlocks<kCount> && only_kept_keys_adjust(&params))
         return;
-    if (kWholeBlocks<kCount> && only_bias_adjusts(&params) && params.mask.dtype == ATTN_F32)
+    if (kBiasByBlocks && only_bias_adjusts(&params) && params.mask.dtype == ATTN_F32)
         add_bias<ATTN_F32>(scores, params, item, inputs, seen, first_row, first_key, ahead);
-    else if (kWholeBlocks<kCount> && only_bias_adjusts(&params) &&
-             params.mask.dtype == Traits::kOutDtype)
+    else if (kBiasByBlocks && only_bias_adjusts(&params) && params.mask.dtype == Traits::kOutDtype)
         add_bias<Traits::kOutDtype>(scores, params, item, inputs, seen, first_row, first_key,
                                     ahead);
     else if (only_slopes_adjust(&params))

@@ -46,6 +46,11 @@ enum {
 /* If prefill would still end after this part of that time, it gets every worker it can count on. */
 #define PREFILL_LATE_END 0.8F
 
+/* In a short batch, the L2 cache serves each key so many times while memory brings it once. And
+ * starting and finishing a decode item costs as much as reading so many keys. */
+#define SHORT_FREE_READS 1.6F
+#define SHORT_ITEM_KEYS 64
+
 /* These two are not tuned. They keep a quotient that should be whole, and that floats have rounded,
  * from being cut down or raised to the next integer. */
 #define FLOOR_GUARD 1.0001F
@@ -100,13 +105,27 @@ HOST_DEVICE int32_t blocks_of_rows(const struct work_shape *shape, const struct 
     return blocks.end - blocks.begin;
 }
 
+/* A request of few rows is decode work, and so is a taller one in a short batch. Each of its
+ * items then reads the keys anew, but they spread over all workers, and start microseconds
+ * sooner than a tile. The batch's `tokens` are taken to cost as much each as this request's. */
+HOST_DEVICE enum queue_kind queue_of(const struct work_shape *shape, const struct work_entry *entry,
+                                     int32_t tokens) {
+    const struct queue_shape *queue = &shape->queues[QUEUE_DECODE];
+    const int32_t rows = entry->lengths.q_len * shape->group;
+    if (rows <= shape->decode_request_rows || pages_are_selected(shape))
+        return QUEUE_DECODE;
+    const float reads = (float)shape->kv_heads * ((float)row_items(queue, rows) - SHORT_FREE_READS);
+    const int32_t keys = blocks_of_rows(shape, queue, entry, 0, rows) * queue->block_keys;
+    const bool is_short = reads * (float)(keys + SHORT_ITEM_KEYS) * (float)tokens <
+                          shape->short_batch_keys * (float)entry->lengths.q_len;
+    return is_short ? QUEUE_DECODE : QUEUE_PREFILL;
+}
+
 HOST_DEVICE struct request_load load_of(const struct work_shape *shape,
-                                        const struct work_entry *entry) {
+                                        const struct work_entry *entry, int32_t tokens) {
     const int32_t q_len = entry->lengths.q_len;
     const int32_t rows = q_len * shape->group;
-    const enum queue_kind kind =
-        rows <= shape->queues[QUEUE_DECODE].rows || pages_are_selected(shape) ? QUEUE_DECODE
-                                                                              : QUEUE_PREFILL;
+    const enum queue_kind kind = queue_of(shape, entry, tokens);
     const struct queue_shape *queue = &shape->queues[kind];
     struct request_load load = {kind,
                                 shape->kv_heads,
@@ -120,10 +139,10 @@ HOST_DEVICE struct request_load load_of(const struct work_shape *shape,
         load.blocks = ceil_div(shape->selected_keys, queue->block_keys);
     }
     load.keys = load.read_keys = (float)(load.blocks * queue->block_keys) * (float)load.items;
-    if (kind == QUEUE_PREFILL && rows > queue->rows) {
+    if (rows > queue->rows && !pages_are_selected(shape)) {
         const int32_t first = blocks_of_rows(shape, queue, entry, 0, queue->rows);
         const int32_t last = blocks_of_rows(shape, queue, entry, rows - queue->rows, queue->rows);
-        load.items *= ceil_div(rows, queue->rows);
+        load.items *= row_items(queue, rows);
         load.blocks = max32(first, last);
         load.keys = 0.5F * (float)(first + last) * (float)queue->block_keys * (float)load.items;
     }

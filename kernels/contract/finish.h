@@ -24,11 +24,7 @@ HOST_DEVICE bool is_fp8_output(attn_dtype dtype) {
 }
 
 HOST_DEVICE float sink_of(const struct run_results *results, int32_t head) {
-    const char *at = results->sinks + head * results->sink_stride;
-    if (results->sink_dtype == ATTN_F32)
-        return *(const float *)at;
-    const uint16_t code = *(const uint16_t *)at;
-    return results->sink_dtype == ATTN_F16 ? f16_decode(code) : bf16_decode(code);
+    return float_load(results->sinks + head * results->sink_stride, results->sink_dtype, 0);
 }
 
 /* The target in the caller's output, for a row whose accumulator lacks only the division by the

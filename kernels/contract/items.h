@@ -88,24 +88,34 @@ HOST_DEVICE struct key_range keys_of_split(const struct queue_shape *queue, stru
     return cut;
 }
 
+/* The items that a KV head's `rows` take, before any splitting. */
+HOST_DEVICE int32_t row_items(const struct queue_shape *queue, int32_t rows) {
+    return divide(rows - 1, queue->by_rows) + 1;
+}
+
 /* With selected pages, the number of decode items that one query's GQA group needs. */
 HOST_DEVICE int32_t items_per_token(const struct work_shape *shape) {
     return ceil_div(shape->group, shape->queues[QUEUE_DECODE].rows);
 }
 
-/* Sets the KV head, rows and split of item number `index` of a decode entry. Heads vary fastest, so
- * that items that run at the same time read the same pages. */
+/* Sets the KV head, rows and split of item number `index` of a decode entry. Heads vary fastest and
+ * then rows, so that items that run at the same time read the same pages. */
 HOST_DEVICE void decode_item_place(const struct work_shape *shape, int32_t index,
                                    struct work_item *item) {
     item->split = divide(index, shape->by_kv_heads);
     item->head = index - item->split * shape->kv_heads;
+    const int32_t most = shape->queues[QUEUE_DECODE].rows;
     if (pages_are_selected(shape)) {
-        const int32_t most = shape->queues[QUEUE_DECODE].rows;
         const int32_t run = item->split / item->splits;
         const int32_t within = run % items_per_token(shape) * most;
         item->split %= item->splits;
         item->first_row = run / items_per_token(shape) * shape->group + within;
         item->rows = min32(most, shape->group - within);
+    } else if (RARELY(item->rows > most)) {
+        const uint32_t items = (uint32_t)row_items(&shape->queues[QUEUE_DECODE], item->rows);
+        item->first_row = (int32_t)(items - 1 - (uint32_t)item->split % items) * most;
+        item->split = (int32_t)((uint32_t)item->split / items);
+        item->rows = min32(most, item->rows - item->first_row);
     }
 }
 
@@ -116,8 +126,7 @@ HOST_DEVICE void prefill_item_place(const struct work_shape *shape, int32_t inde
                                     struct work_item *item) {
     const int32_t most = shape->queues[QUEUE_PREFILL].rows;
     const struct key_range all = keys_of_rows(shape, &item->lengths, 0, item->rows).any;
-    const uint32_t tiles =
-        (uint32_t)divide(item->rows - 1, shape->queues[QUEUE_PREFILL].by_rows) + 1;
+    const uint32_t tiles = (uint32_t)row_items(&shape->queues[QUEUE_PREFILL], item->rows);
     int32_t shift = 0;
     while (((shape->kv_heads >> shift) & 1) == 0 &&
            all.end - all.begin <= shape->cache_keys >> (shift + 1))

@@ -4,7 +4,8 @@
  * so that the query heads of one KV head read its keys once. The unit of work is an item: some rows
  * of one request and one KV head, against a range of keys. A request joins one of two queues:
  *
- *   decode   Few rows, so memory bandwidth limits it. An item has all the rows of one KV head.
+ *   decode   Few rows, so memory bandwidth limits it. An item has the rows of one KV head, or as
+ *            many of them as fit.
  *   prefill  Many rows, so arithmetic limits it. An item is a tile of up to tile_rows rows.
  *
  * With selected pages each query has keys of its own, so each is a decode item.
@@ -31,7 +32,7 @@ enum queue_kind {
 
 /* The sizes and costs of one queue's items, which follow from the plan's kernel. */
 struct queue_shape {
-    int32_t rows;       /* the most in an item; a request that fits a decode item is decode work */
+    int32_t rows;       /* the most in an item */
     int32_t block_keys; /* keys in a main loop's block; splits are made of whole blocks */
     struct divisor by_rows;
     struct divisor by_block_keys;
@@ -69,6 +70,10 @@ struct work_shape {
     int32_t rounds;        /* the number of rounds that the largest batch takes */
     /* Each queue has a kernel of its own, and they run one after the other on all workers. */
     uint32_t queues_in_turn;
+    /* A request is decode work if it has at most decode_request_rows, or if its batch's items would
+     * then reread fewer than short_batch_keys: see queue_of. */
+    int32_t decode_request_rows;
+    float short_batch_keys;
 };
 
 /* A request's checked lengths. */
@@ -161,7 +166,7 @@ struct work_list {
     uint32_t *arrivals;
     struct work_token *tokens;    /* [max_tokens], or NULL */
     struct work_prefix *prefixes; /* [ATTN_MAX_PREFIXES], if the plan takes any */
-    /* [workers, the decode queue's warps, WORK_ITEM_WORDS]: see common/first_item.cuh */
+    /* [workers, the decode queue's warps, FIRST_ITEM_WORDS]: see common/first_item.cuh */
     uint64_t *first_items;
 };
 
@@ -197,5 +202,6 @@ struct work_item {
 };
 
 enum {
-    WORK_ITEM_WORDS = sizeof(struct work_item) / sizeof(uint32_t)
+    WORK_ITEM_WORDS = sizeof(struct work_item) / sizeof(uint32_t),
+    FIRST_ITEM_WORDS = 64 /* two for each lane of a warp */
 };

@@ -24,12 +24,13 @@ extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_par
     Carry carry;
     release_next_kernel();
     const FirstItem first(params, warp_index());
+    const FirstKeys keys(params, warp_index());
     if (threadIdx.x == 0 && Traits::kConverts)
         shared->queues.load_alone(params, QUEUE_DECODE);
     else if (threadIdx.x == 0)
         shared->queues.load(params);
     __syncthreads();
-    const bool started = decode::start(params, queues, shared->decode, first);
+    const bool started = decode::start(params, queues, shared->decode, first, keys);
     wait_for_prior_kernel();
     if (started)
         decode::run(params, queues, shared->decode, carry, true);

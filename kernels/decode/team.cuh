@@ -21,10 +21,19 @@ struct Shared {
     StretchedJob jobs[kWarps];
 };
 
+DEVICE int starting_teams(const work_queue &queue) {
+    return queue.workers * kWarps >> queue.team_shift;
+}
+
 /* Prefetches an item's first 32 keys and values into the L2 cache. Under PDL, that keeps memory
  * busy between the end of the prior kernel and this one's first loads. */
-DEVICE void prefetch_keys(const run_params &params, const work_item &item) {
-    const kv_place place = likely_place(params, item, lane_index());
+DEVICE void prefetch_keys(const run_params &params, const work_item &item, bool recalled,
+                          const FirstKeys &first) {
+    kv_place place;
+    if (!first.recall(params.cache, place) || !recalled) {
+        place = likely_place(params, item, lane_index());
+        first.keep(params.cache, place);
+    }
     if (place.slot >= 0) {
         for (const pool_view *pool : {&params.cache.k, &params.cache.v}) {
             const char *row = pool_at(pool, place.page, place.slot, item.head);
@@ -48,17 +57,18 @@ class Team {
 
     /* Takes the team's first ticket, and returns whether there is an item for it. This may
      * precede wait_for_prior_kernel. */
-    DEVICE bool start(const Queues &queues, const FirstItem &first) const {
+    DEVICE bool start(const Queues &queues, const FirstItem &first, const FirstKeys &keys) const {
         const int ticket = (queues.decode_rank * kWarps + warp_) >> queue_.team_shift;
         if (queues.decode_rank < 0 || ticket >= queue_.tickets)
             return false;
         work_item &item = shared_.jobs[warp_].item;
-        if (RARELY(!first.recall(item, queues.serial))) {
+        const bool recalled = first.recall(item, queues.serial);
+        if (RARELY(!recalled)) {
             take(ticket);
             first.keep(item, queues.serial);
         }
         if constexpr (kHasPdl)
-            prefetch_keys(params_, item);
+            prefetch_keys(params_, item, recalled, keys);
         return true;
     }
 
@@ -67,9 +77,8 @@ class Team {
     DEVICE bool next(bool worked) const {
         const int ticket = claim();
         const work_item &item = shared_.jobs[warp_].item;
-        for (int i = member_ * kWarp + lane_index(); worked && i < item.rows * kFours;
-             i += size_ * kWarp)
-            merge_and_store(item, i / kFours, i % kFours * 4);
+        if (worked)
+            merge_and_store(item);
         const bool combines =
             Traits::kCombinesSplits && worked && item.splits > 1 && queue_.combines;
         sync(); /* past here, the results and the item may be overwritten */
@@ -109,14 +118,25 @@ class Team {
      * every member's Result visible. */
     DEVICE int claim() const {
         if (member_ == 0 && lane_index() == 0)
-            result(0).next_ticket = claim_ticket(params_, QUEUE_DECODE, queue_.tickets,
-                                                 queue_.workers * kWarps >> queue_.team_shift);
+            result(0).next_ticket =
+                claim_ticket(params_, QUEUE_DECODE, queue_.tickets, starting_teams(queue_));
         sync();
         return uniform(result(0).next_ticket);
     }
 
-    /* Merges four channels of a row over the members' results, in key order, and stores them. */
-    DEVICE void merge_and_store(const work_item &item, int row, int channel) const {
+    /* Finishing a row is a long chain of dependent instructions, so the team takes as many rows at
+     * once as it can. Four threads to a row still store whole sectors. */
+    DEVICE void merge_and_store(const work_item &item) const {
+        const int row_shift = max(5 + queue_.team_shift - (32 - __clz(item.rows - 1)), 2);
+        const int thread = member_ * kWarp + lane_index();
+#pragma unroll 1
+        for (int row = thread >> row_shift; row < item.rows; row += size_ * kWarp >> row_shift)
+            merge_row(item, row, 4 * (thread & ((1 << row_shift) - 1)), 4 << row_shift);
+    }
+
+    /* Merges a row over the members' results, in key order, and stores it. The thread takes four
+     * channels from `first` on, and so every `step` channels. */
+    DEVICE void merge_row(const work_item &item, int row, int first, int step) const {
         softmax_state states[kWarps];
         softmax_state total = {-INFINITY, 0.0F};
 #pragma unroll
@@ -124,21 +144,30 @@ class Team {
             states[member] = result(member & (size_ - 1)).states[row];
             total.max = fmaxf(total.max, states[member].max);
         }
-        float4 sums = {};
+        float shifts[kWarps];
 #pragma unroll
         for (int member = 0; member < kWarps; member++) {
-            if (member < size_) {
-                const float shift = state_shift(states[member], total.max);
-                const float4 share = *reinterpret_cast<float4 *>(&result(member).out[row][channel]);
-                total.sum += states[member].sum * shift;
-                sums = {sums.x + share.x * shift, sums.y + share.y * shift,
-                        sums.z + share.z * shift, sums.w + share.w * shift};
-            }
+            shifts[member] = state_shift(states[member], total.max);
+            if (member < size_)
+                total.sum += states[member].sum * shifts[member];
         }
-        const row_target target = finish_row(
-            &params_, &item, work_row_of(&params_.shape, &item, row), total, channel == 0);
-        if (channel < params_.cache.v.dim)
+        const row_target target =
+            finish_row(&params_, &item, work_row_of(&params_.shape, &item, row), total, first == 0);
+#pragma unroll 1
+        for (int channel = first; channel < params_.cache.v.dim; channel += step) {
+            float4 sums = {};
+#pragma unroll
+            for (int member = 0; member < kWarps; member++) {
+                if (member < size_) {
+                    const float4 share =
+                        *reinterpret_cast<float4 *>(&result(member).out[row][channel]);
+                    const float shift = shifts[member];
+                    sums = {sums.x + share.x * shift, sums.y + share.y * shift,
+                            sums.z + share.z * shift, sums.w + share.w * shift};
+                }
+            }
             store_four(target, channel, sums);
+        }
     }
 
     /* The team that stores an item's last split combines all the splits, in their order. */
@@ -161,8 +190,8 @@ class Team {
 };
 
 DEVICE bool start(const run_params &params, const Queues &queues, Shared &shared,
-                  const FirstItem &first) {
-    return Team(params, queues, shared).start(queues, first);
+                  const FirstItem &first, const FirstKeys &keys) {
+    return Team(params, queues, shared).start(queues, first, keys);
 }
 
 /* Works until the decode queue is empty. `started` is the result of `start`, or false for a block

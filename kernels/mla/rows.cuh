@@ -34,7 +34,7 @@ struct Row {
     }
 
     DEVICE void copy(uint32_t to, int at) const {
-        copy_chunk<Reuse::kNever>(to, address(at), front && at < bytes);
+        copy_chunk(to, address(at), front && at < bytes, evict_first());
     }
 };
 

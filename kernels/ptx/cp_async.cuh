@@ -3,6 +3,8 @@
  * their loads hold them in registers instead. */
 #pragma once
 
+#include <type_traits>
+
 #include "ptx/global.cuh"
 #include "ptx/shared.cuh"
 
@@ -26,14 +28,15 @@ DEVICE void load_or_zero(uint4 &to, const char *from, bool read) {
 }
 
 /* If `wanted`, copies 16 bytes, or if `read` is false writes zeros and reads nothing. */
-template <Reuse kReuse>
-DEVICE void copy_chunk(uint32_t to, const char *from, bool read, bool wanted = true) {
+template <class Policy = NoPolicy>
+DEVICE void copy_chunk(uint32_t to, const char *from, bool read, Policy policy = {},
+                       bool wanted = true) {
 #if PTX_ARCH >= 800
-    if constexpr (kReuse == Reuse::kNever)
+    if constexpr (std::is_same_v<Policy, L2Policy>)
         asm volatile(
             "{.reg .pred p, zeros; setp.ne.b32 p, %2, 0; setp.eq.b32 zeros, %3, 0;"
             "@p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, zeros, %4;}" ::"r"(to),
-            "l"(from), "r"(int{wanted}), "r"(int{read}), "l"(evict_first()));
+            "l"(from), "r"(int{wanted}), "r"(int{read}), "l"(policy.word));
     else
         asm volatile("{.reg .pred p, zeros; setp.ne.b32 p, %2, 0; setp.eq.b32 zeros, %3, 0;"
                      "@p cp.async.cg.shared.global [%0], [%1], 16, zeros;}" ::"r"(to),

@@ -11,10 +11,27 @@ enum class Reuse {
     kNever
 };
 
-/* The L2 policy for data that passes through once, from sm80 on. */
-DEVICE uint64_t evict_first() {
-    uint64_t policy;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+/* When the L2 cache should evict what a copy reads. sm75 has no policies, and ignores these. */
+struct NoPolicy {};
+
+struct L2Policy {
+    uint64_t word;
+};
+
+/* For data that passes through once. */
+DEVICE L2Policy evict_first() {
+    L2Policy policy = {};
+#if PTX_ARCH >= 800
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy.word));
+#endif
+    return policy;
+}
+
+DEVICE L2Policy evict_normal() {
+    L2Policy policy = {};
+#if PTX_ARCH >= 800
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy.word));
+#endif
     return policy;
 }
 

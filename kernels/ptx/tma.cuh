@@ -17,7 +17,7 @@ DEVICE void load_box(uint32_t to, const tensor_map &map, Barrier &full, int chan
         asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
                      ".L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(to),
                      "l"(&map), "r"(shared_address(&full)), "r"(channel), "r"(slot), "r"(head),
-                     "r"(page), "l"(evict_first())
+                     "r"(page), "l"(evict_first().word)
                      : "memory");
     else
         asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
@@ -44,7 +44,7 @@ DEVICE void prefetch_box(const tensor_map &map, int channel, int head, int token
 DEVICE void store_box(uint32_t from, const tensor_map &map, int channel, int head, int token) {
     asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint "
                  "[%1, {%2, %3, %4}], [%0], %5;" ::"r"(from),
-                 "l"(&map), "r"(channel), "r"(head), "r"(token), "l"(evict_first())
+                 "l"(&map), "r"(channel), "r"(head), "r"(token), "l"(evict_first().word)
                  : "memory");
 }
 

@@ -13,11 +13,6 @@ struct Candidate {
     request_load load;
 };
 
-static DEVICE Candidate candidate_of(const schedule_params &params, work_entry entry) {
-    entry.lengths.q_len = entry_has_work(&params, &entry) ? entry.lengths.q_len : 0;
-    return {entry, entry.lengths.q_len > 0 ? load_of(&params.shape, &entry) : request_load{}};
-}
-
 template <class Blocks>
 class Batch {
   public:
@@ -37,7 +32,7 @@ class Batch {
             if (Blocks::kAlone && threadIdx.x < count_ + groups_)
                 own = entry_unscheduled(&params.list, count_, groups_, threadIdx.x);
         }
-        own_ = candidate_of(params, count_ ? own : work_entry{});
+        own_ = candidate_of(count_ ? own : work_entry{});
     }
 
     DEVICE bool is_void() const {
@@ -65,12 +60,18 @@ class Batch {
             index += blockDim.x;
             if (!RARELY(index < slice.end))
                 break;
-            candidate =
-                candidate_of(params_, entry_unscheduled(&params_.list, count_, groups_, index));
+            candidate = candidate_of(entry_unscheduled(&params_.list, count_, groups_, index));
         }
     }
 
   private:
+    DEVICE Candidate candidate_of(work_entry entry) const {
+        entry.lengths.q_len = entry_has_work(&params_, &entry) ? entry.lengths.q_len : 0;
+        if (entry.lengths.q_len == 0)
+            return {entry, {}};
+        return {entry, load_of(&params_.shape, &entry, blocks_.tally.read.tokens)};
+    }
+
     /* Sums the KV lengths of this block's requests, so that in the next launch each block knows
      * where its first request starts in a ragged cache. */
     DEVICE void measure_keys() const {

@@ -189,10 +189,11 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch<Block
         if (merged_splits(&entry) <= 1)
             return;
         atomicMax(&tally.peaks.splits, merged_splits(&entry));
+        const queue_shape &queue = shape.queues[QUEUE_DECODE];
         if (load.kind == QUEUE_DECODE)
             atomicMax(&tally.peaks.combine_loads,
-                      entry.lengths.q_len * shape.group *
-                          ceil_div(entry.splits, shape.queues[QUEUE_DECODE].combine_splits));
+                      min(entry.lengths.q_len * shape.group, queue.rows) *
+                          ceil_div(entry.splits, queue.combine_splits));
     });
     __syncthreads();
 }

@@ -123,7 +123,7 @@ static bool may_have_mask_spans(const struct work_shape *shape, const attn_confi
 }
 
 static size_t first_item_words(const struct work_shape *shape) {
-    return (size_t)shape->workers * shape->queues[QUEUE_DECODE].warps * WORK_ITEM_WORDS;
+    return (size_t)shape->workers * shape->queues[QUEUE_DECODE].warps * FIRST_ITEM_WORDS;
 }
 
 /* The state's arrays lie in falling order of alignment. Each round has its own header, entries and

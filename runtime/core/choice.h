@@ -50,6 +50,7 @@ struct variant {
 
     /* Its items: see queue_shape. */
     int32_t decode_rows;
+    int32_t decode_request_rows; /* see work_shape */
     int32_t decode_keys;
     int32_t decode_warps;
     int32_t tile_rows;
@@ -62,6 +63,7 @@ struct variant {
 
     /* What the cost model knows of it. */
     const struct rates *rates; /* NULL for those of the target's architecture */
+    int32_t short_batch_kib;   /* a worker's share of work_shape.short_batch_keys */
     int32_t padded_channels;   /* that QK and PV together are charged for; 0 for the config's */
     bool reads_v_in_k;         /* one load brings both, if V is K's first channels */
 };

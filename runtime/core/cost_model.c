@@ -1,5 +1,7 @@
 #include "core/cost_model.h"
 
+#include <stdlib.h>
+
 #include "core/architecture.h"
 #include "core/choice.h"
 #include "core/config.h"
@@ -46,6 +48,16 @@ static int32_t key_flops_of(const attn_config *config, const struct variant *var
     return 2 * variant->tile_rows * channels;
 }
 
+/* See queue_of. A batch-invariant plan may not choose a queue by the batch, and the decode loop is
+ * slow where every block needs the score policy's masked path. Tests, whose batches are mostly
+ * short, set the variable to reach the prefill loop. */
+static bool may_decode_short_batches(const attn_config *config) {
+    const uint32_t masks =
+        config->flags & ATTN_PLAN_MASK_TAIL ? 0 : ATTN_INPUT_MASK | ATTN_INPUT_BIAS;
+    return !(config->flags & ATTN_PLAN_BATCH_INVARIANT) &&
+           !(config->inputs & (masks | ATTN_INPUT_ALIBI)) && !getenv("ATTN_NO_SHORT_BATCHES");
+}
+
 void cost_model_apply(const attn_target *target, const attn_config *config,
                       const struct variant *variant, struct work_shape *shape) {
     const struct rates *rates =
@@ -69,4 +81,7 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
     prefill->warp_key_ns = prefill->worker_key_ns;
     prefill->item_ns = rates->prefill_item_ns;
     prefill->partial_ns = decode->partial_ns;
+    if (may_decode_short_batches(config))
+        shape->short_batch_keys =
+            1024.0F * (float)(variant->short_batch_kib * shape->workers) / (float)key_bytes;
 }

@@ -67,7 +67,7 @@ static struct queue_shape decode_queue_of(const attn_config *config, const struc
 /* It has no rows if every request that the plan allows is decode work. */
 static struct queue_shape prefill_queue_of(const attn_config *config, const struct variant *variant,
                                            int32_t workers) {
-    if (config_most_rows(config) <= variant->decode_rows || config->page_budget)
+    if (config_most_rows(config) <= variant->decode_request_rows || config->page_budget)
         return (struct queue_shape){.warps = 1};
     const int32_t rest = variant->tile_rows % (config->q_heads / config->kv_heads);
     const int32_t rows = variant->tile_rows - (rest <= variant->most_idle_rows ? rest : 0);
@@ -98,6 +98,7 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .tree = config->flags & ATTN_PLAN_TREE && config->inputs & ATTN_INPUT_POSITIONS,
         .rounds = 1,
         .queues_in_turn = variant->decoder != NULL,
+        .decode_request_rows = variant->decode_request_rows,
     };
     reserve_rows(config, &shape);
     cost_model_apply(target, config, variant, &shape);

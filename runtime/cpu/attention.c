@@ -53,7 +53,8 @@ static double work_ns(const struct run_params *params) {
         const struct queue_shape *queue = &params->shape.queues[kind];
         for (int32_t i = 0; i < params->list.header->queues[kind].entries; i++) {
             const struct work_entry *entry = &params->list.entries[kind][i];
-            const struct request_load load = load_of(&params->shape, entry);
+            const struct request_load load =
+                load_of(&params->shape, entry, params->list.header->tokens);
             /* The model prices whole tiles, but the kernel computes only the rows in use. */
             const int32_t rows = min32(entry->lengths.q_len * params->shape.group, queue->rows);
             const double fill = kind == QUEUE_PREFILL ? (double)rows / queue->rows : 1;

@@ -9,6 +9,7 @@
 
 struct balance {
     int32_t requests;
+    int32_t tokens;
     int32_t groups; /* the number of rows of batch.prefixes, or 0 if none is used */
     struct queue_load loads[QUEUE_KINDS];
     struct split_trial trials[QUEUE_KINDS][SPLIT_WAYS];
@@ -57,7 +58,7 @@ static bool read_batch(const struct schedule_params *params, struct work_header 
     if (!batch_holds_tokens(params, last->q_start + last->q_len))
         return false;
     header->requests = balance->requests = requests;
-    header->tokens = last->q_start + last->q_len;
+    header->tokens = balance->tokens = last->q_start + last->q_len;
     for (int32_t token = 0; params->list.tokens && token < header->tokens; token++)
         params->list.tokens[token] = batch_token(params, requests, token);
     balance->groups = read_prefixes(params, requests) ? params->prefixes[0].count : 0;
@@ -75,7 +76,7 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
         const struct work_entry entry = candidate_of(params, balance, i);
         if (!entry_has_work(params, &entry))
             continue;
-        const struct request_load load = load_of(shape, &entry);
+        const struct request_load load = load_of(shape, &entry, balance->tokens);
         balance->loads[load.kind].items += (float)load.items;
         balance->loads[load.kind].keys += load.keys;
         balance->loads[load.kind].read_keys += load.read_keys;
@@ -84,7 +85,7 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
         const struct work_entry entry = candidate_of(params, balance, i);
         if (!entry_has_work(params, &entry))
             continue;
-        const struct request_load load = load_of(shape, &entry);
+        const struct request_load load = load_of(shape, &entry, balance->tokens);
         const float unit = split_unit(shape, load.kind, balance->loads);
         for (int32_t way = 0; way < SPLIT_WAYS; way++)
             trial_add(&balance->trials[load.kind][way], &load, split_density(unit, way));
@@ -120,7 +121,7 @@ static void sort_entries(const struct schedule_params *params, const struct bala
             struct work_entry entry = candidate_of(params, balance, i);
             if (!entry_has_work(params, &entry))
                 continue;
-            const struct request_load load = load_of(&params->shape, &entry);
+            const struct request_load load = load_of(&params->shape, &entry, balance->tokens);
             entry.splits = splits_of(&load, balance->density[load.kind]);
             int32_t *place = &next[load.kind][length_class(&load, entry.splits)];
             if (entry.is_group)

@@ -105,17 +105,17 @@ START_TEST(each_variant_once) {
 START_TEST(each_variant_on_few_workers) {
     const attn_variant variant = variant_at(_i);
     const int many = variant.tier == ATTN_TIER_TUNED ? 9 : 3; /* only those have a ring of jobs */
-    struct problem problem = {text("1:200 1:3*%d+4 5:5*%d+3 5:400 48:50", many, many), CAUSAL,
+    struct problem problem = {text("1:200 1:3*%d+4 9:9*%d+3 9:400 48:50", many, many), CAUSAL,
                               .workers = 2, .dtype = first_q_dtype(&variant),
                               .k_dtype = variant.kv_dtype};
     if (strstr(variant.kernel, "bf16")) {
-        problem.batches = text("1:200 1:3*%d+4 2:5*%d+3 2:400 15:50", many, many);
+        problem.batches = text("1:200 1:3*%d+4 3:5*%d+3 3:400 15:50", many, many);
         problem.q_heads = 2 * ODD_GROUP;
         problem.page_size = 1;
         problem.pool = POOL_HND;
     }
     check_on(&variant, problem);
-    problem.batches = variant.max_rows ? "1:1000" : "1:1000|20:300";
+    problem.batches = variant.max_rows ? "1:1000" : "1:1000|40:300";
     problem.q_heads = 2;
     problem.workers = 4;
     check_on(&variant, problem);
@@ -129,6 +129,15 @@ START_TEST(each_variant_on_each_kind_of_batch) {
              : DECODE "|" PREFILL "|" APPEND "|20:2100";
     check_on(&variant, (struct problem){batches, CAUSAL, .dtype = first_q_dtype(&variant),
                                         .k_dtype = variant.kv_dtype});
+}
+
+/* A KV head's rows take several decode items: whole, then in so few splits that the kernel combines
+ * them itself, and then in more. */
+START_TEST(each_variant_on_a_short_batch) {
+    const attn_variant variant = variant_at(_i);
+    check_on(&variant,
+             (struct problem){"35:35 1:9 5:40|9:900|5:4000", CAUSAL, .short_batches = true,
+                              .dtype = first_q_dtype(&variant), .k_dtype = variant.kv_dtype});
 }
 
 /* The types that a variant chooses among at run time, and no causal mask. */
@@ -186,6 +195,8 @@ Suite *variants_suite(void) {
     for (int i = 0; i < count; i++)
         suite_add_range(suite, each_variant_on_few_workers, i, i + 1,
                         stands_for_a_family(i) ? SANITIZED : SANITIZED_BUT_FOR_RACES);
+    if (harness.target.arch == ATTN_ARCH_SM90)
+        suite_add_range(suite, each_variant_on_a_short_batch, 0, count, SANITIZED_BUT_FOR_RACES);
     suite_add_sanitized(suite, a_schedule_of_many_requests, 1);
     suite_add(suite, each_variant_on_each_kind_of_batch, count);
     suite_add(suite, each_variant_on_its_other_types, count);

@@ -70,6 +70,7 @@ static void append_numbers(char *line, const struct problem *p) {
                    {"v_scale", p->v_scale},
                    {"max_q_len", p->max_q_len},
                    {"workers", p->workers},
+                   {"short_batches", p->short_batches},
                    {"keep_first", p->keep_first},
                    {"page_budget", p->page_budget},
                    {"rope", p->rope},

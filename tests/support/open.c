@@ -1,5 +1,6 @@
 /* trial_open: the plan, and memory that fits every batch of a problem. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "support/trial.h"
 
@@ -339,6 +340,10 @@ struct trial *trial_open(const struct problem *problem) {
     attn_target target = {.struct_size = sizeof target};
     CALL(attn_ctx_target, trial->ctx, &target);
     CALL(attn_query, &target, &trial->layer.config, &trial->support);
+    if (problem->short_batches)
+        unsetenv("ATTN_NO_SHORT_BATCHES");
+    else
+        setenv("ATTN_NO_SHORT_BATCHES", "1", 1);
     trial->plan = plan_new(trial->ctx, &trial->layer.config);
 
     const struct needs needs = needs_of(trial);

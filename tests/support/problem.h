@@ -122,6 +122,7 @@ struct problem {
     float v_scale;
     int max_q_len; /* it also cuts longer requests' queries short */
     int workers;
+    bool short_batches;  /* may go to the decode queue, as they do outside the tests */
     fill_function *fill; /* noise */
     uint64_t seed;       /* harness.seed */
 };
@@ -185,9 +186,9 @@ const char *problem_describe(const struct problem *problem);
 
 /* Copies of a problem that reach each kernel that the target has for it: as it is, with max_q_len
  * as small as the batches allow, with a mask announced, and with a q that tensor cores cannot read.
- */
+ * On sm90 one more lets short batches take the decode loop. */
 struct routes {
-    struct problem each[4];
+    struct problem each[5];
     int count;
 };
 

@@ -28,6 +28,10 @@ static struct routes find_routes(const struct problem *problem, int most_queries
         routes.each[routes.count] = *problem;
         routes.each[routes.count++].options |= SHIFT_Q;
     }
+    if (harness.target.arch == ATTN_ARCH_SM90 && problem_batches(problem).longest_q > 1) {
+        routes.each[routes.count] = *problem;
+        routes.each[routes.count++].short_batches = true;
+    }
     return routes;
 }
 

@@ -134,9 +134,9 @@ class Loader {
             if (own.front_bytes >= kLast * StageTile::kLineBytes) {
 #pragma unroll
                 for (int slab = 0; slab < kLast; slab++)
-                    copy_chunk<Reuse::kNever>(
-                        to + slab * StageTile::kSlabBytes,
-                        row.front + chunk * kChunkBytes + slab * StageTile::kLineBytes, row.front);
+                    copy_chunk(to + slab * StageTile::kSlabBytes,
+                               row.front + chunk * kChunkBytes + slab * StageTile::kLineBytes,
+                               row.front, evict_first());
             } else {
 #pragma unroll 2
                 for (int slab = 0; slab < kLast; slab++)

@@ -20,11 +20,12 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     Carry carry;
     release_next_kernel();
     const FirstItem first(params, warp_index() % decode::kWarps);
+    const FirstKeys keys(params, warp_index() % decode::kWarps);
     if (threadIdx.x == 0)
         shared->queues.load(params);
     __syncthreads();
     const bool started =
-        decode::has_this_warp() && decode::start(params, queues, shared->decode, first);
+        decode::has_this_warp() && decode::start(params, queues, shared->decode, first, keys);
     wait_for_prior_kernel();
     /* A block decodes either before prefill or, if it starts on prefill, after it. Written as a
      * loop, the kernel holds the decode code once, which halves its compile time. That takes

@@ -1,6 +1,7 @@
 /* Prefill on wgmma for any cache format, with scales by token, split keys and fused RoPE. It is
  * kernel.cu's pipeline with other dequantisers, and it takes the prefill queue alone. Decoding any
  * format needs more registers than those leave, so a decode-only kernel runs before this one. */
+#include "common/own_code.cuh"
 #include "prefill/wgmma/consumer.cuh"
 #include "prefill/wgmma/converter.cuh"
 #include "prefill/wgmma/producer.cuh"
@@ -25,6 +26,8 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     Carry carry;
     release_next_kernel();
     const FirstItem first(params, 0);
+    if (warp == 2)
+        prefetch_code();
     if (threadIdx.x == 0)
         shared->queues.load_alone(params, QUEUE_PREFILL);
     if (threadIdx.x == kWarp) {
@@ -43,6 +46,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         prefill::Converter(params, maps, shared->buffers, shared->signals, warp - 4).run();
     } else {
         grow_registers<Registers::kConsumer>();
-        prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - 8).run(carry);
+        prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - 8)
+            .run(carry, true);
     }
 }

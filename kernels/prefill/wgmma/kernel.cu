@@ -1,6 +1,7 @@
 /* Attention on Hopper, for any batch: prefill on wgmma and TMA (see pipeline.cuh), and decode on
  * the consumer warps. A thread block works on one queue at a time, so both use the same shared
  * memory. */
+#include "common/own_code.cuh"
 #include "decode/team.cuh"
 #include "prefill/wgmma/consumer.cuh"
 #include "prefill/wgmma/dequantiser.cuh"
@@ -34,14 +35,21 @@ static DEVICE bool is_decode_warp() {
     return decode::kWarps == prefill::kConsumerWarps || decode::has_this_warp();
 }
 
+/* A block does not move to a queue whose tickets were all dealt at the start. Finding it empty
+ * would take microseconds of cold code, at the very end of the run. */
+static DEVICE bool prefills(const Queues &queues) {
+    return queues.prefill.tickets > (queues.prefill_rank < 0 ? queues.prefill.workers : 0);
+}
+
 static DEVICE bool decodes_later(const Queues &queues) {
-    return queues.prefill_rank >= 0 && queues.decode.tickets > 0;
+    return queues.prefill_rank >= 0 &&
+           queues.decode.tickets > decode::starting_teams(queues.decode);
 }
 
 /* Runs a producer's `role` for as long as the block is on the prefill queue. */
 template <class Role>
 static DEVICE void serve_prefill(const Queues &queues, Role role) {
-    if (queues.prefill.tickets == 0)
+    if (!prefills(queues))
         return;
     if (queues.prefill_rank < 0)
         hand_over();
@@ -59,6 +67,9 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     Carry carry;
     release_next_kernel();
     const FirstItem first(params, warp % decode::kWarps);
+    const FirstKeys keys(params, warp % decode::kWarps);
+    if (warp == 2)
+        prefetch_code();
     if (threadIdx.x == 0)
         shared->queues.load(params);
     if (threadIdx.x == kWarp) {
@@ -82,17 +93,17 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     } else {
         grow_registers<Registers::kConsumer>();
         const bool started =
-            is_decode_warp() && decode::start(params, queues, shared->decode, first);
+            is_decode_warp() && decode::start(params, queues, shared->decode, first, keys);
         if (queues.prefill_rank < 0)
             wait_for_prior_kernel();
         if (started)
             decode::run(params, queues, shared->decode, carry, true);
-        if (queues.prefill.tickets == 0)
+        if (!prefills(queues))
             return;
         if (queues.prefill_rank < 0)
             hand_over();
         prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - kProducerWarps)
-            .run(carry);
+            .run(carry, queues.prefill_rank >= 0);
         if (decodes_later(queues)) {
             hand_over();
             if (is_decode_warp())

@@ -84,9 +84,9 @@ DEVICE void copy_lines(uint32_t tile, int first_row, int row_bytes, RowOf row_of
             if (slab == 0)
                 from[i] = row_of(row);
             const int at = slab * Slab::kLineBytes;
-            copy_chunk<Reuse::kLikely>(tile + slab * Tile::kSlabBytes + chunk_place(first_row, row),
-                                       from[i % kBatch] + at,
-                                       has(row) && at + lane_chunk() * kChunkBytes < row_bytes);
+            copy_chunk(tile + slab * Tile::kSlabBytes + chunk_place(first_row, row),
+                       from[i % kBatch] + at,
+                       has(row) && at + lane_chunk() * kChunkBytes < row_bytes);
         }
     }
 }
@@ -189,6 +189,7 @@ DEVICE bool load_small_pages(const run_params &params, const pool_view &pool, co
 /* The K warp asks for the next job when so many blocks remain after the one that it loads. Finding
  * a job takes the scheduler about as long as they do. */
 constexpr int kNotice = 2;
+constexpr int kShortJob = 8; /* blocks */
 
 /* The K warp's loop if `keys`, and otherwise the V warp's. */
 template <class Tile>
@@ -242,9 +243,12 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
             }
             if constexpr (Traits::kConverts)
                 scales.publish(pipe, at, block == blocks - 1);
-            /* One block in flight then saturates memory, and more would only delay the first. */
-            if (paced)
-                pipe.landed(at).wait(at.parity());
+            /* One block in flight then nearly saturates memory, and more would delay the first. A
+             * long job gains more from a second. */
+            if (paced) {
+                const auto awaited = blocks > kShortJob && block < blocks - 1 ? at.previous() : at;
+                pipe.landed(awaited).wait(awaited.parity());
+            }
         }
     }
 }
