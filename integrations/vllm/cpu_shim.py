@@ -4,20 +4,11 @@ Triton's interpreter runs the runner's kernels, and torch stands in for vLLM's c
 back end is chosen and validated by the code of vLLM's CUDA platform.
 """
 
-import gc
 import os
 import sys
 import types
 
-os.environ.update(
-    CUDA_VISIBLE_DEVICES="",
-    DO_NOT_TRACK="1",
-    GLOO_SOCKET_IFNAME="lo",
-    TRITON_INTERPRET="1",
-    VLLM_ENABLE_V1_MULTIPROCESSING="0",
-    VLLM_HOST_IP="127.0.0.1",
-    VLLM_NO_USAGE_STATS="1",
-)
+os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
 
 import torch
 from triton.runtime import interpreter
@@ -80,11 +71,3 @@ def _let_tensors_index(patch):
 
 interpreter._patch_lang_tensor = _let_tensors_index(interpreter._patch_lang_tensor)
 torch.ops._C.init_cpu_memory_env = lambda _nodes: None
-torch.accelerator.empty_host_cache = lambda: None  # new in a later torch
-
-from vllm.model_executor.models import registry  # noqa: E402
-
-# A new process would take longer to import vLLM than a test takes.
-registry._run_in_subprocess = lambda function: function()
-gc.collect = lambda *_: 0  # vLLM asks for many at each start, which take most of its time
-gc.disable()

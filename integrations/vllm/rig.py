@@ -2,9 +2,11 @@
 
 import numpy as np
 import torch
+from engine_device import DEVICE, exact_randn
 from vllm.config import set_current_vllm_config
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention
+from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.kv_cache_interface import AttentionSpec
 
@@ -14,7 +16,7 @@ REQUESTS, LENGTH = 3, 48
 STEPS = [(0, 20), (0, 7), (0, 1)], [(20, 41), (7, 8), (1, 4)], [(41, 42), (8, 9), (4, 5)]
 
 _random = torch.Generator().manual_seed(0)
-Q, K, V = (torch.randn(REQUESTS, LENGTH, n, DIM, generator=_random) for n in (HEADS, 2, 2))
+Q, K, V = (exact_randn(REQUESTS, LENGTH, n, DIM, generator=_random) for n in (HEADS, 2, 2))
 
 
 def new_rows(tensor, step):
@@ -45,7 +47,12 @@ class Rig:
         self.config, self.block = config, block
         self.name = f"layers.{len(config.compilation_config.static_forward_context)}.attn"
         options = {"num_kv_heads": KV_HEADS, "cache_config": config.cache_config, **options}
-        with set_current_vllm_config(config):
+        if "sinks" in options:
+            options["sinks"] = options["sinks"].to(DEVICE)
+        self.dtype = config.model_config.dtype
+        with set_current_vllm_config(config), set_default_torch_dtype(self.dtype), torch.device(
+            DEVICE
+        ):
             self.layer = kind(HEADS, DIM, SCALE, prefix=self.name, **options)
         self.layer.process_weights_after_loading()
         dtype, v_dim = self.layer.kv_cache_torch_dtype, self.layer.head_size_v
@@ -57,13 +64,15 @@ class Rig:
         self.table = pages.int().view(REQUESTS, columns)
         # As in a hybrid model, each page is padded. What is never written is NaN.
         shape = len(pages), block + 3, KV_HEADS, DIM + v_dim
-        pool = torch.full(shape, 255 if dtype == torch.uint8 else torch.nan, dtype=dtype)
+        pool = torch.full(
+            shape, 255 if dtype == torch.uint8 else torch.nan, dtype=dtype, device=DEVICE
+        )
         self.layer.kv_cache = pool[:, :block].transpose(1, 2)
         self.make_builder()
 
     def make_builder(self):
         builder = self.layer.attn_backend.get_builder_cls()
-        self.builder = builder(self.spec, [self.name], self.config, torch.device("cpu"))
+        self.builder = builder(self.spec, [self.name], self.config, torch.device(DEVICE))
 
     def slot(self, request, position):
         return int(self.table[request, position // self.block]) * self.block + position % self.block
@@ -75,19 +84,27 @@ class Rig:
         q_lens, kv_lens = [b - a for a, b in step], [b for _, b in step]
         offsets = torch.tensor([0, *np.cumsum(q_lens)], dtype=torch.int32)
         lengths = torch.tensor(kv_lens, dtype=torch.int32)
+        table = torch.nn.functional.pad(self.table, (0, 0, 0, padding), value=-1)
         return CommonAttentionMetadata(
-            query_start_loc=offsets.clone(),
+            query_start_loc=offsets.to(DEVICE, copy=True),
             query_start_loc_cpu=offsets,
-            seq_lens=lengths.clone(),
+            seq_lens=lengths.to(DEVICE, copy=True),
             seq_lens_cpu_upper_bound=lengths,
             num_reqs=len(step),
             num_actual_tokens=len(slots) + padding,
             max_query_len=max(q_lens),
             max_seq_len=max(kv_lens),
-            block_table_tensor=torch.nn.functional.pad(self.table, (0, 0, 0, padding), value=-1),
-            slot_mapping=torch.tensor(slots + [-1] * padding),
+            block_table_tensor=table.to(DEVICE),
+            slot_mapping=torch.tensor(slots + [-1] * padding, device=DEVICE),
             **fields,
         )
+
+    def rows(self, step, padding=0, tensors=(Q, K, V)):
+        """The step's part of each tensor, as the layer takes it."""
+        padded = (
+            torch.nn.functional.pad(new_rows(x, step), (0,) * 5 + (padding,)) for x in tensors
+        )
+        return [x.to(DEVICE, self.dtype) for x in padded]
 
     def forward(self, metadata, q, k, v, layer=None):
         slots = {self.name: metadata.slot_mapping}
@@ -96,7 +113,4 @@ class Rig:
 
     def run(self, step, padding=0, layer=None, v=V, **fields):
         metadata = self.builder.build(0, self.batch(step, padding, **fields))
-        rows = (
-            torch.nn.functional.pad(new_rows(x, step), (0,) * 5 + (padding,)) for x in (Q, K, v)
-        )
-        return self.forward(metadata, *rows, layer)
+        return self.forward(metadata, *self.rows(step, padding, (Q, K, v)), layer)

@@ -1,71 +1,18 @@
 """Whole models in vLLM: its scheduler, its GPU model runner and its one flag."""
 
-import contextlib
 import dataclasses
+import re
 
 import pytest
 import torch
 import transformers
-from engine_models import SMOL, greedy, load_smol, random_prompts, save_tiny
-from vllm import LLM, SamplingParams
+from engine_device import ON_GPU
+from engine_models import SMOL, NoExperts, greedy, load_smol, random_prompts, save_tiny
+from serving import engine, generate
 
 import attn
 
 DRAFTS = {"method": "ngram", "num_speculative_tokens": 2, "prompt_lookup_min": 1}
-
-
-@contextlib.contextmanager
-def engine(model, **options):
-    defaults = {
-        "attention_backend": "LIBATTN",
-        "skip_tokenizer_init": True,
-        "dtype": "float32",
-        "enforce_eager": True,
-        "max_model_len": 128,
-        "max_num_seqs": 4,
-        "max_num_batched_tokens": 32,
-        "block_size": 16,
-        "kv_cache_memory_bytes": 32 << 20,
-        "kernel_config": {"enable_jit_warmup": False},
-    }
-    llm = LLM(str(model), **{**defaults, **options})
-    try:
-        yield llm
-    finally:
-        llm.llm_engine.engine_core.shutdown()
-
-
-def generate(llm, prompts, tokens):
-    sampling = SamplingParams(temperature=0, max_tokens=tokens, ignore_eos=True, detokenize=False)
-    return llm.generate([{"prompt_token_ids": x} for x in prompts], sampling, use_tqdm=False)
-
-
-@pytest.fixture
-def steps(monkeypatch):
-    """The output of vLLM's scheduler for each step."""
-    from vllm.v1.worker.gpu.model_runner import GPUModelRunner
-
-    seen, execute = [], GPUModelRunner.execute_model
-
-    def spy(runner, step, *args, **keywords):
-        seen.append(step)
-        return execute(runner, step, *args, **keywords)
-
-    monkeypatch.setattr(GPUModelRunner, "execute_model", spy)
-    return seen
-
-
-@pytest.fixture
-def configs(monkeypatch):
-    """The config of each plan that has run."""
-    seen, run = set(), attn.Plan.run
-
-    def spy(plan, *args, **keywords):
-        seen.add(plan.config)
-        run(plan, *args, **keywords)
-
-    monkeypatch.setattr(attn.Plan, "run", spy)
-    return seen
 
 
 def check_serving(llm, model, prompts, tokens, steps):
@@ -84,14 +31,6 @@ def test_smol(steps, configs):
     with engine(SMOL, speculative_config=dict(DRAFTS)) as llm:
         check_serving(llm, model, prompts, 10, steps)
     assert {config.q_heads for config in configs} == {9}
-
-
-class NoExperts(torch.nn.Module):
-    def __init__(self, *_, **__):
-        super().__init__()
-
-    def forward(self, x):
-        return torch.zeros_like(x)
 
 
 @pytest.mark.parametrize(
@@ -209,7 +148,9 @@ def test_a_fault_reaches_the_log_with_its_request(tmp_path, monkeypatch, caplog,
     with engine(tmp_path) as llm:
         monkeypatch.setattr(Builder, "build", with_a_bad_page)
         with pytest.raises(attn.DeviceFaultError):
-            generate(llm, [[3, 4], [5, 6, 7, 8], [9]], 4)
+            generate(llm, [[3, 4], [5, 6, 7, 8], [9]], 16)
     (longest,) = (x for step in steps for x, n in step.num_scheduled_tokens.items() if n == 4)
-    assert f"libattn found a fault in request {longest}: " in caplog.text
+    suspects = re.search("libattn found a fault in request (.*?): ", caplog.text)[1].split(" or ")
+    assert longest in suspects
+    assert ON_GPU or len(suspects) == 1  # a GPU reports late, and the row may have changed hands
     assert str(1 << 30) in caplog.text

@@ -16,6 +16,12 @@ import attn
 import attn.vllm
 
 
+@pytest.fixture
+def dtype():
+    """Nothing here depends on it."""
+    return "float32"
+
+
 def test_importing_needs_no_engine_and_registering_loads_no_back_end():
     program = """if True:
         import sys, attn.vllm
