@@ -35,7 +35,7 @@ _FAMILIES = {
         "num_attention_heads": 8,
         "num_key_value_heads": 2,
         "head_dim": 128,
-        "max_position_embeddings": 1024,
+        "max_position_embeddings": 2304,
         "initializer_range": 0.15,
     },
     "lfm2": {

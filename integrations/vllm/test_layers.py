@@ -6,9 +6,9 @@ import types
 import numpy as np
 import pytest
 import torch
+from engine_device import DEVICE, ON_GPU, assert_matches, capture, needs_gpu
 from host_reads import NoHostReads
 from rig import HEADS, STEPS, K, Q, Rig, V, new_rows, reference
-from torch.testing import assert_close
 from vllm.config import CUDAGraphMode
 from vllm.model_executor.layers.attention import (
     ChunkedLocalAttention,
@@ -60,46 +60,73 @@ def with_spans(window, clips):
 def test_decoder(configure, options, meaning):
     rig = Rig(configure(), **options)
     for step in STEPS:
-        assert_close(rig.run(step), reference(step, **meaning))
+        assert_matches(rig.run(step), reference(step, **meaning))
+
+
+@pytest.mark.parametrize(
+    ("step", "has_full_graphs", "runs"),
+    [
+        ([(20, 21), (7, 8), (1, 40)], False, 2),
+        ([(20, 21), (7, 40), (1, 2)], False, 2),
+        ([(20, 21), (7, 8), (1, 4)], False, 1),
+        ([(19, 40), (7, 8), (1, 2)], False, 1),
+        ([(10, 11), (7, 8), (1, 40)], False, 1),
+        ([(20, 21), (7, 8), (1, 40)], True, 1),
+    ],
+    ids=["two", "one", "little prefill", "not first", "short", "in a graph"],
+)
+def test_long_decodes_run_apart(configure, monkeypatch, step, has_full_graphs, runs):
+    monkeypatch.setattr("attn.vllm._long_decodes.LONG_KEYS", 16)
+    monkeypatch.setattr("attn.vllm._long_decodes.SCORES_PER_KEY", 8)
+    config = with_full_graphs(configure(), False) if has_full_graphs else configure()
+    rig = Rig(config, sinks=SINKS)
+    rig.run(STEPS[0])
+    out = rig.run(step, padding=1)
+    assert len(rig.builder.scheduled.runs_of(rig.name)) == runs
+    assert_matches(out[:-1], reference(step, sinks=SINKS))
+    assert not out[-1].any()
 
 
 def test_narrow_values(configure):
     rig, v = Rig(configure(), head_size_v=8), V[..., :8]
     for step in STEPS:
-        assert_close(rig.run(step, v=v), reference(step, v=v))
+        assert_matches(rig.run(step, v=v), reference(step, v=v))
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)]
+    ("name", "stored"), [("fp8", torch.float8_e4m3fn), ("fp8_e5m2", torch.float8_e5m2)]
 )
 @pytest.mark.parametrize("scales", [[0.25], [0.25, 2.0]], ids=["by tensor", "by head"])
-def test_fp8_cache(configure, name, dtype, scales):
+def test_fp8_cache(configure, name, stored, scales):
     rig = Rig(configure(kv_cache_dtype=name))
-    rig.layer._k_scale, rig.layer._v_scale = torch.tensor(scales), torch.tensor(scales) / 8
+    k_scale, v_scale = torch.tensor(scales), torch.tensor(scales) / 8
+    rig.layer._k_scale, rig.layer._v_scale = k_scale.to(DEVICE), v_scale.to(DEVICE)
     k, v = (
-        (x / scale[:, None]).to(dtype).float() * scale[:, None]
-        for x, scale in ((K, rig.layer._k_scale), (V, rig.layer._v_scale))
+        (x / scale[:, None]).to(stored).float() * scale[:, None]
+        for x, scale in ((K, k_scale), (V, v_scale))
     )
     for step in STEPS:
-        assert_close(rig.run(step), reference(step, k=k, v=v))
+        assert_matches(rig.run(step), reference(step, k=k, v=v))
 
 
 def test_encoder_with_a_window_and_alibi(configure):
     rig = Rig(configure(), EncoderOnlyAttention, per_layer_sliding_window=5, alibi_slopes=SLOPES)
     expected = reference(STEPS[0], lambda _, p, j: (j - p).abs() < 5, alibi)
-    assert_close(rig.run(STEPS[0]), expected)
+    assert_matches(rig.run(STEPS[0]), expected)
 
 
 def test_cross_attention(configure):
     rig, lengths = Rig(configure(), CrossAttention), [33, 2, 17]
     on_host = np.array(lengths, np.int32)
-    encoded = [new_rows(x, [(0, length) for length in lengths]) for x in (K, V)]
+    encoded = rig.rows([(0, length) for length in lengths], tensors=(K, V))
     for step, new in zip(STEPS, (encoded, [None, None], [None, None])):
         batch = rig.batch(
-            step, encoder_seq_lens=torch.tensor(on_host), encoder_seq_lens_cpu=on_host
+            step,
+            encoder_seq_lens=torch.tensor(on_host, device=DEVICE),
+            encoder_seq_lens_cpu=on_host,
         )
-        out = rig.forward(rig.builder.build(0, batch), new_rows(Q, step), *new)
-        assert_close(out, reference(step, lambda _, p, j: j >= 0, kv_lens=lengths))
+        out = rig.forward(rig.builder.build(0, batch), rig.rows(step)[0], *new)
+        assert_matches(out, reference(step, lambda _, p, j: j >= 0, kv_lens=lengths))
 
 
 @pytest.mark.parametrize(("window", "clips"), [(None, False), (6, False), (6, True)])
@@ -109,7 +136,7 @@ def test_image_spans(configure, window, clips):
     rig = Rig(config, per_layer_sliding_window=window, mm_prefix_clamp_sliding_window=clips)
     for step in STEPS:
         out = rig.run(step, mm_req_doc_ranges=SPANS)
-        assert_close(out, reference(step, with_spans(window, clips)))
+        assert_matches(out, reference(step, with_spans(window, clips)))
 
 
 def test_batch_invariance(configure, monkeypatch):
@@ -119,58 +146,99 @@ def test_batch_invariance(configure, monkeypatch):
     for step in STEPS:
         first = alone.run(step[:1])
         assert torch.equal(together.run(step)[: len(first)], first)
-    assert alone.builder.scheduled.plan_for(alone.name).config.batch_invariant
+    assert alone.builder.scheduled.runs_of(alone.name)[0].plan.config.batch_invariant
 
 
 def test_torch_compile(configure):
     rig = Rig(configure())
-    compiled = torch.compile(rig.layer, fullgraph=True, dynamic=True, backend="aot_eager")
+    backend = "inductor" if ON_GPU else "aot_eager"
+    compiled = torch.compile(rig.layer, fullgraph=True, dynamic=True, backend=backend)
     for step in STEPS:
-        assert_close(rig.run(step, layer=compiled), reference(step))
+        assert_matches(rig.run(step, layer=compiled), reference(step))
+
+
+def with_full_graphs(config, has_images):
+    config.model_config.is_mm_prefix_lm = has_images
+    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL
+    config.compilation_config.max_cudagraph_capture_size = 32
+    return config
 
 
 @pytest.mark.parametrize("has_images", [False, True])
 def test_a_full_graph_serves_every_batch(configure, has_images):
     """A graph repeats the runs that it captured, so each later build must schedule their plans."""
-    config = configure()
-    config.model_config.is_mm_prefix_lm = has_images
-    config.compilation_config.cudagraph_mode = CUDAGraphMode.FULL
-    config.compilation_config.max_cudagraph_capture_size = 32
-    rig = Rig(config)
+    rig = Rig(with_full_graphs(configure(), has_images))
     captured = rig.builder.build_for_cudagraph_capture(rig.batch([(0, 1)] * 3, padding=29))
     for step in STEPS:
         tokens = len(new_rows(Q, step))
         batch = rig.batch(step, 32 - tokens, mm_req_doc_ranges=SPANS if has_images else None)
-        rows = [
-            torch.nn.functional.pad(new_rows(x, step), (0,) * 5 + (32 - tokens,)) for x in (Q, K, V)
-        ]
+        rows = rig.rows(step, 32 - tokens)
         tables = batch.block_table_tensor, batch.slot_mapping
         with NoHostReads(batch.query_start_loc, batch.seq_lens, *tables):
             metadata = rig.builder.build(0, batch)
-            assert metadata.plan_for(rig.name) is captured.schedules[0][0]
+            assert [run.plan for run in metadata.runs_of(rig.name)] == [captured.runs[0][0].plan]
             out = rig.forward(metadata, *rows)
         meaning = {"sees": with_spans(None, False)} if has_images else {}
-        assert_close(out[:tokens], reference(step, **meaning))
+        assert_matches(out[:tokens], reference(step, **meaning))
         assert not out[tokens:].any()
+
+
+@needs_gpu
+@pytest.mark.parametrize("has_images", [False, True])
+def test_one_captured_graph_replays_prefill_mixed_and_decode(configure, has_images):
+    rig, dummy = Rig(with_full_graphs(configure(), has_images)), [(0, 1)] * 3
+    fixed, rows = rig.batch(dummy, padding=29), rig.rows(dummy, 29)
+    metadata = rig.builder.build_for_cudagraph_capture(fixed)
+    replay = capture(lambda: rig.forward(metadata, *rows))
+    for step in STEPS:
+        tokens = len(new_rows(Q, step))
+        batch = rig.batch(step, 32 - tokens, mm_req_doc_ranges=SPANS if has_images else None)
+        rig.builder.build(0, batch)
+        fixed.slot_mapping.copy_(batch.slot_mapping)
+        for buffer, new in zip(rows, rig.rows(step, 32 - tokens)):
+            buffer.copy_(new)
+        out = replay()
+        meaning = {"sees": with_spans(None, False)} if has_images else {}
+        assert_matches(out[:tokens], reference(step, **meaning))
+        assert not out[tokens:].any()
+
+
+@needs_gpu
+def test_a_drafters_graph_holds_its_scheduling(configure):
+    rig, first = Rig(configure()), [(20, 21), (7, 8)]
+    rig.run(STEPS[0])
+    metadata, rows = rig.builder.build(0, rig.batch(first)), rig.rows(first)
+
+    def draft():
+        rig.builder.update_draft_decode_metadata(metadata)
+        return rig.forward(metadata, *rows)
+
+    replay = capture(draft)
+    for step in [(21, 22), (8, 9)], [(22, 23), (9, 10)]:
+        metadata.seq_lens.add_(1)
+        metadata.slot_mapping.copy_(rig.batch(step).slot_mapping)
+        for buffer, new in zip(rows, rig.rows(step)):
+            buffer.copy_(new)
+        assert_matches(replay(), reference(step))
 
 
 def test_a_drafter_reschedules_from_the_same_buffers(configure):
     rig, first, second = Rig(configure()), [(20, 21), (7, 8)], [(21, 22), (8, 9)]
     rig.run(STEPS[0])
     metadata = rig.builder.build(0, rig.batch(first))
-    rig.forward(metadata, *(new_rows(x, first) for x in (Q, K, V)))
+    rig.forward(metadata, *rig.rows(first))
     metadata.seq_lens.add_(1)
     metadata.slot_mapping.copy_(rig.batch(second).slot_mapping)
     rig.builder.update_draft_decode_metadata(metadata)
-    out = rig.forward(metadata, *(new_rows(x, second) for x in (Q, K, V)))
-    assert_close(out, reference(second))
+    out = rig.forward(metadata, *rig.rows(second))
+    assert_matches(out, reference(second))
 
 
 def test_a_step_built_before_another_keeps_its_schedule(configure):
     rig = Rig(configure())
     early, _late = (rig.builder.build(0, rig.batch(step)) for step in STEPS[:2])
-    out = rig.forward(early, *(new_rows(x, STEPS[0]) for x in (Q, K, V)))
-    assert_close(out, reference(STEPS[0]))
+    out = rig.forward(early, *rig.rows(STEPS[0]))
+    assert_matches(out, reference(STEPS[0]))
 
 
 @pytest.mark.parametrize(
@@ -209,4 +277,4 @@ def test_context_parallelism(configure, monkeypatch, options, meaning):
         parts.clear()
         _, out = (rig.run(step) for rig in ranks)
         assert parts[0][1].shape == (len(out), HEADS)
-        assert_close(out, reference(step, **meaning))
+        assert_matches(out, reference(step, **meaning))
