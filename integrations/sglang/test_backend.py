@@ -83,7 +83,8 @@ def test_torch_compile(tmp_path, monkeypatch, dtype):
 
     rig.layers = torch.compile(lambda batch: [x.clone() for x in layers(batch)], backend=keep)
     rig.check(ForwardMode.DECODE, [(20, 21), (3, 4)])
-    assert graphs
+    calls = {x.target for graph in graphs for x in graph.graph.nodes if x.op.startswith("call")}
+    assert calls == {"clone"}, "the compiler traced into the back end"
     if ON_GPU:
         captured(rig, ForwardMode.DECODE, [(0, 1), (0, 1)])([(21, 22), (4, 5)])
 

@@ -1,10 +1,13 @@
 """A bf16 model in vLLM on a GPU, in each mode of graphs, beside vLLM's FlashAttention-3."""
 
+import inspect
+
 import pytest
 import torch
 from engine_device import needs_gpu
 from engine_models import save_tiny
 from serving import engine, generate
+from torch.fx.passes.split_module import split_module
 from vllm.platforms import current_platform
 
 pytestmark = needs_gpu
@@ -46,6 +49,8 @@ def serve(llm, model):
 def test_tokens_and_log_probabilities(tmp_path, compilation, runs_on_host, steps, configs):
     if not current_platform.is_device_capability(90):
         pytest.skip("FlashAttention-3 needs sm90")
+    if compilation["mode"] and "tuple_return" not in inspect.signature(split_module).parameters:
+        pytest.skip(f"vLLM's compiler needs a later torch than {torch.__version__}")
     model = save_tiny("qwen3", tmp_path).bfloat16().float()
     with engine(tmp_path, attention_backend="FLASH_ATTN", **OPTIONS) as llm:
         their_tokens, theirs, their_exact = serve(llm, model)
