@@ -244,7 +244,7 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
     elif "ATTN_INPUT_BIAS" in features:
         keys = {64: 96, 128: 64, 256: 64}
     elif layer.qk_dim <= 80:
-        consumers, keys = 3, {64: 96, 80: 64}
+        consumers, keys = 3, {64: 80 if "ATTN_INPUT_ALIBI" in features else 96, 80: 64}
     # The fp8 product accumulates with too few bits for longer rows.
     if layer.has_fp8_queries and layer.qk_dim <= 128:
         variant, keys = variant._replace(qk_type="E4M3"), {}

@@ -45,10 +45,8 @@ class Consumer {
      *   (leave the loop) yes           no        no
      *
      * The warm-up comes once, and brings the body into the instruction cache while the first job
-     * loads. A block that comes from the decode queue seldom finds a job, and does not warm up.
-     * With queries in shared memory there is no "next job": each job fills and drains. */
-    DEVICE void run(Carry &carry, bool warms_up) {
-        blocks_left_ = warms_up;
+     * loads. With queries in shared memory there is no "next job": each job fills and drains. */
+    DEVICE void run(Carry &carry) {
         if (group_ == kConsumers - 1)
             pass_turn();
         bool has_probs = false;
@@ -394,7 +392,7 @@ class Consumer {
     const int group_;
     const int first_row_;        /* this warp's first row of the tile */
     uint32_t opened_ = 0;        /* the number of jobs opened so far */
-    int blocks_left_ = 0;        /* in the current job; at first, the warm-up's one */
+    int blocks_left_ = 1;        /* in the current job; at first, the warm-up's one */
     bool probs_open_job_ = true; /* probs_ are a job's first, so their PV overwrites out_ */
     Cursor<kStages> at_;         /* the first block whose PV is not done */
     Softmax softmax_;

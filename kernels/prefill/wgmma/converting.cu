@@ -46,7 +46,6 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         prefill::Converter(params, maps, shared->buffers, shared->signals, warp - 4).run();
     } else {
         grow_registers<Registers::kConsumer>();
-        prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - 8)
-            .run(carry, true);
+        prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - 8).run(carry);
     }
 }

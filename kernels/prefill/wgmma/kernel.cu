@@ -100,10 +100,14 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
             decode::run(params, queues, shared->decode, carry, true);
         if (!prefills(queues))
             return;
-        if (queues.prefill_rank < 0)
+        if (queues.prefill_rank < 0) {
             hand_over();
+            /* Most blocks find the queue empty by now, and need not warm up. */
+            if (uniform(shared->signals.jobs.await(0).blocks) == 0)
+                return;
+        }
         prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - kProducerWarps)
-            .run(carry, queues.prefill_rank >= 0);
+            .run(carry);
         if (decodes_later(queues)) {
             hand_over();
             if (is_decode_warp())
