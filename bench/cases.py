@@ -89,7 +89,7 @@ CASES = {
 
 
 def _edges() -> Iterator[Case]:
-    """Where the sweep is furthest from the floor."""
+    """Where the sweep is furthest from the floor, and a few decodes beside a large prefill."""
     appends = [(1, queries, 8192) for queries in (5, 16, 48, 128)] + [(16, 8, 4096), (16, 33, 4096)]
     for count, queries, keys in appends:
         yield Case(f"append {count}x({queries} on {keys})", [(queries, keys)] * count)
@@ -97,6 +97,8 @@ def _edges() -> Iterator[Case]:
         yield Case(f"paged {count}x{tokens}", prompts(count, tokens))
     for size in (1, 3):
         yield Case(f"page {size} 2x2048", prompts(2, 2048), page_size=size)
+    for cached, count, keys in ((10000, 4, 16000), (2048, 16, 1000), (4096, 32, 2048)):
+        yield Case(f"2000 on {cached} + {count}x{keys}", [(2000, cached), *decodes(count, keys)])
 
 
 def _scales() -> Iterator[Case]:

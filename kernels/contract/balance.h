@@ -4,18 +4,13 @@
 #pragma once
 
 #include <math.h>
-#include <string.h>
 
-#include "contract/items.h"
+#include "contract/loads.h"
 
 enum {
-    SPLIT_WAYS = 8,      /* see split_density */
-    TEAM_SHIFTS = 4,     /* teams of 1, 2, 4 and 8 warps */
-    LENGTH_CLASSES = 64, /* see length_class */
-    /* In a batch-invariant plan, nothing that orders a sum may depend on the batch. */
-    INVARIANT_SPLITS = 16,
-    INVARIANT_SPLIT_KEYS = 2048,
-    INVARIANT_TEAM = 4
+    SPLIT_WAYS = 8,     /* see split_density */
+    TEAM_SHIFTS = 4,    /* teams of 1, 2, 4 and 8 warps */
+    LENGTH_CLASSES = 64 /* see length_class */
 };
 
 /* The cost model's corrections for what rates alone do not explain. Each was chosen by hand, most
@@ -41,117 +36,17 @@ enum {
 #define COMBINE_DOUBLING_SHARE 0.4F
 /* In a mixed batch, the decode queue keeps this multiple of the workers that it needs. */
 #define DECODE_WORKERS_MARGIN 1.2F
+/* If it gets fewer than that, and under this part of all workers, see late_decode_ns. */
+#define LATE_DECODE_WORKERS 0.2F
 /* Prefill then aims to end early, but no earlier than this part of the batch's least time. */
 #define PREFILL_EARLIEST_END 0.4F
 /* If prefill would still end after this part of that time, it gets every worker it can count on. */
 #define PREFILL_LATE_END 0.8F
 
-/* In a short batch, the L2 cache serves each key so many times while memory brings it once. And
- * starting and finishing a decode item costs as much as reading so many keys. */
-#define SHORT_FREE_READS 1.6F
-#define SHORT_ITEM_KEYS 64
-
 /* These two are not tuned. They keep a quotient that should be whole, and that floats have rounded,
  * from being cut down or raised to the next integer. */
 #define FLOOR_GUARD 1.0001F
 #define CEIL_GUARD 0.001F
-
-HOST_DEVICE bool is_invariant(const struct work_shape *shape) {
-    return MAY_HAVE(FEATURE_INVARIANCE) && shape->round_requests;
-}
-
-/* Whether an entry has queries, and belongs to the round being scheduled. Rounds divide the
- * requests by the lesser of a request's index and its first token's. Both rise from one request
- * with queries to the next, so a round holds at most round_requests of those; and a run, which
- * knows only how many tokens its tensors hold, can bound the number of rounds. */
-HOST_DEVICE bool entry_has_work(const struct schedule_params *params,
-                                const struct work_entry *entry) {
-    const int32_t size = params->shape.round_requests;
-    const int32_t place = min32(entry->request, entry->lengths.q_start) - params->round * size;
-    return entry->lengths.q_len > 0 &&
-           (!is_invariant(&params->shape) || (place >= 0 && place < size));
-}
-
-/* The first round's schedule empties the later rounds' lists, since a small batch will not schedule
- * those rounds. */
-HOST_DEVICE void rounds_clear(const struct schedule_params *params, int32_t first, int32_t step) {
-    if (!is_invariant(&params->shape) || params->round > 0)
-        return;
-    for (int32_t round = 1 + first; round < params->shape.rounds; round += step) {
-        memset(&params->list.header[round], 0, sizeof(struct work_header));
-        params->list.header[round].state = LIST_READY;
-    }
-}
-
-/* One entry's work, for an entry that has queries. */
-struct request_load {
-    enum queue_kind kind;
-    int32_t items;        /* before any splitting */
-    int32_t blocks;       /* of keys, in its longest item */
-    int32_t out_rows;     /* q_len * q_heads */
-    int32_t fixed_splits; /* in a batch-invariant plan; 0 if the schedule may choose */
-    float keys;           /* over all its items, in whole blocks */
-    float read_keys;      /* that must come from memory: each KV head's, once */
-};
-
-/* The blocks of keys that a range of an entry's rows reads. It is an estimate, which ignores the
- * queries' own positions and key ranges. */
-HOST_DEVICE int32_t blocks_of_rows(const struct work_shape *shape, const struct queue_shape *queue,
-                                   const struct work_entry *entry, int32_t first_row,
-                                   int32_t rows) {
-    struct key_range keys = keys_of_rows(shape, &entry->lengths, first_row, rows).any;
-    keys.begin = min32(max32(keys.begin - shape->rule.keep_first, entry->first_key), keys.end);
-    const struct key_range blocks = blocks_of_keys(queue, keys);
-    return blocks.end - blocks.begin;
-}
-
-/* A request of few rows is decode work, and so is a taller one in a short batch. Each of its
- * items then reads the keys anew, but they spread over all workers, and start microseconds
- * sooner than a tile. The batch's `tokens` are taken to cost as much each as this request's. */
-HOST_DEVICE enum queue_kind queue_of(const struct work_shape *shape, const struct work_entry *entry,
-                                     int32_t tokens) {
-    const struct queue_shape *queue = &shape->queues[QUEUE_DECODE];
-    const int32_t rows = entry->lengths.q_len * shape->group;
-    if (rows <= shape->decode_request_rows || pages_are_selected(shape))
-        return QUEUE_DECODE;
-    const float reads = (float)shape->kv_heads * ((float)row_items(queue, rows) - SHORT_FREE_READS);
-    const int32_t keys = blocks_of_rows(shape, queue, entry, 0, rows) * queue->block_keys;
-    const bool is_short = reads * (float)(keys + SHORT_ITEM_KEYS) * (float)tokens <
-                          shape->short_batch_keys * (float)entry->lengths.q_len;
-    return is_short ? QUEUE_DECODE : QUEUE_PREFILL;
-}
-
-HOST_DEVICE struct request_load load_of(const struct work_shape *shape,
-                                        const struct work_entry *entry, int32_t tokens) {
-    const int32_t q_len = entry->lengths.q_len;
-    const int32_t rows = q_len * shape->group;
-    const enum queue_kind kind = queue_of(shape, entry, tokens);
-    const struct queue_shape *queue = &shape->queues[kind];
-    struct request_load load = {kind,
-                                shape->kv_heads,
-                                blocks_of_rows(shape, queue, entry, 0, rows),
-                                rows * shape->kv_heads,
-                                0,
-                                0.0F,
-                                0.0F};
-    if (pages_are_selected(shape)) {
-        load.items *= q_len * items_per_token(shape);
-        load.blocks = ceil_div(shape->selected_keys, queue->block_keys);
-    }
-    load.keys = load.read_keys = (float)(load.blocks * queue->block_keys) * (float)load.items;
-    if (rows > queue->rows && !pages_are_selected(shape)) {
-        const int32_t first = blocks_of_rows(shape, queue, entry, 0, queue->rows);
-        const int32_t last = blocks_of_rows(shape, queue, entry, rows - queue->rows, queue->rows);
-        load.items *= row_items(queue, rows);
-        load.blocks = max32(first, last);
-        load.keys = 0.5F * (float)(first + last) * (float)queue->block_keys * (float)load.items;
-    }
-    if (is_invariant(shape))
-        load.fixed_splits =
-            max32(1, min32(INVARIANT_SPLITS / q_len,
-                           ceil_div(load.blocks * queue->block_keys, INVARIANT_SPLIT_KEYS)));
-    return load;
-}
 
 /* The sums over a queue's requests. */
 struct queue_load {
@@ -215,6 +110,28 @@ HOST_DEVICE struct batch_bound bound_of(const struct work_shape *shape,
     return bound;
 }
 
+/* Whether a queue can be split as in `trial`, and run by teams of 1 << team_shift warps. */
+HOST_DEVICE bool can_run(const struct work_shape *shape, const struct queue_shape *queue,
+                         const struct split_trial *trial, int32_t team_shift) {
+    return trial->partial_rows <= queue->partial_rows && queue->warps >> team_shift > 0 &&
+           (!is_invariant(shape) || 1 << team_shift == min32(queue->warps, INVARIANT_TEAM));
+}
+
+/* One key of an item, for a team that has memory to itself. */
+HOST_DEVICE float team_key_ns(const struct queue_shape *queue, int32_t team_shift) {
+    return fmaxf(queue->warp_key_ns * (float)(8 >> team_shift) / 8.0F, queue->worker_key_ns);
+}
+
+HOST_DEVICE float combining_ns(const struct work_shape *shape, const struct queue_shape *queue,
+                               const struct queue_load *load, const struct split_trial *trial) {
+    if (!trial->partial_rows)
+        return 0.0F;
+    const float doublings =
+        FAST_LOG2(FAST_DIVIDE(load->items + (float)trial->extra_items, load->items));
+    return shape->combine_ns * (COMBINE_FIXED_SHARE + COMBINE_DOUBLING_SHARE * doublings) +
+           (float)trial->partial_rows * queue->partial_ns;
+}
+
 /* The modelled time of a queue that is split as in `trial` and run by teams of 1 << team_shift
  * warps, or infinity if it cannot run so. Items run in waves of one for each team. A wave is as
  * slow as memory or as one item alone, whichever is slower. `mixed` says that both queues have
@@ -223,13 +140,11 @@ HOST_DEVICE float queue_ns(const struct work_shape *shape, enum queue_kind kind,
                            const struct queue_load *load, const struct split_trial *trial,
                            int32_t workers, int32_t team_shift, float bound_ns, bool mixed) {
     const struct queue_shape *queue = &shape->queues[kind];
-    if (trial->partial_rows > queue->partial_rows || queue->warps >> team_shift == 0 ||
-        (is_invariant(shape) && 1 << team_shift != min32(queue->warps, INVARIANT_TEAM)))
+    if (!can_run(shape, queue, trial, team_shift))
         return INFINITY;
     const float items = load->items + (float)trial->extra_items;
     const float teams = (float)(workers * (queue->warps >> team_shift));
-    const float key_ns =
-        fmaxf(queue->warp_key_ns * (float)(8 >> team_shift) / 8.0F, queue->worker_key_ns);
+    const float key_ns = team_key_ns(queue, team_shift);
     const float mean_keys = FAST_DIVIDE(load->keys, items);
     const float longest_keys = (float)trial->longest * (float)queue->block_keys;
     const float alone_ns =
@@ -250,12 +165,29 @@ HOST_DEVICE float queue_ns(const struct work_shape *shape, enum queue_kind kind,
         if (kind == QUEUE_DECODE)
             ns += WAVE_GAP_SHARE * full_waves * queue->item_ns + TIE_BREAK_SHARE * alone_ns;
     }
-    if (trial->partial_rows)
-        ns += shape->combine_ns *
-                  (COMBINE_FIXED_SHARE +
-                   COMBINE_DOUBLING_SHARE * FAST_LOG2(FAST_DIVIDE(items, load->items))) +
-              (float)trial->partial_rows * queue->partial_ns;
-    return ns;
+    return ns + combining_ns(shape, queue, load, trial);
+}
+
+/* Whether so few workers start on the decode queue that those from prefill will have to end it. */
+HOST_DEVICE bool decode_ends_late(const struct work_shape *shape, const struct batch_bound *bound,
+                                  int32_t workers) {
+    return !shape->queues_in_turn && (float)workers < LATE_DECODE_WORKERS * (float)shape->workers &&
+           (float)workers * bound->ns < DECODE_WORKERS_MARGIN * bound->worker_ns[QUEUE_DECODE];
+}
+
+/* The modelled time that such a queue adds to its batch: its work, spread over all workers, and its
+ * longest item, which may start last. So its items must be short, and large teams take them. */
+HOST_DEVICE float late_decode_ns(const struct work_shape *shape, const struct queue_load *load,
+                                 const struct split_trial *trial, int32_t team_shift) {
+    const struct queue_shape *queue = &shape->queues[QUEUE_DECODE];
+    if (!can_run(shape, queue, trial, team_shift))
+        return INFINITY;
+    const float items = load->items + (float)trial->extra_items;
+    const float teams = (float)(shape->workers * (queue->warps >> team_shift));
+    const float key_ns = team_key_ns(queue, team_shift);
+    return FAST_DIVIDE(items * queue->item_ns + load->keys * key_ns, teams) +
+           (float)trial->longest * (float)queue->block_keys * key_ns +
+           combining_ns(shape, queue, load, trial);
 }
 
 /* The workers that prefill can count on, once the decode queue has what it needs. */

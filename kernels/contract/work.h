@@ -170,6 +170,10 @@ struct work_list {
     uint64_t *first_items;
 };
 
+HOST_DEVICE bool is_invariant(const struct work_shape *shape) {
+    return MAY_HAVE(FEATURE_INVARIANCE) && shape->round_requests;
+}
+
 HOST_DEVICE int32_t work_partial_rows(const struct work_shape *shape) {
     return shape->queues[QUEUE_DECODE].partial_rows + shape->queues[QUEUE_PREFILL].partial_rows +
            shape->reserved_rows;

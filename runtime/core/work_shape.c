@@ -1,6 +1,6 @@
 #include "core/work_shape.h"
 
-#include "contract/balance.h"
+#include "contract/loads.h"
 #include "core/config.h"
 #include "core/cost_model.h"
 

@@ -1,9 +1,9 @@
 /* A run on the CPU: threads claim the work list's items, and then combine the split-KV rows. */
 #include <string.h>
 
-#include "contract/balance.h"
 #include "contract/formats/element.h"
 #include "contract/items.h"
+#include "contract/loads.h"
 #include "cpu/cpu.h"
 #include "cpu/isa.h"
 

@@ -95,14 +95,18 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
 /* Picks the way to split that the cost model finds fastest. To the model, a thread is a worker with
  * one warp. */
 static const struct split_trial *choose_split(const struct work_shape *shape, enum queue_kind kind,
-                                              int32_t workers, float bound_ns,
+                                              int32_t workers, const struct batch_bound *bound,
                                               struct balance *balance) {
     const bool shared = balance->loads[1 - kind].items > 0.0F;
+    const bool is_late = kind == QUEUE_DECODE && decode_ends_late(shape, bound, workers);
+    const struct queue_load *load = &balance->loads[kind];
     int32_t best = 0;
     float best_ns = INFINITY;
-    for (int32_t way = 0; way < SPLIT_WAYS && balance->loads[kind].items > 0.0F; way++) {
-        const float ns = queue_ns(shape, kind, &balance->loads[kind], &balance->trials[kind][way],
-                                  workers, 0, bound_ns, shared);
+    for (int32_t way = 0; way < SPLIT_WAYS && load->items > 0.0F; way++) {
+        const struct split_trial *trial = &balance->trials[kind][way];
+        const float ns = is_late
+                             ? late_decode_ns(shape, load, trial, 0)
+                             : queue_ns(shape, kind, load, trial, workers, 0, bound->ns, shared);
         if (ns < best_ns) {
             best = way;
             best_ns = ns;
@@ -171,11 +175,11 @@ attn_status cpu_schedule(attn_plan *plan, const struct schedule_params *params, 
     try_splits(params, &balance);
     const struct batch_bound bound = bound_of(shape, balance.loads);
     const struct split_trial *prefill = choose_split(
-        shape, QUEUE_PREFILL, prefill_workers_at_most(shape, &bound), bound.ns, &balance);
+        shape, QUEUE_PREFILL, prefill_workers_at_most(shape, &bound), &bound, &balance);
     header.queues[QUEUE_PREFILL].workers =
         prefill_workers_of(shape, balance.loads, &bound, prefill);
     header.queues[QUEUE_DECODE].workers = shape->workers - header.queues[QUEUE_PREFILL].workers;
-    choose_split(shape, QUEUE_DECODE, header.queues[QUEUE_DECODE].workers, bound.ns, &balance);
+    choose_split(shape, QUEUE_DECODE, header.queues[QUEUE_DECODE].workers, &bound, &balance);
 
     sort_entries(params, &balance, &header);
     place_entries(params, &header);

@@ -94,6 +94,7 @@ static const struct problem more_work_than_workers[] = {
     {"40:40*150 1:9*100", CAUSAL, .q_heads = 2, .kv_heads = 2, .dim = 64},
     {"1:1*40+1 1:20*1100", CAUSAL, .q_heads = 2, .dim = 64},
     {"600:700 1:300*20+11", CAUSAL, .q_heads = 8, .dtype = ATTN_BF16},
+    {"1000:2000 1:6000 1:50", CAUSAL, .q_heads = 4, .dim = 64, .workers = 12},
 };
 
 static const struct problem worker_budgets[] = {

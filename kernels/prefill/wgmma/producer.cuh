@@ -2,7 +2,6 @@
 #pragma once
 
 #include "common/first_item.cuh"
-#include "contract/balance.h"
 #include "prefill/wgmma/loader.cuh"
 
 namespace prefill {
