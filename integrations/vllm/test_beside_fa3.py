@@ -75,5 +75,5 @@ def test_tokens_and_log_probabilities(tmp_path, compilation, runs_on_host, steps
 
     counts = [step.num_scheduled_tokens.values() for step in steps]
     assert any(1 in x and max(x) > 1 for x in counts), "no batch was mixed"
-    # Graphs replay every batch of decodes alone, so a decode plan shows that long ones ran apart.
-    assert {config.max_q_len for config in configs} == ({0, 1} if runs_on_host else set())
+    # Graphs replay every batch of decodes alone, so no decode plan runs on the host.
+    assert {config.max_q_len for config in configs} == ({0} if runs_on_host else set())

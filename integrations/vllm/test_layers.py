@@ -63,30 +63,6 @@ def test_decoder(configure, options, meaning):
         assert_matches(rig.run(step), reference(step, **meaning))
 
 
-@pytest.mark.parametrize(
-    ("step", "has_full_graphs", "runs"),
-    [
-        ([(20, 21), (7, 8), (1, 40)], False, 2),
-        ([(20, 21), (7, 40), (1, 2)], False, 2),
-        ([(20, 21), (7, 8), (1, 4)], False, 1),
-        ([(19, 40), (7, 8), (1, 2)], False, 1),
-        ([(10, 11), (7, 8), (1, 40)], False, 1),
-        ([(20, 21), (7, 8), (1, 40)], True, 1),
-    ],
-    ids=["two", "one", "little prefill", "not first", "short", "in a graph"],
-)
-def test_long_decodes_run_apart(configure, monkeypatch, step, has_full_graphs, runs):
-    monkeypatch.setattr("attn.vllm._long_decodes.LONG_KEYS", 16)
-    monkeypatch.setattr("attn.vllm._long_decodes.SCORES_PER_KEY", 8)
-    config = with_full_graphs(configure(), False) if has_full_graphs else configure()
-    rig = Rig(config, sinks=SINKS)
-    rig.run(STEPS[0])
-    out = rig.run(step, padding=1)
-    assert len(rig.builder.scheduled.runs_of(rig.name)) == runs
-    assert_matches(out[:-1], reference(step, sinks=SINKS))
-    assert not out[-1].any()
-
-
 def test_narrow_values(configure):
     rig, v = Rig(configure(), head_size_v=8), V[..., :8]
     for step in STEPS:
@@ -146,7 +122,7 @@ def test_batch_invariance(configure, monkeypatch):
     for step in STEPS:
         first = alone.run(step[:1])
         assert torch.equal(together.run(step)[: len(first)], first)
-    assert alone.builder.scheduled.runs_of(alone.name)[0].plan.config.batch_invariant
+    assert alone.builder.scheduled.plan_for(alone.name).config.batch_invariant
 
 
 def test_torch_compile(configure):
@@ -176,7 +152,7 @@ def test_a_full_graph_serves_every_batch(configure, has_images):
         tables = batch.block_table_tensor, batch.slot_mapping
         with NoHostReads(batch.query_start_loc, batch.seq_lens, *tables):
             metadata = rig.builder.build(0, batch)
-            assert [run.plan for run in metadata.runs_of(rig.name)] == [captured.runs[0][0].plan]
+            assert metadata.plan_for(rig.name) is captured.schedules[0][0]
             out = rig.forward(metadata, *rows)
         meaning = {"sees": with_spans(None, False)} if has_images else {}
         assert_matches(out[:tokens], reference(step, **meaning))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +15,6 @@ from .._support import Config
 from ..constants import Input
 from ..errors import UnsupportedError
 from . import logger
-from ._long_decodes import count_apart
 from ._pools import FP8
 from ._ranges import Shard, image_spans, key_ranges
 from ._steps import capacities, note_requests, widest_replay
@@ -29,14 +27,6 @@ class Kind(NamedTuple):
     window: int
     has_spans: bool
     window_clips_spans: bool
-
-
-class Run(NamedTuple):
-    """A plan, its batch, and the tokens that it computes, if not all."""
-
-    plan: Plan
-    lengths: dict[str, Any]
-    tokens: slice | None = None
 
 
 @dataclasses.dataclass
@@ -52,13 +42,13 @@ class Metadata:
     max_seq_len: int
     causal: bool
     builder: Builder
-    runs: list[list[Run]]  # for each kind
+    schedules: list[tuple[Plan, dict[str, Any]]]  # for each kind, a plan and its batch
 
-    def runs_of(self, layer_name: str) -> list[Run]:
-        """The layer's runs, scheduled for this step even if another has been built since."""
+    def plan_for(self, layer_name: str) -> Plan:
+        """The layer's plan, scheduled for this step even if another has been built since."""
         if self.builder.scheduled is not self:
             self.builder.update_draft_decode_metadata(self)
-        return self.runs[self.builder.kind_of[layer_name]]
+        return self.schedules[self.builder.kind_of[layer_name]][0]
 
 
 def _require_invariance(config: Any) -> None:
@@ -165,11 +155,8 @@ class Builder(AttentionMetadataBuilder):
         spans = image_spans(batch) if self._has_spans and batch.causal else None
         # Batches of text alone get the plan without ranges, unless the plan must never change.
         needs_ranges = spans is not None or batch.max_query_len <= widest or self._is_invariant
-        # Two runs need the host's offsets, which drafts may outdate, and attention outside graphs.
-        may_part = batch.causal and batch.max_query_len > max(widest, 1)
-        may_part &= not self._is_invariant and self.vllm_config.speculative_config is None
 
-        runs = []
+        schedules = []
         for index, kind in enumerate(self._kinds):
             lengths = {"q_offsets": q_offsets}
             if kind.config.page_size:
@@ -182,9 +169,7 @@ class Builder(AttentionMetadataBuilder):
                 own_spans = spans if kind.has_spans else None
                 ranges = key_ranges(batch, kind.window, own_spans, kind.window_clips_spans)
                 lengths["key_ranges"] = self.shard.held(ranges)
-            whole = Run(self._plan(index, batch.causal, decode_only, is_ranged), lengths)
-            is_plain = kind.config.page_size and not kind.window and not is_ranged
-            runs.append(self._parted(index, whole, batch) if may_part and is_plain else [whole])
+            schedules.append((self._plan(index, batch.causal, decode_only, is_ranged), lengths))
 
         metadata = Metadata(
             query_start_loc=q_offsets,
@@ -196,28 +181,14 @@ class Builder(AttentionMetadataBuilder):
             max_seq_len=batch.max_seq_len,
             causal=batch.causal,
             builder=self,
-            runs=runs,
+            schedules=schedules,
         )
         self.update_draft_decode_metadata(metadata)
         return metadata
 
-    def _parted(self, index: int, whole: Run, batch: Any) -> list[Run]:
-        """Both runs read one page table, so the second keeps the decodes' rows, with no queries."""
-        config = whole.plan.config
-        count = count_apart(batch, config.q_heads // config.kv_heads)
-        if not count:
-            return [whole]
-        q_offsets, kv_lens = whole.lengths["q_offsets"], whole.lengths["kv_lens"]
-        decodes = {"q_len": 1, "kv_lens": kv_lens[:count]}
-        rest = {"q_offsets": (q_offsets - count).clamp_(min=0), "kv_lens": kv_lens}
-        return [
-            Run(self._plan(index, True, True, False), decodes, slice(count)),
-            Run(whole.plan, rest, slice(count, None)),
-        ]
-
     def update_draft_decode_metadata(self, metadata: Metadata) -> None:
         """Schedule from what the lengths now hold. It only launches, so a graph may capture it."""
         with self.watch:
-            for run in itertools.chain.from_iterable(metadata.runs):
-                run.plan.schedule(**run.lengths)
+            for plan, lengths in metadata.schedules:
+                plan.schedule(**lengths)
         self.scheduled = metadata

@@ -110,12 +110,10 @@ class Impl(AttentionImpl):
         else:
             scales = layer._k_scale, layer._v_scale
             cache = self._pool.for_reading(kv_cache, attn_metadata.block_table, *scales)
-        builder, runs = attn_metadata.builder, attn_metadata.runs_of(layer.layer_name)
+        builder, plan = attn_metadata.builder, attn_metadata.plan_for(layer.layer_name)
         if builder.shard.ranks == 1:
             with builder.watch:
-                for plan, _, tokens in runs:
-                    q, out = (query[tokens], output[tokens]) if tokens else (query, output)
-                    plan.run(cache, q, out, sinks=self.sinks, **self._options)
+                plan.run(cache, query, output, sinks=self.sinks, **self._options)
             return output
 
         # Each rank runs the heads of all ranks on its own keys, and vLLM merges the parts.
@@ -124,7 +122,7 @@ class Impl(AttentionImpl):
         part = output.new_empty((*query.shape[:2], output.shape[2]))
         lse = output.new_empty(query.shape[:2], dtype=torch.float32)
         with builder.watch:
-            runs[0].plan.run(cache, query, part, lse=lse, **self._options)
+            plan.run(cache, query, part, lse=lse, **self._options)
         is_all_to_all = builder.vllm_config.parallel_config.dcp_comm_backend == "a2a"
         merge = dcp.dcp_a2a_lse_reduce if is_all_to_all else dcp.cp_lse_ag_out_rs
         merged, lse = merge(part, lse, group, return_lse=True)
