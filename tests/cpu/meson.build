@@ -5,6 +5,14 @@ thread_tests = executable(
 )
 test('cpu-threads', thread_tests, suite: 'cpu', timeout: 120)
 
+schedule_tests = executable(
+    'cpu-schedule-tests',
+    'schedule.c',
+    include_directories: internal_include,
+    dependencies: [attn_dep, check, libm],
+)
+test('cpu-schedule', schedule_tests, suite: 'cpu')
+
 foreach isa, args : isa_args
     vector_checks = static_library(
         'vector_checks_' + isa,
