@@ -5,6 +5,7 @@
 #include "common/softmax.cuh"
 #include "contract/finish.h"
 #include "formats/codes.cuh"
+#include "ptx/cp_async.cuh"
 
 DEVICE uint32_t pack_fp8(attn_dtype dtype, float4 values) {
     return fp8_pair_encode(dtype, values.x, values.y) | fp8_pair_encode(dtype, values.z, values.w)
@@ -27,11 +28,16 @@ DEVICE void store_four(const row_target &target, int channel, float4 values) {
                 pack_pair<Traits::kOutDtype>(values.z, values.w)});
 }
 
+/* On sm75 at dim 256, whatever ptxas derives from lane_index() before the main loop would spill. */
+DEVICE int storing_lane() {
+    return !kHasCpAsync && Traits::kVDim == 256 ? read_lane_id() % uint32_t{kWarp} : lane_index();
+}
+
 /* Transposes a 4 x 4 matrix whose rows lie in four neighbouring lanes. */
 DEVICE void transpose_quad(uint32_t (&row)[4]) {
 #pragma unroll
     for (int bit = 1; bit <= 2; bit *= 2) {
-        const bool upper = lane_index() & bit;
+        const bool upper = storing_lane() & bit;
 #pragma unroll
         for (int low = 0; low < 4; low++) {
             if (low & bit)
@@ -71,20 +77,20 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
                                {at(0), at(1), at(2), at(3)});
             }
         } else if (as_f32) {
-            float2 *to = reinterpret_cast<float2 *>(target.out) + lane_index() % 4;
+            float2 *to = reinterpret_cast<float2 *>(target.out) + storing_lane() % 4;
 #pragma unroll
             for (int block = 0; block < kCount / 4; block++)
                 if (8 * block < dim)
                     to[4 * block] = {scaled(block, 0), scaled(block, 1)};
         } else if (is_fp8_output(target.dtype)) {
-            uint16_t *to = reinterpret_cast<uint16_t *>(target.out) + lane_index() % 4;
+            uint16_t *to = reinterpret_cast<uint16_t *>(target.out) + storing_lane() % 4;
 #pragma unroll
             for (int block = 0; block < kCount / 4; block++)
                 if (8 * block < dim)
                     to[4 * block] =
                         fp8_pair_encode(target.dtype, scaled(block, 0), scaled(block, 1));
         } else {
-            uint4 *to = reinterpret_cast<uint4 *>(target.out) + lane_index() % 4;
+            uint4 *to = reinterpret_cast<uint4 *>(target.out) + storing_lane() % 4;
 #pragma unroll
             for (int first = 0; first < kCount / 4; first += 4) {
                 uint32_t pairs[4] = {};
@@ -93,7 +99,7 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
                     pairs[i] =
                         pack_pair<Traits::kOutDtype>(scaled(first + i, 0), scaled(first + i, 1));
                 transpose_quad(pairs);
-                if (8 * (first + lane_index() % 4) < dim)
+                if (8 * (first + storing_lane() % 4) < dim)
                     to[first] = {pairs[0], pairs[1], pairs[2], pairs[3]};
             }
         }
