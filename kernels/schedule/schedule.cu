@@ -108,8 +108,10 @@ static DEVICE Choice choose_split(const work_shape &shape, queue_kind kind, cons
     const bool mixed = model.loads[1 - kind].items > 0.0F;
     const bool alone = mixed && shape.queues_in_turn;
     const float ns =
-        queue_ns(&shape, kind, &model.loads[kind], &trial, alone ? shape.workers : workers,
-                 own.team_shift, alone ? 0.0F : model.bound.ns, mixed && !alone);
+        kind == QUEUE_DECODE && decode_ends_late(&shape, &model.bound, workers)
+            ? late_decode_ns(&shape, &model.loads[kind], &trial, own.team_shift)
+            : queue_ns(&shape, kind, &model.loads[kind], &trial, alone ? shape.workers : workers,
+                       own.team_shift, alone ? 0.0F : model.bound.ns, mixed && !alone);
     const int speed = -__float_as_int(ns); /* positive floats order as their bits do */
     return choice_of(__ffs(__ballot_sync(kAllLanes, speed == warp_max(speed))) - 1);
 }
@@ -189,10 +191,11 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch<Block
         if (merged_splits(&entry) <= 1)
             return;
         atomicMax(&tally.peaks.splits, merged_splits(&entry));
+        const queue_shape &queue = shape.queues[QUEUE_DECODE];
         if (load.kind == QUEUE_DECODE)
             atomicMax(&tally.peaks.combine_loads,
-                      entry.lengths.q_len * shape.group *
-                          ceil_div(entry.splits, shape.queues[QUEUE_DECODE].combine_splits));
+                      min(entry.lengths.q_len * shape.group, queue.rows) *
+                          ceil_div(entry.splits, queue.combine_splits));
     });
     __syncthreads();
 }

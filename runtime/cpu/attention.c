@@ -1,9 +1,9 @@
 /* A run on the CPU: threads claim the work list's items, and then combine the split-KV rows. */
 #include <string.h>
 
-#include "contract/balance.h"
 #include "contract/formats/element.h"
 #include "contract/items.h"
+#include "contract/loads.h"
 #include "cpu/cpu.h"
 #include "cpu/isa.h"
 
@@ -53,7 +53,8 @@ static double work_ns(const struct run_params *params) {
         const struct queue_shape *queue = &params->shape.queues[kind];
         for (int32_t i = 0; i < params->list.header->queues[kind].entries; i++) {
             const struct work_entry *entry = &params->list.entries[kind][i];
-            const struct request_load load = load_of(&params->shape, entry);
+            const struct request_load load =
+                load_of(&params->shape, entry, params->list.header->tokens);
             /* The model prices whole tiles, but the kernel computes only the rows in use. */
             const int32_t rows = min32(entry->lengths.q_len * params->shape.group, queue->rows);
             const double fill = kind == QUEUE_PREFILL ? (double)rows / queue->rows : 1;

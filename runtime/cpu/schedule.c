@@ -9,6 +9,7 @@
 
 struct balance {
     int32_t requests;
+    int32_t tokens;
     int32_t groups; /* the number of rows of batch.prefixes, or 0 if none is used */
     struct queue_load loads[QUEUE_KINDS];
     struct split_trial trials[QUEUE_KINDS][SPLIT_WAYS];
@@ -57,7 +58,7 @@ static bool read_batch(const struct schedule_params *params, struct work_header 
     if (!batch_holds_tokens(params, last->q_start + last->q_len))
         return false;
     header->requests = balance->requests = requests;
-    header->tokens = last->q_start + last->q_len;
+    header->tokens = balance->tokens = last->q_start + last->q_len;
     for (int32_t token = 0; params->list.tokens && token < header->tokens; token++)
         params->list.tokens[token] = batch_token(params, requests, token);
     balance->groups = read_prefixes(params, requests) ? params->prefixes[0].count : 0;
@@ -75,7 +76,7 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
         const struct work_entry entry = candidate_of(params, balance, i);
         if (!entry_has_work(params, &entry))
             continue;
-        const struct request_load load = load_of(shape, &entry);
+        const struct request_load load = load_of(shape, &entry, balance->tokens);
         balance->loads[load.kind].items += (float)load.items;
         balance->loads[load.kind].keys += load.keys;
         balance->loads[load.kind].read_keys += load.read_keys;
@@ -84,7 +85,7 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
         const struct work_entry entry = candidate_of(params, balance, i);
         if (!entry_has_work(params, &entry))
             continue;
-        const struct request_load load = load_of(shape, &entry);
+        const struct request_load load = load_of(shape, &entry, balance->tokens);
         const float unit = split_unit(shape, load.kind, balance->loads);
         for (int32_t way = 0; way < SPLIT_WAYS; way++)
             trial_add(&balance->trials[load.kind][way], &load, split_density(unit, way));
@@ -94,14 +95,18 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
 /* Picks the way to split that the cost model finds fastest. To the model, a thread is a worker with
  * one warp. */
 static const struct split_trial *choose_split(const struct work_shape *shape, enum queue_kind kind,
-                                              int32_t workers, float bound_ns,
+                                              int32_t workers, const struct batch_bound *bound,
                                               struct balance *balance) {
     const bool shared = balance->loads[1 - kind].items > 0.0F;
+    const bool is_late = kind == QUEUE_DECODE && decode_ends_late(shape, bound, workers);
+    const struct queue_load *load = &balance->loads[kind];
     int32_t best = 0;
     float best_ns = INFINITY;
-    for (int32_t way = 0; way < SPLIT_WAYS && balance->loads[kind].items > 0.0F; way++) {
-        const float ns = queue_ns(shape, kind, &balance->loads[kind], &balance->trials[kind][way],
-                                  workers, 0, bound_ns, shared);
+    for (int32_t way = 0; way < SPLIT_WAYS && load->items > 0.0F; way++) {
+        const struct split_trial *trial = &balance->trials[kind][way];
+        const float ns = is_late
+                             ? late_decode_ns(shape, load, trial, 0)
+                             : queue_ns(shape, kind, load, trial, workers, 0, bound->ns, shared);
         if (ns < best_ns) {
             best = way;
             best_ns = ns;
@@ -120,7 +125,7 @@ static void sort_entries(const struct schedule_params *params, const struct bala
             struct work_entry entry = candidate_of(params, balance, i);
             if (!entry_has_work(params, &entry))
                 continue;
-            const struct request_load load = load_of(&params->shape, &entry);
+            const struct request_load load = load_of(&params->shape, &entry, balance->tokens);
             entry.splits = splits_of(&load, balance->density[load.kind]);
             int32_t *place = &next[load.kind][length_class(&load, entry.splits)];
             if (entry.is_group)
@@ -170,11 +175,11 @@ attn_status cpu_schedule(attn_plan *plan, const struct schedule_params *params, 
     try_splits(params, &balance);
     const struct batch_bound bound = bound_of(shape, balance.loads);
     const struct split_trial *prefill = choose_split(
-        shape, QUEUE_PREFILL, prefill_workers_at_most(shape, &bound), bound.ns, &balance);
+        shape, QUEUE_PREFILL, prefill_workers_at_most(shape, &bound), &bound, &balance);
     header.queues[QUEUE_PREFILL].workers =
         prefill_workers_of(shape, balance.loads, &bound, prefill);
     header.queues[QUEUE_DECODE].workers = shape->workers - header.queues[QUEUE_PREFILL].workers;
-    choose_split(shape, QUEUE_DECODE, header.queues[QUEUE_DECODE].workers, bound.ns, &balance);
+    choose_split(shape, QUEUE_DECODE, header.queues[QUEUE_DECODE].workers, &bound, &balance);
 
     sort_entries(params, &balance, &header);
     place_entries(params, &header);

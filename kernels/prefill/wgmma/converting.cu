@@ -1,6 +1,7 @@
 /* Prefill on wgmma for any cache format, with scales by token, split keys and fused RoPE. It is
  * kernel.cu's pipeline with other dequantisers, and it takes the prefill queue alone. Decoding any
  * format needs more registers than those leave, so a decode-only kernel runs before this one. */
+#include "common/own_code.cuh"
 #include "prefill/wgmma/consumer.cuh"
 #include "prefill/wgmma/converter.cuh"
 #include "prefill/wgmma/producer.cuh"
@@ -25,6 +26,8 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     Carry carry;
     release_next_kernel();
     const FirstItem first(params, 0);
+    if (warp == 2)
+        prefetch_code();
     if (threadIdx.x == 0)
         shared->queues.load_alone(params, QUEUE_PREFILL);
     if (threadIdx.x == kWarp) {
