@@ -2,7 +2,7 @@
 #pragma once
 
 #include "contract/ops/state_batch.h"
-#include "ptx/global.cuh"
+#include "ptx/predicated.cuh"
 
 /* A number on its way from memory. float_load would branch on the type and wait to convert, so that
  * a thread's loads would follow one another. These are all in flight until their first use. */
@@ -16,7 +16,7 @@ struct pending_number {
 
 /* It is 0 unless `wanted`, and if the tensor was not given. */
 DEVICE pending_number start_load(const char *from, attn_dtype dtype, bool wanted) {
-    return {load_number_if(wanted && dtype, from, dtype == ATTN_F32)};
+    return {load_word_or_half_if(wanted && dtype, from, dtype == ATTN_F32)};
 }
 
 DEVICE pending_number start_load(const strided_view &view, int32_t i, int32_t j, int32_t k,

@@ -94,8 +94,7 @@ struct chunk_producer {
         from += first * stride + 2 * channel;
 #pragma unroll
         for (int t = 0; t < CHUNK_TOKENS; t += 2, from += 2 * stride)
-            copy_chunk<Reuse::kLikely>(shared_address(&tile.at[first + t][channel]), from,
-                                       t < wanted);
+            copy_chunk(shared_address(&tile.at[first + t][channel]), from, t < wanted);
     }
 
     /* Gives those of token lane % 16, which past the chunk's end change nothing. With decays by
