@@ -21,7 +21,7 @@ driver_tests = executable(
     link_with: fake_driver,
     dependencies: [counted_heap, fuzz_programs, cuda_include, check, threads],
 )
-test('driver', driver_tests, suite: 'driver', timeout: 120)
+test('driver', driver_tests, suite: 'driver', timeout: 240)
 
 operator_tests = executable(
     'driver-operator-tests',

@@ -172,7 +172,7 @@ START_TEST(no_drift) {
 }
 
 /* The worst case for fp32: what a token adds is also as small as the last bit, so no rounding is
- * random. The header's bound still holds. */
+ * random. The bound for bf16 still holds. */
 START_TEST(little_drift_where_tokens_add_almost_nothing) {
     const struct layer *layer = long_layer(MODEL_MAMBA2, ATTN_BF16);
     RUN(layer->call, attn_recur, &layer->batch, &layer->args);

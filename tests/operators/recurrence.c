@@ -31,7 +31,7 @@ static void fill_token(const struct layer *layer, int t, uint64_t *random) {
     for (int h = 0; h < setup->v_heads; h++) {
         for (int c = 0; c < (setup->model == MODEL_KDA ? setup->qk_dim : 1); c++)
             PUT(random_a(setup, random), layer->a, t, h, c);
-        if (setup->flags & ATTN_RECUR_NO_SIGMOID)
+        if (layer->b && setup->flags & ATTN_RECUR_NO_SIGMOID)
             PUT(random_between(random, 0, 1), layer->b, t, h);
     }
     /* The delta rule diverges on keys that are longer than 1. */

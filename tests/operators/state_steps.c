@@ -29,6 +29,7 @@ static void choose_slots(uint64_t *random, struct state_step *step, int r, int l
 }
 
 struct state_step step_of(uint64_t *random, enum slot_use use, int requests, const int *lengths) {
+    assert(requests >= 0 && requests <= STEP_REQUESTS);
     struct state_step step = {use, random_below(random, 2) ? ATTN_STATE_BATCH_SLOT_0_IS_PADDING : 0,
                               .is_uniform = true, .requests = requests,
                               .pool_slots = requests * STEP_COLUMNS + 2};
@@ -45,6 +46,15 @@ struct state_step step_of(uint64_t *random, enum slot_use use, int requests, con
     return step;
 }
 
+/* The offset becomes the least that is too large if `near`, and otherwise `wild`. */
+static struct step_fault corrupt_offset(struct state_step *step, int i, bool near, int64_t wild) {
+    const int64_t least_bad = i ? step->rows + 1 : 1;
+    step->offsets[i] = near ? least_bad : wild;
+    /* A first offset that is too large also makes the next one fall. */
+    return (struct step_fault){ATTN_FAULT_Q_OFFSETS, i ? i : ANY, i ? step->offsets[i] : ANY,
+                               "batch.q_offsets"};
+}
+
 struct step_fault corrupt_step(uint64_t *random, struct state_step *step) {
     const int r = random_below(random, step->requests);
     const int64_t far[] = {-2, INT32_MIN, INT32_MAX, ((int64_t)1 << 32) + 1};
@@ -52,14 +62,8 @@ struct step_fault corrupt_step(uint64_t *random, struct state_step *step) {
     const bool near = random_below(random, 2);
     const int64_t slot = near ? step->pool_slots : wild;
     switch (random_below(random, 4)) {
-    case 0: {
-        const int i = random_below(random, step->requests + 1);
-        const int64_t least_bad = i ? step->rows + 1 : 1;
-        step->offsets[i] = near ? least_bad : wild;
-        /* A first offset that is too large also makes the next one fall. */
-        return (struct step_fault){ATTN_FAULT_Q_OFFSETS, i ? i : ANY, i ? step->offsets[i] : ANY,
-                                   "batch.q_offsets"};
-    }
+    case 0:
+        return corrupt_offset(step, random_below(random, step->requests + 1), near, wild);
     case 1:
         if (step->use == SLOTS_DRAFTS) {
             step->accepted[r] = near ? random_below(random, 2) * (STEP_COLUMNS + 1) : wild;
@@ -196,8 +200,11 @@ static int64_t entry_elements(const struct array *array) {
 
 static char *entry_element(const struct array *array, int entry, int64_t number) {
     int64_t index[4] = {entry};
-    for (int axis = array->shape.rank - 1; axis > 0; number /= array->shape.at[axis--])
-        index[axis] = number % array->shape.at[axis];
+    for (int axis = COUNT(index) - 1; axis > 0; axis--) {
+        const int64_t extent = axis < array->shape.rank ? array->shape.at[axis] : 1;
+        index[axis] = number % extent;
+        number /= extent;
+    }
     return array_at(array, index);
 }
 

@@ -52,7 +52,7 @@ static int most_shared_kib(void) {
         return 64;
     if (fake.arch == 80 || fake.arch == 87)
         return 163;
-    return fake.arch == 90 || fake.arch == 100 ? 227 : 99;
+    return fake.arch == 90 || fake.arch == 100 || fake.arch == 103 ? 227 : 99;
 }
 
 CUresult fake_cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
