@@ -16,8 +16,8 @@ class StateBatch(NamedTuple):
     """An attn_state_batch: the requests of a step and their slots, for all its recurrent layers.
 
     Request r has rows `q_offsets[r]` up to `q_offsets[r + 1]`, or without those an equal share. It
-    starts from slot `read_slots[r]`, or from zeros where `has_state[r]` is false. Slot -1 is padding.
-    Its final state goes to `write_slots[r]`, which by default is the slot that it read.
+    starts from slot `read_slots[r]`, or from zeros where `has_state[r]` is false. Slot -1 is
+    padding. Its final state goes to `write_slots[r]`, which by default is the slot that it read.
 
     With slots of [n, columns], a request reads column `accepted[r] - 1`. It stores the states after
     each of its last tokens, or after as many tokens as `write_after` says for each column.
@@ -98,8 +98,8 @@ class RecurrentOperators(Operators):
         """Run the gated delta rule, KDA or Mamba-2 on `q`, `k` and `v`, [tokens, heads, dim].
 
         `state` is the pool, [slots, v_heads, v_dim, qk_dim] with any strides, and is updated. `a`
-        gives the decay: [tokens, v_heads], or for KDA [tokens, v_heads, qk_dim]. `b` gives the delta
-        rule's beta. Mamba-2's x, B, C, dt and D are `v`, `k`, `q`, `a` and `skip`.
+        gives the decay: [tokens, v_heads], or for KDA [tokens, v_heads, qk_dim]. `b` gives the
+        delta rule's beta. Mamba-2's x, B, C, dt and D are `v`, `k`, `q`, `a` and `skip`.
         """
         recurrence = self._fill(
             "attn_recur_args",

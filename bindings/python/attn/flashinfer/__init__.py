@@ -5,7 +5,11 @@ from . import (
     attention,
     cascade,
     decode,
+    gdn_decode,
+    gdn_prefill,
     gemm,
+    kda,
+    mamba,
     mla,
     norm,
     page,
@@ -39,7 +43,9 @@ from .decode import (
     fast_decode_plan,
     single_decode_with_kv_cache,
 )
+from .gdn_prefill import chunk_gated_delta_rule
 from .gemm import SegmentGEMMWrapper
+from .kda import recurrent_kda
 from .mla import BatchMLAPagedAttentionWrapper
 from .norm import fused_add_rmsnorm, gemma_fused_add_rmsnorm, gemma_rmsnorm, rmsnorm
 from .page import (
@@ -119,9 +125,12 @@ __all__ = [
     "cascade",
     "chain_speculative_sampling",
     "check",
+    "chunk_gated_delta_rule",
     "decode",
     "fast_decode_plan",
     "fused_add_rmsnorm",
+    "gdn_decode",
+    "gdn_prefill",
     "gelu_and_mul",
     "gelu_tanh_and_mul",
     "gemm",
@@ -129,6 +138,8 @@ __all__ = [
     "gemma_rmsnorm",
     "get_batch_indices_positions",
     "get_seq_lens",
+    "kda",
+    "mamba",
     "merge_state",
     "merge_state_in_place",
     "merge_states",
@@ -140,6 +151,7 @@ __all__ = [
     "page",
     "prefill",
     "quantization",
+    "recurrent_kda",
     "rmsnorm",
     "rope",
     "sampling",
