@@ -951,8 +951,7 @@ typedef struct attn_state_batch {
     /* [n] or [n, columns]; NULL is read_slots. -1 stores nothing. Without `write_after`, the
      * columns get the states after each of the request's last tokens, in order, and any columns
      * beyond its count of tokens are not used. So one column gets the final state, and with a
-     * column for each token, the next step's `accepted` takes back the drafts that were rejected.
-     */
+     * column for each token, the next step's `accepted` takes back the rejected drafts. */
     const attn_tensor *write_slots;
     /* Optional, the shape of the slots written: after how many of the request's tokens in this step
      * each is stored. From 1 to all of them, never falling along a row; not read beside a -1. */
@@ -1004,8 +1003,8 @@ enum {
     ATTN_RECUR_NO_SIGMOID = 2,    /* use b as it is, in place of sigmoid(b) */
     ATTN_RECUR_DOUBLE_BETA = 4,   /* double u, as OLMo Hybrid does */
     ATTN_RECUR_LITERAL_SCALE = 8, /* `scale` of 0 is 0 */
-    /* A request's bits depend on its own data, the kind of device, and the tensors' types, head
-     * dims and alignment alone. */
+    /* A request's bits depend on its own data, the tokens after which it stores, the kind of
+     * device, and the tensors' types, head dims and alignment alone. */
     ATTN_RECUR_BATCH_INVARIANT = 16
 };
 
@@ -1041,8 +1040,7 @@ typedef struct attn_recur_args {
  *
  * On a GPU, a long request with 16-bit data may go by chunks on tensor cores, whose operands, the
  * state among them, are rounded to the data's type. With f16 the state must then stay in f16's
- * range, and a NaN may reach its request's earlier rows. With bf16 and an f32 pool, output and
- * state keep a relative L2 error of at most 0.006. */
+ * range, and a NaN may reach its request's earlier rows. */
 attn_status attn_recur(attn_ctx *ctx, const attn_state_batch *batch,
                        const attn_recur_args *recurrence, attn_stream stream, attn_error *error);
 

@@ -152,6 +152,9 @@ def _recurrent() -> Iterator[tuple[str, Pair]]:
     title = "Gated delta rule, 64x1, with q_offsets"
     mixed = fixed._replace(title=title, options={**fixed.options, "offsets": True})
     yield "gdn-offsets", Pair(mixed, fixed)
+    narrow = {**fixed.options, "bf16_state": True}
+    title = "Gated delta rule, 256x1, bf16 state"
+    yield "gdn-bf16", Pair(Operator(title, "recur", 256, 4096, narrow), None)
     for requests, tokens in ((256, 1), (8, 1024)):
         what = f"Convolution of 8192 channels, {requests}x{tokens}"
         ours = Operator(what, "causal_conv", requests * tokens, 8192, {"tokens": tokens})

@@ -41,11 +41,14 @@ class RecurrentLayers:
         layers = layer_count(pool.nbytes + 2 * self._rows * self._width, self._cache_bytes)
         return pool.expand(layers, *pool.shape).clone()
 
-    def recur(self, *, model: str, tokens: int, offsets: bool = False) -> Job:
+    def recur(
+        self, *, model: str, tokens: int, offsets: bool = False, bf16_state: bool = False
+    ) -> Job:
         """With `offsets`, the call is that of a graph which serves any mix of requests."""
         tokens, (v_dim, group) = min(tokens, self._rows), HEADS[model]
         batch, heads = self._batch(tokens, offsets=offsets), self._width // v_dim
-        pools = self._pools(self._rows // tokens, heads, v_dim, QK_DIM, dtype=torch.float32)
+        state_type = torch.bfloat16 if bf16_state else torch.float32
+        pools = self._pools(self._rows // tokens, heads, v_dim, QK_DIM, dtype=state_type)
         by_token, channels = (len(pools), self._rows), (QK_DIM,) if model == "kda" else ()
         q, k = (self._normal(*by_token, heads // group, QK_DIM) for _ in "qk")
         v, out = (self._normal(*by_token, heads, v_dim) for _ in "vo")

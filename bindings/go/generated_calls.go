@@ -660,8 +660,7 @@ func (ctx *Context) CausalConv(batch *StateBatch, convolution *CausalConvArgs, s
 //
 // On a GPU, a long request with 16-bit data may go by chunks on tensor cores, whose operands,
 // the state among them, are rounded to the data's type. With f16 the state must then stay in
-// f16's range, and a NaN may reach its request's earlier rows. With bf16 and an f32 pool,
-// output and state keep a relative L2 error of at most 0.006.
+// f16's range, and a NaN may reach its request's earlier rows.
 func (ctx *Context) Recur(batch *StateBatch, recurrence *RecurArgs, stream *Stream) error {
 	var c call
 	defer c.release()

@@ -552,7 +552,7 @@ const (
 	RecurDoubleBeta RecurFlags = 4
 	// Scale of 0 is 0
 	RecurLiteralScale RecurFlags = 8
-	// A request's bits depend on its own data, the kind of device, and the tensors' types, head
-	// dims and alignment alone.
+	// A request's bits depend on its own data, the tokens after which it stores, the kind of
+	// device, and the tensors' types, head dims and alignment alone.
 	RecurBatchInvariant RecurFlags = 16
 )

@@ -962,7 +962,7 @@ type StateBatch struct {
 	// [n] or [n, columns]; nil is ReadSlots. -1 stores nothing. Without WriteAfter, the columns get
 	// the states after each of the request's last tokens, in order, and any columns beyond its
 	// count of tokens are not used. So one column gets the final state, and with a column for each
-	// token, the next step's Accepted takes back the drafts that were rejected.
+	// token, the next step's Accepted takes back the rejected drafts.
 	WriteSlots *Tensor
 	// Optional, the shape of the slots written: after how many of the request's tokens in this step
 	// each is stored. From 1 to all of them, never falling along a row; not read beside a -1.
