@@ -3,10 +3,10 @@
 
     compile.py NVCC ARGUMENT...
 
-ptxas reports serialised wgmma and an ignored setmaxnreg as information (C75xx), which
---warning-as-error lets through. Spills count in tuned kernels alone. Like nvcc's own warnings,
-these fail the build under -Werror=all-warnings. ccache replays ptxas's report, so a cached kernel
-is checked too. The report is kept beside the output, as NAME.ptxas.
+ptxas reports serialised wgmma and an ignored setmaxnreg as information (C75xx), which --warning-as-
+error lets through. Spills count in tuned kernels alone, on their own GPUs. Like nvcc's own
+warnings, these fail the build under -Werror=all-warnings. ccache replays ptxas's report, so a
+cached kernel is checked too. The report is kept beside the output, as NAME.ptxas.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from pathlib import Path
 
 CARRY_BYTES = 800  # the one thing that a tuned kernel keeps on its stack: see common/carry.cuh
 KERNELS = Path(__file__).absolute().parent
+# The report on an older GPU's kernel, assembled for sm90 only so that a cap can run it there.
+CAPPED = re.compile(r"Compiling entry function '\w+' for 'sm_90'.*?Used \d+", re.DOTALL)
 # nvcc takes flags from these variables, which ccache does not hash.
 FLAG_VARIABLES = re.compile(r"NVCC_(\w+_FLAGS|CCBIN)|(CUDAFE|PTXAS)_FLAGS")
 
@@ -47,7 +49,7 @@ def main(command: list[str]) -> int:
     slow = r"\(C75\d\d\)"
     if "-DVARIANT_TIER=ATTN_TIER_TUNED" in command:
         slow += rf"|\b[1-9]\d* bytes spill|\b(?!(?:0|{CARRY_BYTES}) )\d+ bytes stack frame"
-    findings = re.findall(rf"^.*(?:{slow}).*$", result.stdout, re.MULTILINE)
+    findings = re.findall(rf"^.*(?:{slow}).*$", CAPPED.sub("", result.stdout), re.MULTILINE)
     if result.returncode != 0 or (findings and "-Werror=all-warnings" in command):
         print(result.stdout, file=sys.stderr)
         return 1

@@ -130,6 +130,13 @@ def test_a_cached_kernel_that_is_slow_still_fails(clone):
         assert "256 bytes stack frame" in done.stderr
 
 
+@pytest.mark.parametrize(("code", "status"), [("sm_90", 0), ("[sm_90,sm_75]", 1)])
+def test_a_stack_frame_counts_only_on_the_kernels_own_gpu(clone, code, status):
+    flags = "-DVARIANT_TIER=ATTN_TIER_TUNED", "-Werror=all-warnings"
+    done = clone.compile(*flags, gencodes=[f"-gencode=arch=compute_75,code={code}"])
+    assert done.returncode == status
+
+
 def test_the_kernel_is_the_same_without_ccache(first, clone, tmp_path):
     programs = tmp_path / "bin"
     programs.mkdir()
