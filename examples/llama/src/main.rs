@@ -4,6 +4,7 @@
 //! pass. The rest reads files and prints.
 
 mod backend;
+mod chat;
 mod config;
 mod engine;
 mod files;
@@ -16,12 +17,13 @@ mod weights;
 
 use std::process::ExitCode;
 
-use anyhow::{Error, Result, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use attn::{Arch, DType, Device};
 use clap::Parser;
 use tokenizers::Tokenizer;
 
 use crate::backend::Backend;
+use crate::chat::Chat;
 use crate::config::Config;
 use crate::engine::{Engine, Request};
 use crate::files::{Files, read_text};
@@ -44,7 +46,10 @@ fn run(options: &Options) -> Result<()> {
     let files = Files::open(&options.model)?;
     let config = Config::load(&files)?;
     let tokenizer = load_tokenizer(&files)?;
-    let mut requests = make_requests(&prompts, &tokenizer, &config, options)?;
+    let chat = options.chat.then(|| Chat::load(&files)).transpose().context("--chat")?;
+    let mut requests = make_requests(&prompts, &tokenizer, chat.as_ref(), &config, options)?;
+    let end_of_turn = chat.and_then(|chat| tokenizer.token_to_id(&chat.eos_token?));
+    let stop_tokens = [&config.stop_tokens, end_of_turn.as_slice()].concat();
     let capacity = capacity_for(&requests, options);
 
     let (device, dtype) = choose_device(&config, options)?;
@@ -54,7 +59,7 @@ fn run(options: &Options) -> Result<()> {
     let mut engine = Engine {
         runner: Runner::new(model, capacity, options.filters)?,
         capacity,
-        stop_tokens: if options.ignore_eos { &[] } else { &config.stop_tokens },
+        stop_tokens: if options.ignore_eos { &[] } else { &stop_tokens },
         keep_logits: options.logits,
     };
     if device != Device::Cpu {
@@ -66,7 +71,8 @@ fn run(options: &Options) -> Result<()> {
         1 => Format::Stream,
         _ => Format::Texts,
     };
-    report::serve(&mut engine, &mut requests, &tokenizer, format)
+    report::serve(&mut engine, &mut requests, &tokenizer, format)?;
+    report::explain_empty_answers(&requests, &tokenizer, engine.stop_tokens, options.chat)
 }
 
 fn load_tokenizer(files: &Files) -> Result<Tokenizer> {
@@ -79,6 +85,7 @@ fn load_tokenizer(files: &Files) -> Result<Tokenizer> {
 fn make_requests(
     prompts: &[String],
     tokenizer: &Tokenizer,
+    chat: Option<&Chat>,
     config: &Config,
     options: &Options,
 ) -> Result<Vec<Request>> {
@@ -88,8 +95,11 @@ fn make_requests(
     ];
     let mut requests = Vec::new();
     for (number, prompt) in (1..).zip(prompts) {
-        let tokens =
-            tokenizer.encode(prompt.as_str(), true).map_err(Error::msg)?.get_ids().to_vec();
+        let encoding = match chat {
+            Some(chat) => tokenizer.encode(chat.prompt(prompt).context("--chat")?, false),
+            None => tokenizer.encode(prompt.as_str(), true),
+        };
+        let tokens = encoding.map_err(Error::msg)?.get_ids().to_vec();
         ensure!(!tokens.is_empty(), "prompt {number} is empty");
         let seed = i64::from(options.seed) + number - 1;
         let request = Request::new(tokens, options.max_tokens.get(), seed);

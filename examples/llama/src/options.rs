@@ -19,6 +19,9 @@ pub struct Options {
     /// More prompts, one to a line, in UTF-8
     #[arg(long, value_name = "FILE")]
     prompts_file: Option<PathBuf>,
+    /// Make each prompt a user's message, with the model's chat template
+    #[arg(long)]
+    pub chat: bool,
     /// A name on the Hugging Face Hub, or a folder
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: String,

@@ -64,6 +64,29 @@ pub fn serve(
     Ok(())
 }
 
+/// Names the tokens of each answer that shows no text, and what ended it.
+pub fn explain_empty_answers(
+    requests: &[Request],
+    tokenizer: &Tokenizer,
+    stop_tokens: &[u32],
+    is_chat: bool,
+) -> Result<()> {
+    for (number, request) in (1..).zip(requests) {
+        let text = |skip_special| tokenizer.decode(request.generated(), skip_special);
+        if !text(true).map_err(Error::msg)?.trim().is_empty() {
+            continue;
+        }
+        let ending = match request.generated().iter().any(|token| stop_tokens.contains(token)) {
+            false => "before --max-tokens stopped it",
+            true if is_chat => "which ends its text",
+            true => "which ends its text; a chat model needs --chat",
+        };
+        let written = text(false).map_err(Error::msg)?;
+        eprintln!("answer {number} is empty: the model wrote only {written:?}, {ending}");
+    }
+    Ok(())
+}
+
 fn print_speed(requests: &[Request], seconds: f64) {
     let tokens: usize = requests.iter().map(|request| request.generated().len()).sum();
     let mut waits: Vec<_> = requests.iter().map(|request| request.time_to_first_token).collect();

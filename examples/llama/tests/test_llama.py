@@ -1,29 +1,35 @@
-"""The example against transformers, in fp32. LLAMA is the path of its executable."""
+"""The example against transformers, in fp32: its models, files and options."""
 
 import json
 import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
 import transformers
-from checkpoints import TINY, random_model, random_prompts, save, serve, spell
+from checkpoints import TINY, random_model, save
+from harness import (
+    ABSENT,
+    LLAMA,
+    NEW_TOKENS,
+    REAL_MODEL,
+    assert_as_transformers,
+    assert_refused,
+    edit_config,
+    generate,
+    run,
+    tokens_of,
+)
 
-LLAMA = Path(os.environ["LLAMA"])
-DEVICE = ["--dtype", "f32"] if os.environ.get("ATTN_TEST_TARGET") == "cuda" else ["--cpu"]
-REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
     "The capital of France is",
     "def fibonacci(n):\n",
     "Über den Wolken, 雲の上で, the pilot looked down on the fields, rivers and towns, and said",
     "<|im_start|>user\nWhat is 2 + 2?<|im_end|>\n<|im_start|>assistant\n2 + 2 =",
 ]
-NEW_TOKENS = 16
-ABSENT = object()
 FULL, SLIDING = "full_attention", "sliding_attention"
 QWEN2_WINDOW = {"use_sliding_window": True, "sliding_window": 9}
 LLAMA3_ROPE = {
@@ -33,43 +39,6 @@ LLAMA3_ROPE = {
     "high_freq_factor": 6.0,
     "original_max_position_embeddings": 64,
 }
-
-
-def run(*arguments):
-    command = [str(word) for word in (LLAMA, *DEVICE, *arguments)]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
-def results(*arguments):
-    return serve(LLAMA, *DEVICE, "--max-tokens", NEW_TOKENS, *arguments)["requests"]
-
-
-def tokens_of(*arguments):
-    return [request["tokens"] for request in results(*arguments)]
-
-
-def generate(model, prompt):
-    tokens = torch.tensor([prompt])
-    options = {"attention_mask": torch.ones_like(tokens), "do_sample": False}
-    return model.generate(tokens, max_new_tokens=NEW_TOKENS, **options)[0, len(prompt) :].tolist()
-
-
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    config = {**json.loads(path.read_text()), **changes}
-    path.write_text(json.dumps({key: config[key] for key in config if config[key] is not ABSENT}))
-
-
-def assert_as_transformers(folder):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    prompts = random_prompts(model, [40, 1, 70, 16, 33])
-    # The cache holds only some of the requests, so later ones wait and reuse pages.
-    options = ["--chunk", 24, "--cache-tokens", 128, "--ignore-eos", "--logits"]
-    requests = results("--model", folder, *options, *spell(prompts))
-    for prompt, request in zip(prompts, requests, strict=True):
-        assert request["tokens"] == generate(model, prompt)
-        logits = model(torch.tensor([prompt + request["tokens"][:-1]])).logits[0, -1]
-        torch.testing.assert_close(torch.tensor(request["logits"]), logits, atol=1e-3, rtol=0)
 
 
 @pytest.fixture(scope="module")
@@ -208,12 +177,6 @@ def test_files_as_windows_saves_them(original, folder, encoding):
         path.write_text(path.read_text(), encoding=encoding, newline="\r\n")
     expected = tokens_of("--model", original, "1 2", "3")
     assert tokens_of("--model", folder, "--prompts-file", folder / "prompts") == expected
-
-
-def assert_refused(message, *arguments):
-    done = run(*arguments)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert message in done.stderr
 
 
 @pytest.mark.parametrize("pattern", ["config.json", "tokenizer.json", "*index*", "model-00002*"])
