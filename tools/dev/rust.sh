@@ -177,7 +177,7 @@ command_llama() {
         need_rust "$root/build-llama/runtime"
         if [[ $architecture ]]; then
             configure_cuda build-llama -Dtests=disabled -Darchitectures="$architecture" \
-                -Dhead_dims=64,128
+                -Dhead_dims=64,128,256
             if [[ $(/sbin/ldconfig -p) != *libcublas.so.1[23]* ]]; then
                 need_wheels cublas
                 cublas=("$venv"/lib/python3*/site-packages/nvidia/cu13/lib)

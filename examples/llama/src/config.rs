@@ -3,12 +3,13 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use attn::DType;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use crate::family::{Family, Mixer};
 use crate::files::{Files, read_json};
 use crate::rope::Rope;
 
@@ -25,45 +26,54 @@ pub struct Config {
     pub qkv_bias: bool,
     pub output_bias: bool,
     pub mlp_bias: bool,
-    /// Each layer's sliding window, or 0 if it sees all keys.
-    pub windows: Vec<usize>,
+    /// Each head of q and k is normed before RoPE.
+    pub qk_norm: bool,
+    /// Attention's output is multiplied by the sigmoid of a gate, which `q_proj` also gives.
+    pub output_gate: bool,
+    /// Norms multiply by 1 + weight.
+    pub one_plus_weight: bool,
+    /// One for each layer.
+    pub mixers: Vec<Mixer>,
+    /// Present if any of them is `Mixer::Delta`.
+    pub delta: Option<DeltaShape>,
     pub rope: Rope,
     /// The checkpoint's type, unless that is bf16 or not given.
     pub dtype: Option<DType>,
     pub stop_tokens: Vec<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Family {
-    Llama,
-    /// With `ministral`, which is its name where layers differ in their windows.
-    Mistral,
-    Qwen2,
+/// The sizes of a layer of the gated delta rule.
+#[derive(Clone, Copy)]
+pub struct DeltaShape {
+    pub qk_heads: usize,
+    pub qk_dim: usize,
+    pub v_heads: usize,
+    pub v_dim: usize,
+    pub conv_width: usize,
 }
 
-impl Family {
-    /// What transformers assumes for a key that the file leaves out. A null is not left out.
-    fn defaults(self) -> Value {
-        match self {
-            Self::Llama => json!({"max_position_embeddings": 2048, "eos_token_id": 2}),
-            Self::Mistral => json!({
-                "max_position_embeddings": 131072, "eos_token_id": 2,
-                "num_key_value_heads": 8, "sliding_window": 4096,
-            }),
-            Self::Qwen2 => json!({
-                "max_position_embeddings": 32768, "num_key_value_heads": 32,
-                "sliding_window": 4096, "max_window_layers": 28,
-            }),
-        }
+impl DeltaShape {
+    fn parse(json: &Value) -> Result<Self> {
+        let size = |key| field(json, key).map(NonZeroUsize::get);
+        let (qk_heads, v_heads) = (size("linear_num_key_heads")?, size("linear_num_value_heads")?);
+        let (qk_dim, v_dim) = (size("linear_key_head_dim")?, size("linear_value_head_dim")?);
+        let conv_width = size("linear_conv_kernel_dim")?;
+        ensure!(
+            v_heads % qk_heads == 0,
+            "linear_num_value_heads {v_heads} is not a multiple of linear_num_key_heads {qk_heads}"
+        );
+        ensure!(qk_dim <= 256, "linear_key_head_dim {qk_dim} is not supported; up to 256 is");
+        ensure!(
+            (2..=4).contains(&conv_width),
+            "linear_conv_kernel_dim {conv_width} is not supported; 2 to 4 are"
+        );
+        Ok(Self { qk_heads, qk_dim, v_heads, v_dim, conv_width })
     }
-}
 
-#[derive(Deserialize, PartialEq)]
-enum LayerType {
-    #[serde(rename = "full_attention", alias = "attention")]
-    Full,
-    #[serde(rename = "sliding_attention")]
-    Sliding,
+    /// Of q, k and v together, which is what the convolution covers.
+    pub fn channels(&self) -> usize {
+        2 * self.qk_heads * self.qk_dim + self.v_heads * self.v_dim
+    }
 }
 
 /// The value of a key, which is null if it is absent. An error names the key.
@@ -71,7 +81,7 @@ pub fn field<T: DeserializeOwned>(json: &Value, key: &'static str) -> Result<T> 
     T::deserialize(&json[key]).context(key)
 }
 
-fn flag(json: &Value, key: &'static str) -> Result<bool> {
+pub fn flag(json: &Value, key: &'static str) -> Result<bool> {
     Ok(field::<Option<_>>(json, key)?.unwrap_or(false))
 }
 
@@ -87,32 +97,28 @@ impl Config {
         Ok(config)
     }
 
-    fn parse(given: serde_json::Map<String, Value>) -> Result<Self> {
-        let model_type = given.get("model_type").unwrap_or(&Value::Null);
-        let family = match model_type.as_str() {
-            Some("llama") => Family::Llama,
-            Some("mistral" | "ministral") => Family::Mistral,
-            Some("qwen2") => Family::Qwen2,
-            _ => bail!(
-                "model_type {model_type} is not supported; llama, mistral, ministral and qwen2 are"
-            ),
-        };
+    fn parse(given: Map<String, Value>) -> Result<Self> {
+        let given = Value::Object(given);
+        let family = Family::of(&given)?;
         let mut json = family.defaults();
-        given.into_iter().for_each(|(key, value)| json[key] = value);
+        text_settings(&given)?.into_iter().for_each(|(key, value)| json[key] = value);
         let json = &json;
         refuse_unsupported(json)?;
 
         let size = |key| field(json, key).map(NonZeroUsize::get);
         let size_or = |key, default| if json[key].is_null() { Ok(default) } else { size(key) };
         let (q_heads, hidden_size) = (size("num_attention_heads")?, size("hidden_size")?);
+        let head_dim = size_or("head_dim", hidden_size / q_heads)?;
+        let mixers = family.mixers(json, size("num_hidden_layers")?)?;
         // The other families have their biases whatever these keys say.
-        let output_bias = family == Family::Llama && flag(json, "attention_bias")?;
+        let output_bias = matches!(family, Family::Llama | Family::Qwen3 | Family::Qwen3_5)
+            && flag(json, "attention_bias")?;
         let mlp_bias = family == Family::Llama && flag(json, "mlp_bias")?;
         let dtype = field::<Option<String>>(json, "dtype")?.or(field(json, "torch_dtype")?);
         Ok(Self {
             q_heads,
             kv_heads: size_or("num_key_value_heads", q_heads)?,
-            head_dim: size_or("head_dim", hidden_size / q_heads)?,
+            head_dim,
             hidden_size,
             intermediate_size: size("intermediate_size")?,
             vocab_size: size("vocab_size")?,
@@ -122,8 +128,12 @@ impl Config {
             qkv_bias: output_bias || family == Family::Qwen2,
             output_bias,
             mlp_bias,
-            windows: windows(json, family, size("num_hidden_layers")?)?,
-            rope: Rope::parse(json).context("RoPE")?,
+            qk_norm: matches!(family, Family::Qwen3 | Family::Qwen3_5),
+            output_gate: family == Family::Qwen3_5,
+            one_plus_weight: family == Family::Qwen3_5,
+            delta: mixers.contains(&Mixer::Delta).then(|| DeltaShape::parse(json)).transpose()?,
+            mixers,
+            rope: Rope::parse(json, family, head_dim).context("RoPE")?,
             dtype: match dtype.as_deref() {
                 Some("float16") => Some(DType::F16),
                 Some("float32") => Some(DType::F32),
@@ -134,7 +144,7 @@ impl Config {
     }
 
     pub fn layers(&self) -> usize {
-        self.windows.len()
+        self.mixers.len()
     }
 }
 
@@ -155,32 +165,26 @@ fn refuse_unsupported(json: &Value) -> Result<()> {
     Ok(())
 }
 
-/// `layer_types` says which layers slide. Without it, all of Mistral's do, and Qwen2's from
-/// `max_window_layers` on.
-fn windows(json: &Value, family: Family, layers: usize) -> Result<Vec<usize>> {
-    let (window, first_sliding): (Option<NonZeroUsize>, usize) = match family {
-        Family::Mistral => (field(json, "sliding_window")?, 0),
-        Family::Qwen2 if flag(json, "use_sliding_window")? => {
-            (field(json, "sliding_window")?, field(json, "max_window_layers")?)
+/// A `qwen3_5` also has a vision model, and keeps the text model's settings in `text_config`. Those
+/// that concern the whole checkpoint may stand outside.
+fn text_settings(json: &Value) -> Result<Map<String, Value>> {
+    if json["model_type"] != "qwen3_5" {
+        return Ok(Map::deserialize(json)?);
+    }
+    let mut text: Map<_, _> = field(json, "text_config")?;
+    for key in [
+        "dtype",
+        "torch_dtype",
+        "eos_token_id",
+        "tie_word_embeddings",
+        "quantization_config",
+        "transformers_weights",
+    ] {
+        if matches!(text.get(key), None | Some(Value::Null | Value::Bool(false))) {
+            text.insert(key.into(), json[key].clone());
         }
-        _ => (None, 0),
-    };
-    let slides: Vec<bool> = match field::<Option<Vec<LayerType>>>(json, "layer_types")? {
-        Some(types) => types.into_iter().map(|kind| kind == LayerType::Sliding).collect(),
-        None => (0..layers).map(|layer| window.is_some() && layer >= first_sliding).collect(),
-    };
-    ensure!(slides.len() == layers, "layer_types lists {} layers, not {layers}", slides.len());
-    ensure!(
-        window.is_some() || !slides.contains(&true),
-        "layer_types has sliding_attention, which needs {}",
-        match family {
-            Family::Llama => "another model_type than llama",
-            Family::Mistral => "a sliding_window",
-            Family::Qwen2 => "use_sliding_window and a sliding_window",
-        }
-    );
-    let window = window.map_or(0, NonZeroUsize::get);
-    Ok(slides.into_iter().map(|slides| if slides { window } else { 0 }).collect())
+    }
+    Ok(text)
 }
 
 fn stop_tokens(json: &Value) -> Result<Vec<u32>> {

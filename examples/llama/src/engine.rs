@@ -1,10 +1,11 @@
-//! Continuous batching: which requests run in each step, and where their pages lie.
+//! Continuous batching: which requests run in each step, and where their pages and states lie.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::model::{Capacity, PAGE_SIZE};
+use crate::attention::PAGE_SIZE;
+use crate::model::Capacity;
 use crate::runner::{Runner, Step};
 
 pub struct Request {
@@ -20,6 +21,8 @@ pub struct Request {
     /// How many of `tokens` the cache holds.
     cached: usize,
     pages: Vec<i32>,
+    /// Where every recurrent layer keeps its states.
+    state_slot: i32,
 }
 
 impl Request {
@@ -34,6 +37,7 @@ impl Request {
             logits: Vec::new(),
             cached: 0,
             pages: Vec::new(),
+            state_slot: -1,
         }
     }
 
@@ -66,6 +70,7 @@ impl Engine<'_> {
     ) -> Result<()> {
         let start = Instant::now();
         let mut free_pages: Vec<i32> = (0..self.capacity.pages.try_into()?).collect();
+        let mut free_slots: Vec<i32> = (0..self.capacity.requests.try_into()?).collect();
         let mut waiting = requests.iter_mut().peekable();
         let mut running: Vec<&mut Request> = Vec::new();
         loop {
@@ -75,6 +80,7 @@ impl Engine<'_> {
                     waiting.next_if(|next| next.pages_needed() <= free_pages.len())
             {
                 request.pages = free_pages.split_off(free_pages.len() - request.pages_needed());
+                request.state_slot = free_slots.pop().expect("a batch with room has a free slot");
                 running.push(request);
             }
             if running.is_empty() {
@@ -95,6 +101,7 @@ impl Engine<'_> {
             }
             for (row, request) in running.iter_mut().enumerate().filter(|(_, r)| r.finished) {
                 free_pages.append(&mut request.pages);
+                free_slots.push(request.state_slot);
                 if self.keep_logits {
                     request.logits = self.runner.logits(row)?;
                 }
@@ -126,6 +133,8 @@ impl Engine<'_> {
         for request in running {
             let count = request.pending().len().min(self.capacity.tokens - step.tokens.len());
             step.tokens.extend(request.pending()[..count].iter().map(|&token| token as i32));
+            step.state_slots.push(request.state_slot);
+            step.has_state.push((request.cached > 0).into());
             request.cached += count;
             step.q_offsets.push(step.tokens.len() as i32);
             step.last_rows.push(step.tokens.len() as i32 - 1);

@@ -1,18 +1,23 @@
-//! Serves a Llama, Mistral or Qwen2 model with libattn and a matrix product.
+//! Serves a Llama, Mistral or Qwen model with libattn and a matrix product.
 //!
 //! `engine` picks each step's batch, `runner` puts it on the device, and `model` is the forward
-//! pass. The rest reads files and prints.
+//! pass, with `attention` and `delta` for its two kinds of layer. The rest reads files and prints.
 
+mod attention;
 mod backend;
 mod chat;
 mod config;
+mod delta;
 mod engine;
+mod family;
 mod files;
+mod linear;
 mod model;
 mod options;
 mod report;
 mod rope;
 mod runner;
+mod views;
 mod weights;
 
 use std::process::ExitCode;
@@ -22,12 +27,13 @@ use attn::{Arch, DType, Device};
 use clap::Parser;
 use tokenizers::Tokenizer;
 
+use crate::attention::PAGE_SIZE;
 use crate::backend::Backend;
 use crate::chat::Chat;
 use crate::config::Config;
 use crate::engine::{Engine, Request};
 use crate::files::{Files, read_text};
-use crate::model::{Capacity, Model, PAGE_SIZE};
+use crate::model::{Capacity, Model};
 use crate::options::Options;
 use crate::report::Format;
 use crate::runner::Runner;

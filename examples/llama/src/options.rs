@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crate::files::read_text;
 use crate::runner::Filters;
 
-/// Continues prompts with a Llama, Mistral or Qwen2 model, on the GPU or else the CPU.
+/// Continues prompts with a Llama, Mistral or Qwen model, on the GPU or else the CPU.
 #[derive(clap::Parser)]
 pub struct Options {
     /// One prompt is streamed, and many are batched

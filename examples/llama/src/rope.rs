@@ -5,9 +5,12 @@ use attn::RopeArgs;
 use serde_json::{Map, Value, json};
 
 use crate::config::field;
+use crate::family::Family;
 
 pub struct Rope {
     theta: f32,
+    /// The leading channels that turn, unless all do.
+    width: Option<usize>,
     scaling: Scaling,
 }
 
@@ -18,10 +21,20 @@ enum Scaling {
 }
 
 impl Rope {
-    pub fn parse(config: &Value) -> Result<Self> {
+    pub fn parse(config: &Value, family: Family, head_dim: usize) -> Result<Self> {
         let json = &gather_settings(config)?;
-        let part = field::<Option<f32>>(json, "partial_rotary_factor")?.unwrap_or(1.0);
-        ensure!(part == 1.0, "partial_rotary_factor {part} is not supported");
+        let part = field::<Option<f64>>(json, "partial_rotary_factor")?.unwrap_or(1.0);
+        let width = (part != 1.0).then_some((head_dim as f64 * part) as usize);
+        if let Some(width) = width {
+            ensure!(
+                family == Family::Qwen3_5,
+                "partial_rotary_factor {part} is not supported, except in qwen3_5"
+            );
+            ensure!(
+                width % 2 == 0 && (2..=head_dim).contains(&width),
+                "partial_rotary_factor {part} must turn some whole pairs of {head_dim} channels"
+            );
+        }
         // libattn would take a 0 for its default.
         let positive = |key| {
             let value: f32 = field(json, key)?;
@@ -40,11 +53,11 @@ impl Rope {
             },
             Some(other) => bail!("{other} scaling is not supported; linear and llama3 are"),
         };
-        Ok(Self { theta: positive("rope_theta")?, scaling })
+        Ok(Self { theta: positive("rope_theta")?, width, scaling })
     }
 
     pub fn apply<'a>(&self, rotation: RopeArgs<'a>) -> RopeArgs<'a> {
-        let rotation = rotation.theta(self.theta);
+        let rotation = self.width.map_or(rotation, |width| rotation.width(width)).theta(self.theta);
         match self.scaling {
             Scaling::None => rotation,
             Scaling::Linear { factor } => rotation.factor(factor),

@@ -1,12 +1,14 @@
 //! Runs a step on the device. Decode steps feed one another there, from a graph on a GPU.
 
-use std::collections::BTreeSet;
 use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::Result;
-use attn::{Batch, BatchAdvanceArgs, Buffer, DType, Graph, Plan, SampleArgs, Stream};
+use attn::{Batch, BatchAdvanceArgs, Buffer, DType, Graph, Plan, SampleArgs, StateBatch, Stream};
 
-use crate::model::{Capacity, Model, PAGE_SIZE, Plans, rows};
+use crate::attention::PAGE_SIZE;
+use crate::family::Mixer;
+use crate::model::{Capacity, Model, Plans};
+use crate::views::rows;
 
 /// Decode steps between two visits to the host, on a GPU.
 const DECODES_PER_SYNC: usize = 8;
@@ -46,6 +48,9 @@ pub struct Step {
     pub kv_lens: Vec<i32>,
     pub seeds: Vec<i64>,
     pub table: Vec<i32>,
+    pub state_slots: Vec<i32>,
+    /// 0 in a request's first step, when its slot still holds another's states.
+    pub has_state: Vec<i32>,
     /// If every request is past its prompt, how many steps all of them have room for.
     pub decodes: Option<usize>,
 }
@@ -60,6 +65,8 @@ struct Pass<'a> {
     kv_lens: Buffer,
     seeds: Buffer,
     table: Buffer,
+    state_slots: Buffer,
+    has_state: Buffer,
     logits: Buffer,
 }
 
@@ -71,6 +78,10 @@ impl Pass<'_> {
         stream.write(&step.last_rows, &rows(&self.last_rows, requests)?)?;
         stream.write(&step.kv_lens, &rows(&self.kv_lens, requests)?)?;
         stream.write(&step.seeds, &rows(&self.seeds, requests)?)?;
+        if self.model.config.delta.is_some() {
+            stream.write(&step.state_slots, &rows(&self.state_slots, requests)?)?;
+            stream.write(&step.has_state, &rows(&self.has_state, requests)?)?;
+        }
         Ok(stream.write(&step.table, &rows(&self.table, requests)?)?)
     }
 
@@ -84,10 +95,17 @@ impl Pass<'_> {
         let (last_rows, seeds) = (rows(&self.last_rows, requests)?, rows(&self.seeds, requests)?);
         let logits = rows(&self.logits, requests)?;
         let batch = Batch::new().q_offsets(&q_offsets).kv_lens(&kv_lens);
+        let (state_slots, has_state) =
+            (rows(&self.state_slots, requests)?, rows(&self.has_state, requests)?);
+        let mut states = StateBatch::new(&state_slots);
+        // A decode step needs neither, and without offsets it launches no kernel for long prompts.
+        if step.decodes.is_none() {
+            states = states.q_offsets(&q_offsets).has_state(&has_state);
+        }
         let sampling = self.filters.apply(SampleArgs::new(&logits));
 
         plans.values_mut().try_for_each(|plan| plan.schedule(&batch))?;
-        self.model.forward(plans, &self.table, &tokens, &last_rows, &logits)?;
+        self.model.forward(plans, &self.table, &states, &tokens, &last_rows, &logits)?;
         stream.sample(&sampling.seeds(&seeds).offsets(&kv_lens).tokens(&drawn))?;
         Ok(stream.batch_advance(&BatchAdvanceArgs::new(&kv_lens))?)
     }
@@ -113,8 +131,15 @@ impl<'a> Runner<'a> {
                 .page_size(PAGE_SIZE)
                 .causal(true);
         let plans = |layer: attn::Config| -> Result<Plans> {
-            let plan = |&window| Ok((window, Plan::new(stream, &layer.window(window))?));
-            BTreeSet::from_iter(&config.windows).into_iter().map(plan).collect()
+            let mut plans = Plans::new();
+            for &mixer in &config.mixers {
+                if let Mixer::Attention { window } = mixer
+                    && !plans.contains_key(&window)
+                {
+                    plans.insert(window, Plan::new(stream, &layer.window(window))?);
+                }
+            }
+            Ok(plans)
         };
         let integers = |shape: &[usize]| Buffer::new(stream.context(), DType::I32, shape);
         Ok(Self {
@@ -128,6 +153,8 @@ impl<'a> Runner<'a> {
                 kv_lens: integers(&[requests])?,
                 seeds: Buffer::new(stream.context(), DType::I64, &[requests])?,
                 table: integers(&[requests, pages_of_request])?,
+                state_slots: integers(&[requests])?,
+                has_state: integers(&[requests])?,
                 logits: Buffer::new(stream.context(), DType::F32, &[requests, config.vocab_size])?,
             },
             mixed: plans(layer)?,

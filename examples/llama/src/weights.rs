@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use attn::{Buffer, DType, Stream, Tensor};
+use anyhow::{Context as _, Result, bail, ensure};
+use attn::{Buffer, Context, DType, Stream, Tensor, TensorDesc};
 use bytemuck::pod_collect_to_vec as collect;
 use half::slice::HalfFloatSliceExt;
 use half::vec::HalfFloatVecExt;
@@ -40,6 +40,8 @@ pub struct Weights<'a> {
     shards: Vec<Shard>,
     stream: &'a Stream,
     pub dtype: DType,
+    /// How the names in the text model start, which differs if there is a vision model too.
+    prefix: &'static str,
 }
 
 impl<'a> Weights<'a> {
@@ -55,13 +57,26 @@ impl<'a> Weights<'a> {
         let shards = paths.iter().map(|path| {
             Shard::open(path).with_context(|| format!("cannot read {}", path.display()))
         });
-        Ok(Self { shards: shards.collect::<Result<_>>()?, stream, dtype })
+        let shards: Vec<Shard> = shards.collect::<Result<_>>()?;
+        let nested =
+            |shard: &Shard| shard.tensors.info("model.language_model.norm.weight").is_some();
+        let prefix = if shards.iter().any(nested) { "model.language_model" } else { "model" };
+        Ok(Self { shards, stream, dtype, prefix })
+    }
+
+    pub fn context(&self) -> &Context {
+        self.stream.context()
+    }
+
+    /// The checkpoint's name for a part of the text model.
+    pub fn in_model(&self, part: &str) -> String {
+        format!("{}.{part}", self.prefix)
     }
 
     /// Stacks tensors, given by name and rows, whose rows all have one shape.
     pub fn stack(&self, parts: &[(&str, usize)], suffix: &str, row: &[usize]) -> Result<Buffer> {
         let shape = [&[parts.iter().map(|(_, rows)| rows).sum()], row].concat();
-        let stack = Buffer::new(self.stream.context(), self.dtype, &shape)?;
+        let stack = Buffer::new(self.context(), self.dtype, &shape)?;
         let mut start = 0;
         for (name, rows) in parts {
             let name = format!("{name}.{suffix}");
@@ -69,6 +84,13 @@ impl<'a> Weights<'a> {
             start += rows;
         }
         Ok(stack)
+    }
+
+    /// A vector that stays in f32, whatever the model computes in.
+    pub fn f32_vector(&self, name: &str, length: usize) -> Result<Buffer> {
+        let vector = Buffer::new(self.context(), DType::F32, &[length])?;
+        self.load(name, &vector).context(name.to_owned())?;
+        Ok(vector)
     }
 
     /// A tensor's description and bytes, if the checkpoint has it.
@@ -81,9 +103,9 @@ impl<'a> Weights<'a> {
 
     fn load(&self, name: &str, to: &Tensor) -> Result<()> {
         let (info, bytes) = self.find(name).context("the checkpoint has no such tensor")?;
-        let (shape, wanted) = (&info.shape, to.desc().shape);
+        let (shape, TensorDesc { shape: wanted, dtype, .. }) = (&info.shape, to.desc());
         ensure!(*shape == wanted, "its shape is {shape:?}, and config.json implies {wanted:?}");
-        let values: Vec<f32> = match (info.dtype, self.dtype) {
+        let values: Vec<f32> = match (info.dtype, dtype) {
             (Dtype::F32, DType::F32) | (Dtype::F16, DType::F16) | (Dtype::BF16, DType::BF16) => {
                 return Ok(self
                     .stream
@@ -94,7 +116,7 @@ impl<'a> Weights<'a> {
             (Dtype::BF16, _) => collect::<_, bf16>(bytes).to_f32_vec(),
             (other, _) => bail!("its type is {other}, not F32, F16 or BF16"),
         };
-        Ok(match self.dtype {
+        Ok(match dtype {
             DType::F16 => self.stream.write(&Vec::<f16>::from_f32_slice(&values), to),
             DType::BF16 => self.stream.write(&Vec::<bf16>::from_f32_slice(&values), to),
             _ => self.stream.write(&values, to),

@@ -9,11 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from checkpoints import TINY, random_model, random_prompts, save, serve, spell
+from checkpoints import (
+    QWEN3_5_HEADS,
+    TINY,
+    TINY_HYBRID,
+    random_model,
+    random_prompts,
+    save,
+    serve,
+    spell,
+)
 
 SHAPES: dict[str, dict[str, Any]] = {
-    "tiny": {**TINY, "head_dim": 128},
+    "tiny": {"family": "llama", **TINY, "head_dim": 128},
+    "tiny-qwen3": {"family": "qwen3", **TINY},
+    "tiny-qwen3.5": {"family": "qwen3_5_text", **TINY_HYBRID, **QWEN3_5_HEADS},
+    "qwen3.5-9b": {"family": "qwen3_5_text"},  # transformers' defaults
     "llama-3-8b": {
+        "family": "llama",
         "vocab_size": 128256,
         "hidden_size": 4096,
         "intermediate_size": 14336,
@@ -80,7 +93,7 @@ def main() -> None:
     with torch.no_grad(), tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with torch.device("cuda"):
-            model = random_model("llama", torch.bfloat16, **SHAPES[options.shape])
+            model = random_model(dtype=torch.bfloat16, **SHAPES[options.shape])
         save(model, folder, "4GB")
         print(f"{options.shape}, {PROMPT_TOKENS} tokens in and {NEW_TOKENS} out for each request")
         for batch in (1, 64):
