@@ -58,6 +58,10 @@ fn environment() -> Result<Environment<'static>> {
     let mut jinja = Environment::new();
     jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    // MiniJinja can iterate over none, but templates use this test to see if they have tools.
+    jinja.add_test("iterable", |value: &minijinja::Value| {
+        !value.is_none() && value.try_iter().is_ok()
+    });
     jinja.add_function("raise_exception", move |message| Err::<(), _>(failure(message)));
     jinja.add_function("strftime_now", move |format: &str| {
         let now = ZonedDateTime::now();

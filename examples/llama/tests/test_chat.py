@@ -16,10 +16,10 @@ MESSAGES = [QUESTION, " Über <b>'雲'</b> & {{ braces }}\r\nand a second line \
 TEMPLATE = """{{ bos_token }}{{ sep_token }}
 {% macro shout(text) %}{{ text.upper() }}{% endmacro %}
 {% set seen = namespace(turns=0) %}
-{% if tools is not none or documents is not none or enable_thinking is defined %}
+{% if tools is iterable or documents is not none or enable_thinking is defined %}
     {{ raise_exception("only a message was given") }}
 {% endif %}
-{% for message in messages[::-1] %}
+{% for message in messages[::-1] if messages is iterable %}
     {% if message.role.startswith("system") %}{% continue %}{% endif %}
     {% set seen.turns = seen.turns + 1 %}
   {{ shout(message["role"]) }}: {{ message.content.strip().split("&")[-1] }}{{ eos_token }}
