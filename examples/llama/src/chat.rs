@@ -1,6 +1,6 @@
 //! A model's chat template, applied to one message as transformers applies it.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::ZonedDateTime;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -48,7 +48,9 @@ impl Chat {
             "tools": null,
             "documents": null,
         });
-        Ok(self.jinja.get_template(NAME)?.render(Serde(conversation))?)
+        let prompt = self.jinja.get_template(NAME)?.render(Serde(conversation))?;
+        ensure!(!prompt.is_empty(), "the chat template gives no text");
+        Ok(prompt)
     }
 }
 

@@ -128,6 +128,7 @@ def test_the_tokenizers_eos_token_ends_an_answer(folder):
         ({}, "--chat: the model has no chat_template.jinja, and no default chat_template"),
         (configured(chat_template=named(rag=TEMPLATE)), "no default chat_template"),
         ({"tokenizer_config.json": "{"}, "tokenizer_config.json: EOF while parsing"),
+        ({"chat_template.jinja": ""}, "the chat template gives no text"),
         ({"chat_template.jinja": "\n{% fi %}"}, "unknown statement fi (in chat_template:2)"),
         ({"chat_template.jinja": "{{ raise_exception('no system turn') }}"}, "no system turn"),
     ],
