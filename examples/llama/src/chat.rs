@@ -72,7 +72,7 @@ fn environment() -> Result<Environment<'static>> {
     Ok(jinja)
 }
 
-/// An older tokenizer, which has no `added_tokens_decoder`, has its special tokens in a second file.
+/// An older tokenizer, with no `added_tokens_decoder`, has its special tokens in a second file.
 fn tokenizer_settings(files: &Files) -> Result<Value> {
     let mut settings = Map::new();
     for name in ["tokenizer_config.json", "special_tokens_map.json"] {
