@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crate::files::read_text;
 use crate::runner::Filters;
 
-/// Continues prompts with a Llama, Mistral or Qwen2 model, on the GPU or else the CPU.
+/// Continues prompts with a Llama, Mistral or Qwen model, on the GPU or else the CPU.
 #[derive(clap::Parser)]
 pub struct Options {
     /// One prompt is streamed, and many are batched
@@ -19,6 +19,9 @@ pub struct Options {
     /// More prompts, one to a line, in UTF-8
     #[arg(long, value_name = "FILE")]
     prompts_file: Option<PathBuf>,
+    /// Make each prompt a user's message, with the model's chat template
+    #[arg(long)]
+    pub chat: bool,
     /// A name on the Hugging Face Hub, or a folder
     #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     pub model: String,
