@@ -16,17 +16,9 @@ struct packed_chunk {
     uint32_t words[kWords];
 
     DEVICE void load(const char *row, attn_dtype, int32_t channel) {
-        static_assert(kBytes == 4 || kBytes == 8 || kBytes == VECTOR_BYTES, "no such load");
-        const char *from = row + (size_t)channel * (kBytes / kCount);
-        if constexpr (kBytes == 4) {
-            words[0] = *(const uint32_t *)from;
-        } else if constexpr (kBytes == 8) {
-            const uint2 half = *(const uint2 *)from;
-            memcpy(words, &half, kBytes);
-        } else {
-            const uint4 vector = *(const uint4 *)from;
-            memcpy(words, &vector, kBytes);
-        }
+        static_assert(kBytes == VECTOR_BYTES, "only whole vectors are loaded");
+        const uint4 vector = *(const uint4 *)(row + (size_t)channel * (kBytes / kCount));
+        memcpy(words, &vector, kBytes);
     }
 
     DEVICE void store(char *row, attn_dtype, int32_t channel) const {

@@ -50,6 +50,15 @@ struct channel_decay {
         return value / 4 * 8 + fragment_column() + value % 2;
     }
 
+    /* Keys and queries are stacked in one MMA, which gives the order of chunk_products::with_keys.
+     */
+    static DEVICE void add_block(float (&sums)[4], int block, const uint32_t (&q)[4],
+                                 const uint32_t (&k)[4]) {
+        const int i = block != kEarly;
+        const int j = block == kLate;
+        mma<kType>(sums, {k[i], q[i], k[i + 2], q[i + 2]}, k[j], k[j + 2]);
+    }
+
     template <class Factor>
     static DEVICE void scale(uint32_t (&to)[4], const uint32_t (&from)[4], Factor factor) {
 #pragma unroll
@@ -115,8 +124,8 @@ struct channel_decay {
             const auto to_boundary = [&](int i) { return is_second ? through[i] : after[i]; };
             scale(scaled_q, q, [&](int i) { return through[i]; }); /* only the second's are used */
             scale(scaled_k, k, to_boundary);
-            add_block<kType>(inner[level][kEarly], kEarly, scaled_q, scaled_k, scaled_k);
-            add_block<kType>(inner[level][kLate], kLate, scaled_q, scaled_k, scaled_k);
+            add_block(inner[level][kEarly], kEarly, scaled_q, scaled_k);
+            add_block(inner[level][kLate], kLate, scaled_q, scaled_k);
 #pragma unroll
             for (int i = 0; i < kValues; i++) {
                 const float neighbour = __shfl_xor_sync(kAllLanes, whole[i], 4 << level);
@@ -130,7 +139,7 @@ struct channel_decay {
         /* The last level's spans are the chunk's halves. Values i and i ^ 2 are of one channel. */
         scale(scaled_q, q, [&](int i) { return through[i]; });
         scale(scaled_k, k, [&](int i) { return is_late(i) ? through[i] : after[i]; });
-        add_block<kType>(cross, kCross, scaled_q, scaled_k, scaled_k);
+        add_block(cross, kCross, scaled_q, scaled_k);
 
         const auto from_start = [&](int i) {
             return is_late(i) ? through[i] * whole[i ^ 2] : through[i];

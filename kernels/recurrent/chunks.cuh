@@ -87,7 +87,7 @@ struct chunk_ring {
     static DEVICE chunk_stage &stage(int32_t index) {
         extern __shared__ uint4 ring_memory[];
         constexpr int kBytes = kByChannel ? CHUNK_CHANNEL_STAGE_BYTES : CHUNK_STAGE_BYTES;
-        return *reinterpret_cast<chunk_stage *>(ring_memory + index * (kBytes / VECTOR_BYTES));
+        return shared_at<chunk_stage>(shared_address(ring_memory) + index * kBytes);
     }
 
     DEVICE int full() const {
@@ -107,16 +107,29 @@ template <attn_dtype kType, bool kByChannel>
 DEVICE void produce_chunks(const recur_params &params, const chunk_item &item,
                            chunk_ring<kByChannel> &ring, int32_t own_stage) {
     const chunk_producer<kType, kByChannel> producer = {params, item, ring.stage(own_stage)};
+    const auto take = [&](int32_t first, int32_t end) {
 #pragma unroll 1
-    for (chunk_walk walk = {params.batch, item.request}; walk.advance(); ring.advance()) {
-        if (ring.current != own_stage)
-            continue;
-        producer.produce(walk.first, walk.end - walk.first);
-        __syncwarp();
-        barrier_arrive(ring.full(), ring.threads);
-        producer.prefetch(walk.first + ring.stages * CHUNK_TOKENS);
-        __syncwarp();
-        barrier_sync(ring.empty(), ring.threads);
+        for (; first < end; first += CHUNK_TOKENS, ring.advance()) {
+            if (ring.current != own_stage)
+                continue;
+            producer.produce(first, min(CHUNK_TOKENS, end - first));
+            __syncwarp();
+            barrier_arrive(ring.full(), ring.threads);
+            producer.prefetch(first + ring.stages * CHUNK_TOKENS);
+            __syncwarp();
+            barrier_sync(ring.empty(), ring.threads);
+        }
+    };
+    for_each_span(params.batch, item.request, take, [](int32_t) {});
+}
+
+template <bool kDelta, class Consumer, class Ring>
+DEVICE void consume_span(Consumer &consumer, Ring &ring, int32_t tokens) {
+#pragma unroll 1
+    for (; tokens > 0; tokens -= CHUNK_TOKENS, ring.advance()) {
+        barrier_sync(ring.full(), ring.threads);
+        consumer.template consume<kDelta>(ring.stage(ring.current), min(tokens, CHUNK_TOKENS));
+        barrier_arrive(ring.empty(), ring.threads);
     }
 }
 
@@ -125,19 +138,15 @@ DEVICE void consume_chunks(const recur_params &params, const chunk_item &item,
                            chunk_ring<kByChannel> &ring, int32_t warp) {
     chunk_consumer<kType, kByChannel> consumer = {params, item, warp * CHUNK_WARP_ROWS};
     consumer.load_state();
-#pragma unroll 1
-    for (chunk_walk walk = {params.batch, item.request}; walk.advance(); ring.advance()) {
-        barrier_sync(ring.full(), ring.threads);
-        const chunk_stage &stage = ring.stage(ring.current);
-        const rows_by_tokens out = kByChannel || params.rule == ATTN_RULE_DELTA
-                                       ? consumer.template consume<true>(stage)
-                                       : consumer.template consume<false>(stage);
-        barrier_arrive(ring.empty(), ring.threads);
-        consumer.store_output(out, walk.first, walk.end - walk.first);
-#pragma unroll 1
-        for (; walk.write.after == walk.end; walk.pass_write())
-            consumer.state.store(params, walk.write.slot);
-    }
+    const auto take = [&](int32_t first, int32_t end) {
+        consumer.start_span(first);
+        if (kByChannel || params.rule == ATTN_RULE_DELTA)
+            consume_span<true>(consumer, ring, end - first);
+        else
+            consume_span<false>(consumer, ring, end - first);
+    };
+    for_each_span(params.batch, item.request, take,
+                  [&](int32_t slot) { consumer.state.store(params, slot); });
 }
 
 template <attn_dtype kType, bool kByChannel>

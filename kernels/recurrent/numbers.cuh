@@ -10,7 +10,8 @@ struct pending_number {
     uint32_t bits;
 
     DEVICE float as(attn_dtype dtype) const {
-        return dtype == ATTN_F32 ? f32_from_bits(bits) : half_decode(dtype, bits);
+        const float if_f16 = f16_decode(bits);
+        return dtype == ATTN_F16 ? if_f16 : f32_from_bits(bits << (dtype == ATTN_BF16 ? 16 : 0));
     }
 };
 
@@ -24,8 +25,8 @@ DEVICE pending_number start_load(const strided_view &view, int32_t i, int32_t j,
     return start_load(strided_at(&view, i, j, k), view.dtype, wanted);
 }
 
-DEVICE pending_number start_load(const token_view &view, int32_t token, int32_t head,
-                                 int32_t channel, bool wanted) {
-    const int32_t size = view.dtype == ATTN_F32 ? 4 : 2;
-    return start_load(token_at(&view, token, head) + channel * size, view.dtype, wanted);
+/* Of a row whose channels are packed. */
+DEVICE pending_number start_load(const char *row, attn_dtype dtype, int32_t channel, bool wanted) {
+    return {load_word_or_half_if(wanted, row + (uint32_t(channel) << (dtype == ATTN_F32 ? 2 : 1)),
+                                 dtype == ATTN_F32)};
 }

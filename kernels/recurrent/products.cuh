@@ -12,34 +12,37 @@ enum triangle_block {
     kTriangleBlocks
 };
 
-/* Keys and queries are stacked in one MMA, so a lane's sums are k_i k_j for its two columns of the
- * block, and then q_i k_j. `q` and `k` are the fragments of 16 channels, from token_tile::square.
- */
-template <attn_dtype kType>
-DEVICE void add_block(float (&sums)[4], int block, const uint32_t (&q)[4], const uint32_t (&k)[4],
-                      const uint32_t (&columns)[4]) {
-    const int i = block != kEarly;
-    const int j = block == kLate;
-    mma<kType>(sums, {k[i], q[i], k[i + 2], q[i + 2]}, columns[j], columns[j + 2]);
-}
-
 template <attn_dtype kType>
 struct chunk_products {
-    float with_keys[kTriangleBlocks][4] = {};
-    float with_queries[2][4] = {}; /* only for the diagonal of q_i q_j */
+    /* A lane's k_i k_j for its two columns of each block, and then its q_i k_j. */
+    float with_keys[kTriangleBlocks][4];
+    float with_queries[2][4] = {}; /* q_i q_j for j below 8 and from 8, for the diagonal alone */
 
     /* Of the tiles as the caller gave them. */
     DEVICE void multiply(const chunk_stage &stage) {
+        float of_keys[2][4] = {}, of_queries[2][4] = {};
 #pragma unroll
         for (int channel = 0; channel < CHUNK_QK_DIM; channel += 16) {
-            uint32_t q[4], k[4];
+            uint32_t q[4], k[4], q_columns[4], k_columns[4];
             load_matrices(q, stage.q.square(channel));
             load_matrices(k, stage.k.square(channel));
+            load_matrices(q_columns, stage.q.square_by_tokens(channel));
+            load_matrices(k_columns, stage.k.square_by_tokens(channel));
 #pragma unroll
-            for (int block = 0; block < kTriangleBlocks; block++)
-                add_block<kType>(with_keys[block], block, q, k, k);
-            add_block<kType>(with_queries[kEarly], kEarly, q, k, q);
-            add_block<kType>(with_queries[kLate], kLate, q, k, q);
+            for (int j = 0; j < 2; j++) {
+                mma<kType>(of_keys[j], k, k_columns[2 * j], k_columns[2 * j + 1]);
+                mma<kType>(of_queries[j], q, k_columns[2 * j], k_columns[2 * j + 1]);
+                mma<kType>(with_queries[j], q, q_columns[2 * j], q_columns[2 * j + 1]);
+            }
+        }
+#pragma unroll
+        for (int block = 0; block < kTriangleBlocks; block++) {
+#pragma unroll
+            for (int n = 0; n < 2; n++) {
+                const int place = block == kEarly ? n : 2 + n;
+                with_keys[block][n] = of_keys[block == kLate][place];
+                with_keys[block][2 + n] = of_queries[block == kLate][place];
+            }
         }
     }
 
@@ -49,7 +52,7 @@ struct chunk_products {
     }
 
     DEVICE float q_squares() const {
-        return diagonal(with_queries[kEarly] + 2, with_queries[kLate] + 2);
+        return diagonal(with_queries[0], with_queries[1] + 2);
     }
 
   private:

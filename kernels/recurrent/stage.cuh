@@ -27,9 +27,15 @@ struct alignas(VECTOR_BYTES) token_tile {
     uint16_t at[CHUNK_TOKENS][kColumns + 8];
 
     /* For ldmatrix of the 16 columns from `column`. The four matrices are tokens 0 to 7 and then 8
-     * to 15 of the first eight columns, and the same of the next eight. */
-    DEVICE uint32_t square(int column) const {
-        return shared_address(&at[lane_index() % 16][column + lane_index() / 16 * 8]);
+     * to 15 of the first eight columns, and the same of the next eight. They are an MMA's A
+     * operand, or transposed, the B operands of those two groups of columns. */
+    DEVICE uint32_t square(int column, uint32_t lane = lane_index()) const {
+        return shared_address(&at[lane % 16][column + lane / 16 * 8]);
+    }
+
+    /* The same with the middle two matrices swapped: the B operands of the two groups of tokens. */
+    DEVICE uint32_t square_by_tokens(int column, uint32_t lane = lane_index()) const {
+        return shared_address(&at[lane % 8 + lane / 16 * 8][column + (lane & 8)]);
     }
 };
 
@@ -50,12 +56,12 @@ static_assert(sizeof(chunk_stage) == CHUNK_CHANNEL_STAGE_BYTES, "the host's size
 static_assert(offsetof(chunk_stage, late_k) == CHUNK_STAGE_BYTES, "the host's size");
 
 /* In an MMA's 8 x 8 blocks, a lane holds this row, and this column and the next. */
-DEVICE int fragment_row() {
-    return lane_index() / 4;
+DEVICE int fragment_row(uint32_t lane = lane_index()) {
+    return lane / 4;
 }
 
-DEVICE int fragment_column() {
-    return lane_index() % 4 * 2;
+DEVICE int fragment_column(uint32_t lane = lane_index()) {
+    return lane % 4 * 2;
 }
 
 template <attn_dtype kType>
@@ -73,25 +79,18 @@ struct chunk_item {
     int32_t rows;
 };
 
-/* A request's chunks. One ends early where the state must be stored. */
-struct chunk_walk {
-    const state_batch &batch;
-    const state_request &request;
+/* Calls take(first, end) for each span of a request's tokens between two stores of its state, and
+ * store(slot) for those. Chunks are counted from a span's start, so its last may be short. */
+template <class Take, class Store>
+DEVICE void for_each_span(const state_batch &batch, const state_request &request, Take take,
+                          Store store) {
     state_write write = write_from(&batch, &request, 0);
-    int32_t first = 0; /* among the request's tokens */
-    int32_t end = 0;
-
-    DEVICE void pass_write() {
-        write = write_from(&batch, &request, write.column + 1);
-    }
-
-    /* False after the last chunk. */
-    DEVICE bool advance() {
-        first = end;
 #pragma unroll 1
-        while (write.after <= first)
-            pass_write();
-        end = min(first + CHUNK_TOKENS, min(request.tokens, write.after));
-        return first < request.tokens;
+    for (int32_t first = 0, end; first < request.tokens; first = end) {
+        end = min(request.tokens, write.after);
+        take(first, end);
+#pragma unroll 1
+        for (; write.after == end; write = write_from(&batch, &request, write.column + 1))
+            store(write.slot);
     }
-};
+}

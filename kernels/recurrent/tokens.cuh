@@ -41,36 +41,44 @@ struct token_block {
     };
 
     const recur_params &params;
-    state_request request;
-    int32_t head;
-    int32_t first_row; /* of the block's part of the state */
+    const state_request &request;
+    const int32_t &head;
+    const int32_t &first_row; /* of the block's part of the state */
 
     /* By one warp. */
     DEVICE void stage(int32_t t, staged_token &token) const {
         constexpr int kEach = kDim / kWarp;
         const int32_t qk_head = divide(head, params.group.by);
-        const int lane = lane_index();
-        pending_number q[kEach], k[kEach], a[kEach], bias[kEach], v[kRows / kWarp];
+        const int lane = read_lane_id();
+        const attn_dtype dtype = params.q.dtype;
+        const char *q_row = token_at(&params.q, t, qk_head);
+        const char *k_row = token_at(&params.k, t, qk_head);
+        const char *v_row = token_at(&params.v, t, head);
+        pending_number q[kEach], k[kEach], a[kEach] = {}, bias[kEach] = {}, v[kRows / kWarp];
 #pragma unroll
         for (int i = 0; i < kEach; i++) {
             const int channel = i * kWarp + lane;
-            const bool inside = channel < params.qk_dim;
-            const bool has_gate = params.by_channel ? inside : i == 0;
-            q[i] = start_load(params.q, t, qk_head, channel, inside);
-            k[i] = start_load(params.k, t, qk_head, channel, inside);
-            a[i] = start_load(params.a, t, head, channel, has_gate);
-            bias[i] = start_load(params.dt_bias, head, channel, 0, has_gate);
+            q[i] = start_load(q_row, dtype, channel, channel < params.qk_dim);
+            k[i] = start_load(k_row, dtype, channel, channel < params.qk_dim);
         }
 #pragma unroll
         for (int i = 0; i < kRows / kWarp; i++) {
             const int32_t row = first_row + i * kWarp + lane;
-            v[i] = start_load(params.v, t, head, row, row < params.v_dim);
+            v[i] = start_load(v_row, dtype, row, row < params.v_dim);
         }
+        const auto load_gate = [&](int i, bool wanted) {
+            a[i] = start_load(params.a, t, head, i * kWarp + lane, wanted);
+            bias[i] = start_load(params.dt_bias, head, i * kWarp + lane, 0, wanted);
+        };
+        load_gate(0, !params.by_channel || lane < params.qk_dim);
+        if (params.by_channel)
+#pragma unroll
+            for (int i = 1; i < kEach; i++)
+                load_gate(i, i * kWarp + lane < params.qk_dim);
         const pending_number b = start_load(params.b, t, head, 0, true);
         const pending_number skip = start_load(params.skip, head, 0, 0, true);
         const float rate = expf(start_load(params.a_log, head, 0, 0, true).as(params.a_log.dtype));
 
-        const attn_dtype dtype = params.q.dtype;
         float q_squares = 0, k_squares = 0;
 #pragma unroll
         for (int i = 0; i < kEach; i++) {
@@ -79,28 +87,42 @@ struct token_block {
         }
         const float q_factor = params.scale * qk_factor(&params, lanes_sum(q_squares));
         const float k_factor = qk_factor(&params, lanes_sum(k_squares));
-        float decay = 0;
+        const auto biased = [&](int i) {
+            return a[i].as(params.a.dtype) + bias[i].as(params.dt_bias.dtype);
+        };
+        const gates first = gates_of(&params, rate, biased(0), b.as(params.b.dtype));
+        if (lane == 0) {
+            token.beta = first.beta;
+            token.skip = skip.as(params.skip.dtype);
+        }
+        float decays[kEach];
+#pragma unroll
+        for (int i = 0; i < kEach; i++)
+            decays[i] = expm1f(first.log_decay);
+        if (params.by_channel)
+#pragma unroll
+            for (int i = 1; i < kEach; i++)
+                decays[i] = expm1f(log_decay(&params, params.decay, rate, biased(i)));
 #pragma unroll
         for (int i = 0; i < kEach; i++) {
-            if (i == 0 || params.by_channel) {
-                const float biased = a[i].as(params.a.dtype) + bias[i].as(params.dt_bias.dtype);
-                const gates found = gates_of(&params, rate, biased, b.as(params.b.dtype));
-                decay = expm1f(found.log_decay);
-                if (i == 0 && lane == 0) {
-                    token.beta = found.beta;
-                    token.skip = skip.as(params.skip.dtype);
-                }
-            }
             const int channel = i * kWarp + lane;
             const float key = k[i].as(dtype) * k_factor;
             token.q[channel] = q[i].as(dtype) * q_factor;
             token.k[channel] = key;
-            token.decays[channel] = decay;
-            token.decayed_k[channel] = key + key * decay;
+            token.decays[channel] = decays[i];
+            token.decayed_k[channel] = key + key * decays[i];
         }
 #pragma unroll
         for (int i = 0; i < kRows / kWarp; i++)
             token.v[i * kWarp + lane] = v[i].as(dtype);
+    }
+
+    /* By the block: a token for each warp. `first` is among the request's tokens. */
+    DEVICE void stage_from(int32_t first, staged_token (&staged)[kWarps]) const {
+        const int warp = read_thread_id() / kWarp;
+        if (first + warp < request.tokens)
+            stage(request.first_row + first + warp, staged[warp]);
+        __syncthreads();
     }
 
     static DEVICE packed_chunk<ATTN_F32> four_at(const float *from) {
@@ -147,7 +169,7 @@ struct token_block {
                 out[n % 4] += cell * q[n / 4];
             }
         }
-        const int own = threadIdx.x % kLanes; /* the row that this lane stores */
+        const int own = state.first_column / Layout::kRun; /* the row that this lane stores */
         float result = 0;
 #pragma unroll
         for (int i = 0; i < Layout::kRows; i++) {
@@ -159,23 +181,29 @@ struct token_block {
                         result);
     }
 
+    /* It is called again after tokens are staged, which frees these registers meanwhile. */
+    DEVICE void place(state_cells<Layout> &state) const {
+        const uint32_t thread = read_thread_id();
+        state.head = head;
+        state.first_row = first_row + thread / kLanes * Layout::kRows;
+        state.first_column = thread % kLanes * Layout::kRun;
+    }
+
     DEVICE void run() const {
         __shared__ staged_token staged[kWarps];
         state_cells<Layout> state;
-        state.head = head;
-        state.first_row = first_row + threadIdx.x / kLanes * Layout::kRows;
-        state.first_column = threadIdx.x % kLanes * Layout::kRun;
-        state.load(params, request.read_slot);
+        place(state);
         state_write write = write_from(&params.batch, &request, 0);
-        const int warp = threadIdx.x / kWarp;
+        state.start_loading(params, request.read_slot);
+        stage_from(0, staged);
+        state.finish_loading(params);
 #pragma unroll 1
         for (int32_t t = 0; t < request.tokens; t++) {
-            if (t % kWarps == 0) {
+            if (t > 0 && t % kWarps == 0) {
                 __syncthreads();
-                if (t + warp < request.tokens)
-                    stage(request.first_row + t + warp, staged[warp]);
-                __syncthreads();
+                stage_from(t, staged);
             }
+            place(state);
             take(request.first_row + t, staged[t % kWarps], state);
 #pragma unroll 1
             for (; write.after == t + 1;
@@ -185,8 +213,8 @@ struct token_block {
     }
 
     DEVICE void fill() const {
-        const int32_t row = first_row + threadIdx.x;
-        if (threadIdx.x >= kRows || row >= params.v_dim)
+        const int32_t row = first_row + read_thread_id();
+        if (row >= first_row + kRows || row >= params.v_dim)
             return;
 #pragma unroll 1
         for (int32_t t = 0; t < request.tokens; t++)
@@ -202,14 +230,24 @@ DEVICE void recur_by_tokens(const recur_params &params) {
     release_next_kernel();
     if (!check_offsets_or_void(params.batch, params.out, params.heads.length, params.v_dim))
         return;
-    const int64_t items =
-        int64_t{params.batch.requests} * params.heads.length * params.parts.length;
+    /* These are in shared memory because the state leaves no registers for them. A spill would be
+     * evicted from L1 by the state, and each use of it would then wait for L2. */
+    __shared__ state_request request;
+    __shared__ int32_t head, first_row;
+    const Block block = {params, request, head, first_row};
+    const coordinates part = coordinates_of(blockIdx.x, params.parts);
+    const coordinates at = coordinates_of(part.outer, params.heads);
+    if (threadIdx.x == 0) {
+        head = at.inner;
+        first_row = part.inner * Block::kRows;
+    }
 #pragma unroll 1
-    for (int64_t item = blockIdx.x; item < items; item += gridDim.x) {
-        const coordinates part = long_coordinates_of(item, params.parts);
-        const coordinates head = coordinates_of(part.outer, params.heads);
-        const Block block = {params, state_request_of(&params.batch, head.outer), head.inner,
-                             part.inner * Block::kRows};
+    for (int32_t number = at.outer; number < params.batch.requests;
+         number = request.number + params.requests_at_once) {
+        __syncthreads();
+        if (threadIdx.x == 0)
+            request = state_request_of(&params.batch, number);
+        __syncthreads();
         if (!block.request.is_live)
             block.fill();
         else if (!params.has_chunks || block.request.tokens <= SHORT_TOKENS)

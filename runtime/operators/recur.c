@@ -24,8 +24,9 @@ enum recur_kernel {
 enum {
     MOST_TOKEN_BLOCKS = 1 << 16, /* since each checks all the offsets */
     /* A block fills an SM. More waves even out long and short prompts, but a step that has no
-     * prompt still pays for each. */
-    MOST_CHUNK_WAVES = 4
+     * prompt still pays for each, so a step gets one for each WAVE_ROWS of its rows. */
+    MOST_CHUNK_WAVES = 4,
+    WAVE_ROWS = 512
 };
 
 static enum recur_kernel token_kernel(int32_t qk_dim) {
@@ -52,10 +53,11 @@ static struct op_launch chunk_launch(const attn_target *target, const struct rec
     const int64_t most_requests = min32(batch->requests, batch->rows / (SHORT_TOKENS + 1));
     const int64_t most_items = most_requests * params->heads.length *
                                ceil_div(params->v_dim, CHUNK_FEWEST_CONSUMERS * CHUNK_WARP_ROWS);
+    const int32_t waves = min32(MOST_CHUNK_WAVES, ceil_div(batch->rows, WAVE_ROWS));
     const int32_t stage_bytes = params->by_channel ? CHUNK_CHANNEL_STAGE_BYTES : CHUNK_STAGE_BYTES;
     const int32_t stages = min32(CHUNK_MOST_STAGES, block_shared_bytes(target->arch) / stage_bytes);
     struct op_launch launch = launch_blocks(chunk_kernel(params->q.dtype, params->by_channel),
-                                            min64(most_items, MOST_CHUNK_WAVES * target->workers),
+                                            min64(most_items, waves * target->workers),
                                             (CHUNK_CONSUMERS + stages) * WARP_THREADS);
     launch.shared_bytes = (uint32_t)(stages * stage_bytes);
     return launch;
@@ -67,10 +69,9 @@ static void plan_launches(const attn_target *target, const void *data, struct op
     const struct state_batch *batch = &params->batch;
     if (params->has_chunks && (batch->offsets.dtype || batch->q_len > SHORT_TOKENS))
         launches[0] = chunk_launch(target, params);
-    const int64_t items = (int64_t)batch->requests * params->heads.length * params->parts.length;
+    const int32_t blocks = params->requests_at_once * params->heads.length * params->parts.length;
     launches[1] = launch_blocks(token_kernel(params->qk_dim),
-                                max64(min64(items, MOST_TOKEN_BLOCKS), batch->offsets.count > 0),
-                                TOKEN_THREADS);
+                                max32(blocks, batch->offsets.count > 0), TOKEN_THREADS);
 }
 
 #define CHUNK_KERNEL(kernel, stage_bytes)                                                          \
@@ -122,6 +123,8 @@ static void choose_kernels(const attn_target *target, struct recur_params *param
     params->workers = target->workers;
     params->parts =
         radix_of(ceil_div(params->v_dim, TOKEN_BLOCK_CELLS / token_columns(params->qk_dim)));
+    params->requests_at_once = min32(
+        params->batch.requests, MOST_TOKEN_BLOCKS / (params->heads.length * params->parts.length));
     if (has_runs(&params->state, 3, params->qk_dim))
         params->state_order = STATE_RUNS_IN_ROWS;
     else if (has_runs(&params->state, 2, params->v_dim))

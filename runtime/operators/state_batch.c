@@ -103,12 +103,11 @@ attn_status state_batch_read(const attn_ctx *ctx, const attn_state_batch *batch,
 
 bool offsets_are_good(const struct state_batch *batch, const struct token_view *out, int32_t heads,
                       int32_t channels) {
-    bool good = true;
-    for (int32_t i = 0; good && i < batch->offsets.count; i++)
-        good = state_offset_is_good(batch, i);
-    for (int32_t row = 0; !good && row < batch->rows; row++)
+    if (!report_bad_offset(batch))
+        return true;
+    for (int32_t row = 0; row < batch->rows; row++)
         for (int32_t head = 0; head < heads; head++)
             for (int32_t channel = 0; channel < channels; channel++)
                 float_store(token_at(out, row, head), out->dtype, channel, filler_of(true));
-    return good;
+    return false;
 }

@@ -50,9 +50,7 @@ struct state_step step_of(uint64_t *random, enum slot_use use, int requests, con
 static struct step_fault corrupt_offset(struct state_step *step, int i, bool near, int64_t wild) {
     const int64_t least_bad = i ? step->rows + 1 : 1;
     step->offsets[i] = near ? least_bad : wild;
-    /* A first offset that is too large also makes the next one fall. */
-    return (struct step_fault){ATTN_FAULT_Q_OFFSETS, i ? i : ANY, i ? step->offsets[i] : ANY,
-                               "batch.q_offsets"};
+    return (struct step_fault){ATTN_FAULT_Q_OFFSETS, i, step->offsets[i], "batch.q_offsets"};
 }
 
 struct step_fault corrupt_step(uint64_t *random, struct state_step *step) {

@@ -48,8 +48,9 @@ struct recur_params {
     float scale, lower_bound, dt_min, dt_max;
     /* For the GPU alone. */
     enum state_order state_order;
-    struct radix parts;  /* the token kernel's blocks for each head */
-    uint32_t has_chunks; /* requests of more than SHORT_TOKENS go by chunks */
+    struct radix parts;       /* the token kernel's blocks for each head */
+    int32_t requests_at_once; /* that its grid has blocks for */
+    uint32_t has_chunks;      /* requests of more than SHORT_TOKENS go by chunks */
     int32_t workers;
 };
 

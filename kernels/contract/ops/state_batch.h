@@ -52,11 +52,18 @@ struct state_batch {
 HOST_DEVICE bool state_offset_is_good(const struct state_batch *batch, int32_t i) {
     const int64_t offset = index_load(&batch->offsets, i);
     const int64_t previous = index_load(&batch->offsets, max32(i - 1, 0));
-    if (i ? offset >= previous && offset <= batch->rows : offset == 0)
-        return true;
-    /* After an offset that is too large, the next is not at fault for being smaller. */
-    if (i == 0 || previous <= batch->rows)
-        fault_report(batch->fault, CAUSE_STATE_Q_OFFSETS, i, offset);
+    return i ? offset >= previous && offset <= batch->rows : offset == 0;
+}
+
+/* Reports the first bad offset, and says whether there is one. */
+HOST_DEVICE bool report_bad_offset(const struct state_batch *batch) {
+    NO_UNROLL
+    for (int32_t i = 0; i < batch->offsets.count; i++) {
+        if (!state_offset_is_good(batch, i)) {
+            fault_report(batch->fault, CAUSE_STATE_Q_OFFSETS, i, index_load(&batch->offsets, i));
+            return true;
+        }
+    }
     return false;
 }
 
