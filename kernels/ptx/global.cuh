@@ -95,11 +95,12 @@ DEVICE void load_if_below(uint4 &to, const char *from, int index, int count) {
 }
 
 /* If `wanted`, loads a word, or unless `wide` its low half. Otherwise it gives 0. It has no branch,
- * and nothing waits for the load until its result is used. */
+ * and nothing waits for the load until its result is used. Both predicates are set first, since an
+ * input that is known to be 0 may share the result's register. */
 DEVICE uint32_t load_number_if(bool wanted, const char *from, bool wide) {
     uint32_t bits = 0;
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u32 %0, [%1];"
-                 "setp.ne.b32 p, %3, 0; @p ld.global.u16 %0, [%1];}"
+    asm volatile("{.reg .pred word, half; setp.ne.b32 word, %2, 0; setp.ne.b32 half, %3, 0;"
+                 "@word ld.global.u32 %0, [%1]; @half ld.global.u16 %0, [%1];}"
                  : "+r"(bits)
                  : "l"(from), "r"(wanted & wide), "r"(wanted & !wide));
     return bits;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "contract/ops/state_batch.h"
-#include "ptx/predicated.cuh"
+#include "ptx/global.cuh"
 
 /* A number on its way from memory. float_load would branch on the type and wait to convert, so that
  * a thread's loads would follow one another. These are all in flight until their first use. */
@@ -17,7 +17,7 @@ struct pending_number {
 
 /* It is 0 unless `wanted`, and if the tensor was not given. */
 DEVICE pending_number start_load(const char *from, attn_dtype dtype, bool wanted) {
-    return {load_word_or_half_if(wanted && dtype, from, dtype == ATTN_F32)};
+    return {load_number_if(wanted && dtype, from, dtype == ATTN_F32)};
 }
 
 DEVICE pending_number start_load(const strided_view &view, int32_t i, int32_t j, int32_t k,
@@ -27,6 +27,6 @@ DEVICE pending_number start_load(const strided_view &view, int32_t i, int32_t j,
 
 /* Of a row whose channels are packed. */
 DEVICE pending_number start_load(const char *row, attn_dtype dtype, int32_t channel, bool wanted) {
-    return {load_word_or_half_if(wanted, row + (uint32_t(channel) << (dtype == ATTN_F32 ? 2 : 1)),
-                                 dtype == ATTN_F32)};
+    return {load_number_if(wanted, row + (uint32_t(channel) << (dtype == ATTN_F32 ? 2 : 1)),
+                           dtype == ATTN_F32)};
 }

@@ -102,7 +102,7 @@ struct state_cells {
     template <int kWords>
     static DEVICE void load_words(uint32_t (&to)[kWords], const char *from, bool wanted) {
         if constexpr (kWords == 1) {
-            to[0] = load_word_or_half_if(wanted, from, true);
+            to[0] = load_number_if(wanted, from, true);
         } else {
             uint4 loaded;
             load_or_zero<sizeof to>(loaded, from, wanted);
