@@ -1,4 +1,4 @@
-"""One engine of speed.py, which calls these functions in a process of the engine's own."""
+"""One engine of throughput.py, which calls these functions in a process of the engine's own."""
 
 from __future__ import annotations
 
