@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import os
 import sys
 from typing import Any, Callable, Iterator, NamedTuple, Sequence
 
@@ -23,7 +24,7 @@ from problem import Problem
 from rates import Layer, Row, number, rows_of
 from timing import Clock, CudaClock
 
-# As in kernels/contract/balance.h.
+# As in kernels/contract/loads.h.
 INVARIANT_SPLIT_KEYS, INVARIANT_TEAM = 2048, 4
 LEAST_STREAMED_BYTES = 64 << 20
 MOST_UNCERTAINTY = 0.5  # a rate whose relative standard error is larger keeps its present value
@@ -167,6 +168,7 @@ def _timer(row: Row, clock: Clock, streamed_bytes: int) -> Timer:
 
 
 def main(device: str, sustained: bool) -> None:
+    os.environ["ATTN_NO_SHORT_BATCHES"] = "1"  # so that every prefill experiment runs on tiles
     on_gpu = device == "cuda"
     if on_gpu and not torch.cuda.is_available():
         sys.exit("bench: torch finds no GPU; --device cpu refits the CPU's row")

@@ -129,9 +129,9 @@ def test_the_workers_are_the_librarys(arch):
 
 
 def test_what_is_repeated_from_the_sources_agrees_with_them():
-    balance = (rates.ROOT / "kernels/contract/balance.h").read_text()
+    loads = (rates.ROOT / "kernels/contract/loads.h").read_text()
     for name in ("INVARIANT_SPLIT_KEYS", "INVARIANT_TEAM"):
-        assert re.search(rf"{name} = {getattr(refit, name)}\b", balance)
+        assert re.search(rf"{name} = {getattr(refit, name)}\b", loads)
     header = (rates.ROOT / "runtime/core/cost_model.h").read_text()
     assert tuple(re.findall(r"^    (?:float|int32_t) (\w+);", header, re.MULTILINE)) == rates.FIELDS
 
