@@ -6,7 +6,6 @@ The model has Qwen3-8B's shape and dummy weights. The defaults need an sm90 GPU 
 from __future__ import annotations
 
 import argparse
-import csv
 import itertools
 import multiprocessing
 import os
@@ -18,6 +17,9 @@ from typing import Any, Dict, List, Tuple
 
 import timed_engine
 from timed_engine import Request
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
+from traces import read_trace
 
 Workloads = Dict[str, List[Request]]
 Rates = Dict[Tuple[str, str], List[float]]  # by workload and engine, each run's tokens a second
@@ -45,11 +47,9 @@ def count(text: str) -> int:
 
 def trace(path: str) -> list[Request]:
     try:
-        with Path(path).open(encoding="utf-8") as file:
-            rows = itertools.islice(csv.DictReader(file), TRACE_REQUESTS)
-            requests = [Request(int(x["ContextTokens"]), int(x["GeneratedTokens"])) for x in rows]
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise argparse.ArgumentTypeError(f"{path} is not an Azure trace: {error!r}") from None
+        requests = [Request(*lengths) for lengths in read_trace(Path(path))[:TRACE_REQUESTS]]
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
     if len(requests) < TRACE_REQUESTS:
         raise argparse.ArgumentTypeError(f"{path} has fewer than {TRACE_REQUESTS} requests")
     return requests
