@@ -20,7 +20,7 @@ DEVICE work_row row_of_lane(const run_params &params, const work_item &item, int
 
 /* Whether the bias and kept keys have forms that take a whole block at once. Beside MLA's long
  * products they would gain less than their code costs, as would kept keys' with few scores in a
- * lane. The bias gains even then, since single scores wait for their loads one after another. */
+ * lane. The bias keeps its form there, or single scores would wait for their loads in turn. */
 constexpr bool kBiasByBlocks = Traits::kQkDim <= 256;
 template <int kCount>
 constexpr bool kKeptKeysByBlocks = kCount > 16 && Traits::kQkDim <= 256;

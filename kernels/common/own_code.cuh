@@ -11,8 +11,7 @@
 extern "C" __global__ void VARIANT_KERNEL(const __grid_constant__ run_params params,
                                           const __grid_constant__ prefill_maps maps);
 
-/* The code's first byte and its end. nvcc leaves both 0, until code_bounds.py has rewritten them.
- */
+/* The code's first byte and its end. Both are 0 unless code_bounds.py has rewritten them. */
 extern "C" {
 __constant__ decltype(&VARIANT_KERNEL) code_bounds[2] = {VARIANT_KERNEL, VARIANT_KERNEL};
 }
