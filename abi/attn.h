@@ -220,7 +220,14 @@ enum {
     ATTN_U4X2 = 7, /* two codes, the even channel in the low nibble; a row has dim / 2 elements */
     ATTN_U8 = 8,   /* packed mask bits and scratch */
     ATTN_I32 = 9,
-    ATTN_I64 = 10
+    ATTN_I64 = 10,
+    /* The rest since 1.1. */
+    ATTN_E2M1X2 = 11, /* OCP fp4, largest value 6; two codes, packed as in ATTN_U4X2 */
+    ATTN_E8M0 = 12,   /* for scales alone: 2^(byte - 127), and 255 is NaN */
+    /* ggml's blocks of 32 channels, which hold their own scale and take no others by token. An
+     * element is a byte, and each row starts on an even address. */
+    ATTN_Q8_0 = 13, /* 34 bytes: an f16 scale, then i8 codes */
+    ATTN_Q4_0 = 14  /* 18 bytes: the scale, then channels i and i + 16 in byte i, each plus 8 */
 };
 
 /* The bytes in one element, or 0 if `dtype` is none. Thread-safe. */
@@ -300,7 +307,11 @@ enum {
     /* Since 1.1. The queries are the nodes of a tree, whose p is kv_len - q_len plus their depth.
      * Each of a request's last q_len keys has its own query's p in place of j, for the geometry,
      * ALiBi and fused RoPE. Key ranges, masks and selected pages still count keys as they lie. */
-    ATTN_PLAN_TREE = 64
+    ATTN_PLAN_TREE = 64,
+    /* Since 1.1. args.selected_pages holds slots of the pool, which a query sees whatever its
+     * request's length. Such a plan has a selection_size of 1, and nothing that depends on a key's
+     * position: no geometry, key ranges, ALiBi, mask or fused RoPE. Its cache needs no `pages`. */
+    ATTN_PLAN_SELECTED_SLOTS = 128
 };
 
 /* Optional inputs that a plan's calls may bring. One that was not announced is refused. */
@@ -354,7 +365,14 @@ typedef struct attn_config {
     int32_t chunk;        /* j / chunk == p / chunk; 0 is no limit */
     int32_t keep_first;   /* leading keys that `window` and the start of a chunk do not hide */
     int32_t page_budget;  /* if above 0, every run brings args.selected_pages of this width */
-    uint32_t reserved;
+    /* The rest since 1.1. */
+    attn_dtype tail_dtype; /* of cache.k_tail and cache.v_tail; 0 is k_dtype and v_dtype */
+    /* If above 0, the cache may have a scale for each group of this many channels, which is a
+     * power of two from 16 up. */
+    int32_t scale_group;
+    /* The keys in each entry of args.selected_pages: 1 selects single tokens, and 0 is page_size.
+     * It need not divide page_size, and suits every layout. */
+    int32_t selection_size;
 } attn_config;
 
 typedef struct attn_support {
@@ -466,12 +484,17 @@ typedef struct attn_cache {
     float k_scale;             /* multiplies every key; 0 is 1 */
     float v_scale;
     /* Scales in device memory: f32 [1] or [kv_heads]; or by token, f32, f16 or bf16, with k's shape
-     * less its last axis and any strides. A key is k_scale * (code * k_scales - k_zeros). */
+     * less its last axis and any strides. A key is k_scale * (code * k_scales - k_zeros).
+     *
+     * Since 1.1, scales by group have k's rank and any strides, and their last axis counts the
+     * groups of channels in k. They may be e4m3 or e8m0 too, and have no zeros. */
     const attn_tensor *k_scales;
     const attn_tensor *v_scales;
     const attn_tensor *k_zeros; /* by token, beside scales by token of the same type */
     const attn_tensor *v_zeros;
-    /* The last channels of each key, if `k` holds only the first. It has k's type and scales. */
+    /* The last channels of each key, if `k` holds only the first. It has k's type and scales. Since
+     * 1.1 it may instead be f32, f16 or bf16 beside a quantised `k`, and then no scale applies to
+     * it. A tail of k's type takes no scales by group. */
     const attn_tensor *k_tail;
     /* Optional, f32, f16 or bf16 [pool pages, kv_heads, dim]: bounds on each channel of a page's
      * keys, which attn_kv_write keeps up and attn_pages_select reads. */
@@ -481,6 +504,7 @@ typedef struct attn_cache {
      * past its request's end is ATTN_FAULT_TABLE. If it is NULL, nothing but the end of the list or
      * pool stops a request that outgrows its part from using the next request's. */
     const attn_tensor *ends;
+    const attn_tensor *v_tail; /* since 1.1: as k_tail, for `v`, and never of a quantised type */
 } attn_cache;
 
 enum {
@@ -521,7 +545,8 @@ typedef struct attn_args {
      * which the cache holds unrotated, by j * frequency. */
     const attn_tensor *rope_frequencies;
     /* i32 [tokens, kv_heads, config.page_budget], with any strides: the places in its request's
-     * list of pages that each query may see, all different, in any order. -1 is padding. */
+     * list of pages that each query may see, all different, in any order. -1 is padding. With
+     * config.selection_size, entry e stands for the keys from e * selection_size on. */
     const attn_tensor *selected_pages;
     const attn_tensor *q_scales; /* f32 [1] or [q_heads]: multiplies each query; since 1.1 */
 } attn_args;
@@ -714,6 +739,48 @@ typedef struct attn_pages_select_args {
 attn_status attn_pages_select(attn_ctx *ctx, const attn_cache *cache,
                               const attn_pages_select_args *selection, attn_stream stream,
                               attn_error *error);
+
+/* ---- Learned sparse attention -----------------------------------------------------------------
+ *
+ * Since 1.1. These stateless operators choose the keys of args.selected_pages, and make the entries
+ * of a compressed cache. */
+
+enum {
+    ATTN_COMPRESS_OVERLAP = 1 /* x has 2 * dim channels, and an entry spans two groups */
+};
+
+typedef struct attn_compress_args {
+    uint32_t struct_size;
+    uint32_t flags; /* ATTN_COMPRESS_* */
+    /* [n + 1], ascending from 0: each request's first row. NULL divides all the rows equally. */
+    const attn_tensor *q_offsets;
+    const attn_tensor *kv_lens; /* [n]: each request's tokens, those of this step included */
+    const attn_tensor *slots;   /* [n], all different: each one's slot of `state`; -1 is padding */
+    const attn_tensor *x;       /* [tokens, width]: f32, f16 or bf16 */
+    const attn_tensor *gate;    /* x's shape and type */
+    const attn_tensor *bias;    /* optional, [ratio, width]: row p mod ratio is added to the gate */
+    /* [slots, rows, 2, width], f32 or x's type, updated: row p mod rows keeps the x and the gate of
+     * token p. There are at least as many rows as an entry spans. Each further row allows one more
+     * draft token to be taken back, by a shorter length in the next step. */
+    const attn_tensor *state;
+    const attn_tensor *out; /* [tokens, dim]: the entry that each token completes, or zeros */
+    /* Optional, [tokens], written: the number e of that entry, or -1, as for attn_cache_slots. */
+    const attn_tensor *entries;
+    const attn_tensor *positions; /* likewise, e * ratio or -1, as for attn_rope */
+    int32_t ratio;                /* tokens in a group, at least 1 */
+    uint32_t reserved;
+} attn_compress_args;
+
+/* Pools each group of `ratio` tokens into one entry, as DeepSeek V4 does: for each channel, the sum
+ * over the group of softmax(gate + bias) * x. With ATTN_COMPRESS_OVERLAP, one softmax spans the
+ * last dim channels of the group and the first dim channels of the group before, if there is one.
+ * Rows of padding, and rows past the last offset, complete no entry.
+ *
+ * Bad offsets are ATTN_FAULT_Q_OFFSETS, a length below its request's tokens is ATTN_FAULT_KV_LEN,
+ * and a slot outside the pool is ATTN_FAULT_SLOT. The rows concerned get NaN and entry -1, and
+ * their state is not written. */
+attn_status attn_compress(attn_ctx *ctx, const attn_compress_args *compression, attn_stream stream,
+                          attn_error *error);
 
 /* ---- The operators around attention -----------------------------------------------------------
  *

@@ -4,6 +4,7 @@
     <elf-symbol name='attn_cache_slots' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_causal_conv' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_chain_verify' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_compress' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_ctx_create' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_ctx_destroy' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_ctx_status' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -198,7 +199,7 @@
         <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='attn_cache' size-in-bits='960' is-struct='yes' visibility='default' id='c7a8084f'>
+    <class-decl name='attn_cache' size-in-bits='1024' is-struct='yes' visibility='default' id='c7a8084f'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -249,6 +250,9 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='896'>
         <var-decl name='ends' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='960'>
+        <var-decl name='v_tail' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='attn_cache_slots_args' size-in-bits='256' is-struct='yes' visibility='default' id='168932df'>
@@ -323,7 +327,51 @@
         <var-decl name='passed' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
-    <class-decl name='attn_config' size-in-bits='704' is-struct='yes' visibility='default' id='f3de88e9'>
+    <class-decl name='attn_compress_args' size-in-bits='768' is-struct='yes' visibility='default' id='085bffbd'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='flags' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='q_offsets' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='kv_lens' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='slots' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='x' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='gate' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='bias' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='state' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='out' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='entries' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='positions' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='ratio' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='736'>
+        <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='attn_config' size-in-bits='768' is-struct='yes' visibility='default' id='f3de88e9'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -388,7 +436,13 @@
         <var-decl name='page_budget' type-id='3ff5601b' visibility='default'/>
       </data-member>
       <data-member access='public' layout-offset-in-bits='672'>
-        <var-decl name='reserved' type-id='8f92235e' visibility='default'/>
+        <var-decl name='tail_dtype' type-id='3b09c510' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='704'>
+        <var-decl name='scale_group' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='736'>
+        <var-decl name='selection_size' type-id='3ff5601b' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='attn_ctx_options' size-in-bits='192' is-struct='yes' visibility='default' id='c6d34939'>
@@ -979,6 +1033,7 @@
     <typedef-decl name='attn_cache_slots_args' type-id='168932df' id='595feba8'/>
     <typedef-decl name='attn_causal_conv_args' type-id='c12992b7' id='dca386e0'/>
     <typedef-decl name='attn_chain_verify_args' type-id='5fcda2b8' id='e2ffbbfd'/>
+    <typedef-decl name='attn_compress_args' type-id='085bffbd' id='ab206be4'/>
     <typedef-decl name='attn_config' type-id='f3de88e9' id='690e76ba'/>
     <typedef-decl name='attn_ctx' type-id='f2be6ea4' id='710e0709'/>
     <typedef-decl name='attn_ctx_options' type-id='c6d34939' id='ab80506c'/>
@@ -1050,6 +1105,8 @@
     <pointer-type-def type-id='98e34f10' size-in-bits='64' id='e7d5b84e'/>
     <qualified-type-def type-id='e2ffbbfd' const='yes' id='5281e8cd'/>
     <pointer-type-def type-id='5281e8cd' size-in-bits='64' id='c981a3a5'/>
+    <qualified-type-def type-id='ab206be4' const='yes' id='7bfbcfb4'/>
+    <pointer-type-def type-id='7bfbcfb4' size-in-bits='64' id='cb67d5ba'/>
     <qualified-type-def type-id='690e76ba' const='yes' id='b663d30a'/>
     <pointer-type-def type-id='b663d30a' size-in-bits='64' id='3f255b60'/>
     <qualified-type-def type-id='710e0709' const='yes' id='fb94b8f9'/>
@@ -1290,6 +1347,13 @@
       <parameter type-id='3e98c132'/>
       <parameter type-id='8a72d834'/>
       <parameter type-id='6fdb3793'/>
+      <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_compress' mangled-name='attn_compress' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_compress@@ATTN_1.1'>
+      <parameter type-id='3e98c132'/>
+      <parameter type-id='cb67d5ba'/>
       <parameter type-id='4099f3d4'/>
       <parameter type-id='240c75f3'/>
       <return type-id='e3cc5cf6'/>

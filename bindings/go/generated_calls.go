@@ -523,6 +523,27 @@ func (ctx *Context) PagesSelect(cache *Cache, selection *PagesSelectArgs, stream
 	return c.err()
 }
 
+// Compress (attn_compress) pools each group of Ratio tokens into one entry, as DeepSeek V4
+// does: for each channel, the sum over the group of softmax(gate + bias) * x. With
+// [CompressOverlap], one softmax spans the last dim channels of the group and the first dim
+// channels of the group before, if there is one. Rows of padding, and rows past the last
+// offset, complete no entry.
+//
+// Bad offsets are [FaultQOffsets], a length below its request's tokens is [FaultKVLen], and a
+// slot outside the pool is [FaultSlot]. The rows concerned get NaN and entry -1, and their
+// state is not written.
+func (ctx *Context) Compress(compression *CompressArgs, stream *Stream) error {
+	var c call
+	defer c.release()
+	rawContext := ctx.toC(&c, shared, "ctx", "")
+	rawCompression := compression.toC(&c, "compression")
+	rawStream := stream.toC(&c, shared, "stream", "")
+	if c.ok() {
+		c.status = C.attn_compress(rawContext, rawCompression, rawStream, &c.failure)
+	}
+	return c.err()
+}
+
 // RoPE (attn_rope): Rotary position embedding, after an optional RMSNorm of each head. Angles
 // keep their accuracy at any position.
 func (ctx *Context) RoPE(rotation *RoPEArgs, stream *Stream) error {

@@ -193,6 +193,16 @@ const (
 	U8  DType = 8
 	I32 DType = 9
 	I64 DType = 10
+	// The rest since 1.1. OCP fp4, largest value 6; two codes, packed as in [U4x2]
+	E2m1x2 DType = 11
+	// for scales alone: 2^(byte - 127), and 255 is NaN
+	E8M0 DType = 12
+	// ggml's blocks of 32 channels, which hold their own scale and take no others by token. An
+	// element is a byte, and each row starts on an even address. 34 bytes: an f16 scale, then i8
+	// codes
+	Q80 DType = 13
+	// 18 bytes: the scale, then channels i and i + 16 in byte i, each plus 8
+	Q40 DType = 14
 )
 
 const (
@@ -248,6 +258,10 @@ const (
 	// Each of a request's last QLen keys has its own query's p in place of j, for the geometry,
 	// ALiBi and fused RoPE. Key ranges, masks and selected pages still count keys as they lie.
 	PlanTree PlanFlags = 64
+	// Since 1.1. Args.SelectedPages holds slots of the pool, which a query sees whatever its
+	// request's length. Such a plan has a SelectionSize of 1, and nothing that depends on a key's
+	// position: no geometry, key ranges, ALiBi, mask or fused RoPE. Its cache needs no Pages.
+	PlanSelectedSlots PlanFlags = 128
 )
 
 // Optional inputs that a plan's calls may bring. One that was not announced is refused.
@@ -380,6 +394,14 @@ type MaskPackFlags uint32
 const (
 	// fill each byte from its highest bit, unlike Args.Mask
 	MaskPackHighFirst MaskPackFlags = 1
+)
+
+// CompressFlags are options that combine with |.
+type CompressFlags uint32
+
+const (
+	// x has 2 * dim channels, and an entry spans two groups
+	CompressOverlap CompressFlags = 1
 )
 
 // RoPEFlags are options that combine with |.

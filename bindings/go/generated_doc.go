@@ -59,6 +59,11 @@
 //
 // Each is thread-safe and capturable, and reports faults through [Context.Check].
 //
+// # Learned sparse attention
+//
+// Since 1.1. These stateless operators choose the keys of Args.SelectedPages, and make the
+// entries of a compressed cache.
+//
 // # The operators around attention
 //
 // With a matrix product, these make a whole model. They too are stateless, thread-safe and

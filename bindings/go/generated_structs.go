@@ -179,6 +179,14 @@ type Config struct {
 	KeepFirst int32
 	// if above 0, every run brings Args.SelectedPages of this width
 	PageBudget int32
+	// The rest since 1.1. of Cache.KTail and Cache.VTail; 0 is KDType and VDType
+	TailDType DType
+	// If above 0, the cache may have a scale for each group of this many channels, which is a power
+	// of two from 16 up.
+	ScaleGroup int32
+	// The keys in each entry of Args.SelectedPages: 1 selects single tokens, and 0 is PageSize. It
+	// need not divide PageSize, and suits every layout.
+	SelectionSize int32
 }
 
 func (s *Config) toC(c *call, name string) *C.attn_config {
@@ -186,27 +194,30 @@ func (s *Config) toC(c *call, name string) *C.attn_config {
 		return nil
 	}
 	return &C.attn_config{
-		struct_size:  C.sizeof_attn_config,
-		flags:        C.uint32_t(s.impliedFlags()),
-		inputs:       C.uint32_t(s.Inputs),
-		q_heads:      C.int32_t(s.QHeads),
-		kv_heads:     C.int32_t(s.KVHeads),
-		qk_dim:       C.int32_t(s.QKDim),
-		v_dim:        C.int32_t(s.VDim),
-		q_dtype:      C.attn_dtype(s.QDType),
-		k_dtype:      C.attn_dtype(s.KDType),
-		v_dtype:      C.attn_dtype(s.VDType),
-		out_dtype:    C.attn_dtype(s.OutDType),
-		page_size:    C.int32_t(s.PageSize),
-		max_requests: C.int32_t(s.MaxRequests),
-		max_tokens:   C.int32_t(s.MaxTokens),
-		max_q_len:    C.int32_t(s.MaxQLen),
-		min_tier:     C.attn_tier(s.MinTier),
-		window:       C.int32_t(s.Window),
-		window_right: C.int32_t(s.WindowRight),
-		chunk:        C.int32_t(s.Chunk),
-		keep_first:   C.int32_t(s.KeepFirst),
-		page_budget:  C.int32_t(s.PageBudget),
+		struct_size:    C.sizeof_attn_config,
+		flags:          C.uint32_t(s.impliedFlags()),
+		inputs:         C.uint32_t(s.Inputs),
+		q_heads:        C.int32_t(s.QHeads),
+		kv_heads:       C.int32_t(s.KVHeads),
+		qk_dim:         C.int32_t(s.QKDim),
+		v_dim:          C.int32_t(s.VDim),
+		q_dtype:        C.attn_dtype(s.QDType),
+		k_dtype:        C.attn_dtype(s.KDType),
+		v_dtype:        C.attn_dtype(s.VDType),
+		out_dtype:      C.attn_dtype(s.OutDType),
+		page_size:      C.int32_t(s.PageSize),
+		max_requests:   C.int32_t(s.MaxRequests),
+		max_tokens:     C.int32_t(s.MaxTokens),
+		max_q_len:      C.int32_t(s.MaxQLen),
+		min_tier:       C.attn_tier(s.MinTier),
+		window:         C.int32_t(s.Window),
+		window_right:   C.int32_t(s.WindowRight),
+		chunk:          C.int32_t(s.Chunk),
+		keep_first:     C.int32_t(s.KeepFirst),
+		page_budget:    C.int32_t(s.PageBudget),
+		tail_dtype:     C.attn_dtype(s.TailDType),
+		scale_group:    C.int32_t(s.ScaleGroup),
+		selection_size: C.int32_t(s.SelectionSize),
 	}
 }
 
@@ -334,12 +345,17 @@ type Cache struct {
 	VScale float32
 	// Scales in device memory: f32 [1] or [KVHeads]; or by token, f32, f16 or bf16, with k's shape
 	// less its last axis and any strides. A key is KScale * (code * KScales - KZeros).
+	//
+	// Since 1.1, scales by group have k's rank and any strides, and their last axis counts the
+	// groups of channels in k. They may be e4m3 or e8m0 too, and have no zeros.
 	KScales *Tensor
 	VScales *Tensor
 	// by token, beside scales by token of the same type
 	KZeros *Tensor
 	VZeros *Tensor
-	// The last channels of each key, if K holds only the first. It has k's type and scales.
+	// The last channels of each key, if K holds only the first. It has k's type and scales. Since
+	// 1.1 it may instead be f32, f16 or bf16 beside a quantised K, and then no scale applies to it.
+	// A tail of k's type takes no scales by group.
 	KTail *Tensor
 	// Optional, f32, f16 or bf16 [pool pages, KVHeads, dim]: bounds on each channel of a page's
 	// keys, which [Context.KVWrite] keeps up and [Context.PagesSelect] reads.
@@ -349,6 +365,8 @@ type Cache struct {
 	// its request's end is [FaultTable]. If it is nil, nothing but the end of the list or pool
 	// stops a request that outgrows its part from using the next request's.
 	Ends *Tensor
+	// since 1.1: as KTail, for V, and never of a quantised type
+	VTail *Tensor
 }
 
 func (s *Cache) toC(c *call, name string) *C.attn_cache {
@@ -373,6 +391,7 @@ func (s *Cache) toC(c *call, name string) *C.attn_cache {
 		k_min:       s.KMin.toC(c, shared, name, ".k_min"),
 		k_max:       s.KMax.toC(c, shared, name, ".k_max"),
 		ends:        s.Ends.toC(c, shared, name, ".ends"),
+		v_tail:      s.VTail.toC(c, shared, name, ".v_tail"),
 	}
 }
 
@@ -411,7 +430,8 @@ type Args struct {
 	// which the cache holds unrotated, by j * frequency.
 	RoPEFrequencies *Tensor
 	// i32 [tokens, KVHeads, Config.PageBudget], with any strides: the places in its request's list
-	// of pages that each query may see, all different, in any order. -1 is padding.
+	// of pages that each query may see, all different, in any order. -1 is padding. With
+	// Config.SelectionSize, entry e stands for the keys from e * SelectionSize on.
 	SelectedPages *Tensor
 	// f32 [1] or [QHeads]: multiplies each query; since 1.1
 	QScales *Tensor
@@ -650,6 +670,56 @@ func (s *PagesSelectArgs) toC(c *call, name string) *C.attn_pages_select_args {
 		requests:    s.Requests.toC(c, shared, name, ".requests"),
 		scores:      s.Scores.toC(c, shared, name, ".scores"),
 		pages:       s.Pages.toC(c, shared, name, ".pages"),
+	}
+}
+
+// CompressArgs is attn_compress_args.
+type CompressArgs struct {
+	Flags CompressFlags
+	// [n + 1], ascending from 0: each request's first row. nil divides all the rows equally.
+	QOffsets *Tensor
+	// [n]: each request's tokens, those of this step included
+	KVLens *Tensor
+	// [n], all different: each one's slot of State; -1 is padding
+	Slots *Tensor
+	// [tokens, width]: f32, f16 or bf16
+	X *Tensor
+	// x's shape and type
+	Gate *Tensor
+	// optional, [ratio, width]: row p mod ratio is added to the gate
+	Bias *Tensor
+	// [slots, rows, 2, width], f32 or x's type, updated: row p mod rows keeps the x and the gate of
+	// token p. There are at least as many rows as an entry spans. Each further row allows one more
+	// draft token to be taken back, by a shorter length in the next step.
+	State *Tensor
+	// [tokens, dim]: the entry that each token completes, or zeros
+	Out *Tensor
+	// Optional, [tokens], written: the number e of that entry, or -1, as for [Context.CacheSlots].
+	Entries *Tensor
+	// likewise, e * ratio or -1, as for [Context.RoPE]
+	Positions *Tensor
+	// tokens in a group, at least 1
+	Ratio int32
+}
+
+func (s *CompressArgs) toC(c *call, name string) *C.attn_compress_args {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_compress_args{
+		struct_size: C.sizeof_attn_compress_args,
+		flags:       C.uint32_t(s.Flags),
+		q_offsets:   s.QOffsets.toC(c, shared, name, ".q_offsets"),
+		kv_lens:     s.KVLens.toC(c, shared, name, ".kv_lens"),
+		slots:       s.Slots.toC(c, shared, name, ".slots"),
+		x:           s.X.toC(c, shared, name, ".x"),
+		gate:        s.Gate.toC(c, shared, name, ".gate"),
+		bias:        s.Bias.toC(c, shared, name, ".bias"),
+		state:       s.State.toC(c, shared, name, ".state"),
+		out:         s.Out.toC(c, shared, name, ".out"),
+		entries:     s.Entries.toC(c, shared, name, ".entries"),
+		positions:   s.Positions.toC(c, shared, name, ".positions"),
+		ratio:       C.int32_t(s.Ratio),
 	}
 }
 

@@ -13,6 +13,8 @@
 #define SAY_BAD_LENGTH \
     ": request %d has length %lld, which is negative or past ATTN_MAX_KV_LEN", index, value
 #define SAY_BAD_POSITION ": token %d has %lld, past ATTN_MAX_KV_LEN", index, value
+#define SAY_BAD_OFFSET \
+    ": %lld, at request %d, does not ascend from 0 within the tensors' rows", value, index
 #define SAY_BAD_SLOT ": entry %d is %lld, outside the pool", index, value
 #define SAY_BAD_STATE_SLOT ": request %d has slot %lld, outside the pool", index, value
 #define SAY_BAD_ENTRY ": entry %d is %lld, which is out of range", index, value
@@ -40,7 +42,7 @@
     ROW(CAUSE_MASK, MASK, \
         "args.mask: request %d does not lie within it; it would need length %lld", index, value) \
     ROW(CAUSE_SELECTED_PAGES, SELECTION, \
-        "args.selected_pages: request %d has no page number %lld", index, value) \
+        "args.selected_pages: request %d has no page, key or slot number %lld", index, value) \
     ROW(CAUSE_PAGE_ID, PAGE_ID, \
         "cache.pages: request %d lists page %lld, outside the pool", index, value) \
     /* A tensor by token has too few rows. */ \
@@ -66,6 +68,11 @@
         "advance.rejected: request %d's count, or its length less that count, is %lld", \
         index, value) \
     ROW(CAUSE_CHAIN_DRAFT_TOKENS, INDEX, "chain.draft_tokens" SAY_BAD_ENTRY) \
+    ROW(CAUSE_COMPRESSION_KV_LENS, KV_LEN, \
+        "compression.kv_lens: request %d has length %lld, which is below its tokens or past " \
+        "ATTN_MAX_KV_LEN", index, value) \
+    ROW(CAUSE_COMPRESSION_Q_OFFSETS, Q_OFFSETS, "compression.q_offsets" SAY_BAD_OFFSET) \
+    ROW(CAUSE_COMPRESSION_SLOTS, SLOT, "compression.slots" SAY_BAD_STATE_SLOT) \
     ROW(CAUSE_COPY_SOURCES, SLOT, "copy.sources" SAY_BAD_SLOT) \
     ROW(CAUSE_COPY_TARGETS, SLOT, "copy.targets" SAY_BAD_SLOT) \
     ROW(CAUSE_GATHER_IDS, INDEX, "gather.ids" SAY_BAD_ENTRY) \
@@ -85,9 +92,7 @@
     ROW(CAUSE_SELECTION_POSITIONS, INDEX, "selection.positions" SAY_BAD_ENTRY) \
     ROW(CAUSE_SELECTION_REQUESTS, INDEX, "selection.requests" SAY_BAD_ENTRY) \
     ROW(CAUSE_STATE_ACCEPTED, INDEX, "batch.accepted" SAY_BAD_ENTRY) \
-    ROW(CAUSE_STATE_Q_OFFSETS, Q_OFFSETS, \
-        "batch.q_offsets: %lld, at request %d, does not ascend from 0 within the tensors' rows", \
-        value, index) \
+    ROW(CAUSE_STATE_Q_OFFSETS, Q_OFFSETS, "batch.q_offsets" SAY_BAD_OFFSET) \
     ROW(CAUSE_STATE_READ_SLOTS, SLOT, "batch.read_slots" SAY_BAD_STATE_SLOT) \
     ROW(CAUSE_STATE_WRITE_AFTER, INDEX, \
         "batch.write_after: request %d has %lld, which is out of order or not among its tokens", \

@@ -72,7 +72,6 @@ static attn_status check_capacities(const attn_config *config, attn_error *error
 static attn_status check_options(const attn_config *config, attn_error *error) {
     TRY(check_flags("config.flags", config->flags, KNOWN_FLAGS, error));
     TRY(check_flags("config.inputs", config->inputs, KNOWN_INPUTS, error));
-    TRY(check_flags("config.reserved", config->reserved, 0, error));
     TRY(check_range("config.min_tier", config->min_tier, ATTN_TIER_ANY, ATTN_TIER_TUNED, error));
     TRY(check_range("config.window", config->window, 0, INT32_MAX, error));
     TRY(check_range("config.window_right", config->window_right, 0, INT32_MAX, error));

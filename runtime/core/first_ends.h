@@ -11,7 +11,8 @@
     ROW(attn_cache_slots_args, slots) \
     ROW(attn_causal_conv_args, out) \
     ROW(attn_chain_verify_args, passed) \
-    ROW(attn_config, reserved) \
+    ROW(attn_compress_args, reserved) \
+    ROW(attn_config, tail_dtype) \
     ROW(attn_ctx_options, arch_cap) \
     ROW(attn_device_info, name) \
     ROW(attn_gate_args, out) \

@@ -91,7 +91,9 @@ typedef struct attn_config {
     int32_t chunk;
     int32_t keep_first;
     int32_t page_budget;
-    uint32_t reserved;
+    attn_dtype tail_dtype;
+    int32_t scale_group;
+    int32_t selection_size;
 } attn_config;
 typedef struct attn_support {
     uint32_t struct_size;
@@ -151,6 +153,7 @@ typedef struct attn_cache {
     const attn_tensor *k_min;
     const attn_tensor *k_max;
     const attn_tensor *ends;
+    const attn_tensor *v_tail;
 } attn_cache;
 typedef struct attn_args {
     uint32_t struct_size;
@@ -267,6 +270,24 @@ typedef struct attn_pages_select_args {
 attn_status attn_pages_select(attn_ctx *ctx, const attn_cache *cache,
                               const attn_pages_select_args *selection, attn_stream stream,
                               attn_error *error);
+typedef struct attn_compress_args {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *q_offsets;
+    const attn_tensor *kv_lens;
+    const attn_tensor *slots;
+    const attn_tensor *x;
+    const attn_tensor *gate;
+    const attn_tensor *bias;
+    const attn_tensor *state;
+    const attn_tensor *out;
+    const attn_tensor *entries;
+    const attn_tensor *positions;
+    int32_t ratio;
+    uint32_t reserved;
+} attn_compress_args;
+attn_status attn_compress(attn_ctx *ctx, const attn_compress_args *compression, attn_stream stream,
+                          attn_error *error);
 typedef struct attn_rope_args {
     uint32_t struct_size;
     uint32_t flags;

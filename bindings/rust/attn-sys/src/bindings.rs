@@ -114,6 +114,10 @@ pub const ATTN_U4X2: attn_dtype = 7;
 pub const ATTN_U8: attn_dtype = 8;
 pub const ATTN_I32: attn_dtype = 9;
 pub const ATTN_I64: attn_dtype = 10;
+pub const ATTN_E2M1X2: attn_dtype = 11;
+pub const ATTN_E8M0: attn_dtype = 12;
+pub const ATTN_Q8_0: attn_dtype = 13;
+pub const ATTN_Q4_0: attn_dtype = 14;
 pub const ATTN_MAX_RANK: u32 = 6;
 #[repr(C)]
 #[derive(Debug)]
@@ -150,6 +154,7 @@ pub const ATTN_PLAN_CALLER_SCRATCH: u32 = 8;
 pub const ATTN_PLAN_BATCH_INVARIANT: u32 = 16;
 pub const ATTN_PLAN_ROPE_INTERLEAVED: u32 = 32;
 pub const ATTN_PLAN_TREE: u32 = 64;
+pub const ATTN_PLAN_SELECTED_SLOTS: u32 = 128;
 pub const ATTN_INPUT_SOFT_CAP: u32 = 1;
 pub const ATTN_INPUT_SINKS: u32 = 2;
 pub const ATTN_INPUT_ALIBI: u32 = 4;
@@ -192,7 +197,9 @@ pub struct attn_config {
     pub chunk: i32,
     pub keep_first: i32,
     pub page_budget: i32,
-    pub reserved: u32,
+    pub tail_dtype: attn_dtype,
+    pub scale_group: i32,
+    pub selection_size: i32,
 }
 impl Default for attn_config {
     fn default() -> Self {
@@ -280,6 +287,7 @@ pub struct attn_cache {
     pub k_min: *const attn_tensor,
     pub k_max: *const attn_tensor,
     pub ends: *const attn_tensor,
+    pub v_tail: *const attn_tensor,
 }
 impl Default for attn_cache {
     fn default() -> Self {
@@ -445,6 +453,30 @@ pub struct attn_pages_select_args {
     pub pages: *const attn_tensor,
 }
 impl Default for attn_pages_select_args {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+pub const ATTN_COMPRESS_OVERLAP: u32 = 1;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_compress_args {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub q_offsets: *const attn_tensor,
+    pub kv_lens: *const attn_tensor,
+    pub slots: *const attn_tensor,
+    pub x: *const attn_tensor,
+    pub gate: *const attn_tensor,
+    pub bias: *const attn_tensor,
+    pub state: *const attn_tensor,
+    pub out: *const attn_tensor,
+    pub entries: *const attn_tensor,
+    pub positions: *const attn_tensor,
+    pub ratio: i32,
+    pub reserved: u32,
+}
+impl Default for attn_compress_args {
     fn default() -> Self {
         unsafe { ::core::mem::zeroed() }
     }
@@ -848,6 +880,12 @@ unsafe extern "C" {
         ctx: *mut attn_ctx,
         cache: *const attn_cache,
         selection: *const attn_pages_select_args,
+        stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_compress(
+        ctx: *mut attn_ctx,
+        compression: *const attn_compress_args,
         stream: attn_stream,
         error: *mut attn_error,
     ) -> attn_status;

@@ -16,5 +16,14 @@ enumeration! {
         U8 = ATTN_U8,
         I32 = ATTN_I32,
         I64 = ATTN_I64,
+        /// The rest since 1.1. OCP fp4, largest value 6; two codes, packed as in ATTN_U4X2.
+        E2M1X2 = ATTN_E2M1X2,
+        /// for scales alone: 2^(byte - 127), and 255 is NaN.
+        E8M0 = ATTN_E8M0,
+        /// ggml's blocks of 32 channels, which hold their own scale and take no others by token. An
+        /// element is a byte, and each row starts on an even address. 34 bytes: an f16 scale, then i8 codes.
+        Q8_0 = ATTN_Q8_0,
+        /// 18 bytes: the scale, then channels i and i + 16 in byte i, each plus 8.
+        Q4_0 = ATTN_Q4_0,
     }
 }
