@@ -745,6 +745,102 @@ attn_status attn_pages_select(attn_ctx *ctx, const attn_cache *cache,
  * Since 1.1. These stateless operators choose the keys of args.selected_pages, and make the entries
  * of a compressed cache. */
 
+/* A row's candidates are its columns from `starts` on, up to `ends` or for `lengths`. Either end
+ * may lie outside the row. A chosen column is written as the index column - start + offset, or with
+ * `pages`, as the slot pages[index / page_size] * page_size + index % page_size. */
+typedef struct attn_top_k_args {
+    uint32_t struct_size;
+    int32_t page_size;            /* with `pages`; 0 is 1 */
+    const attn_tensor *scores;    /* [rows, columns]: f32, f16 or bf16; at most 2^30 columns */
+    const attn_tensor *starts;    /* optional, [rows] */
+    const attn_tensor *ends;      /* optional, [rows] */
+    const attn_tensor *lengths;   /* optional, [rows], in place of `ends` */
+    const attn_tensor *offsets;   /* optional, [rows] */
+    const attn_tensor *pages;     /* optional, i32 [lists, entries], with any strides */
+    const attn_tensor *page_rows; /* optional, [rows]: each one's list; NULL is 0, 1, ... */
+    const attn_tensor *indices;   /* i32 or i64 [rows, k], with any strides, written; any k */
+    const attn_tensor *values;    /* optional, [rows, k] of the scores' type, likewise */
+} attn_top_k_args;
+
+/* Finds the k highest scores of each row, exactly, and lists them by ascending column. Of equals it
+ * takes the earlier, and -0 equals 0. NaN ranks below -inf. A row with fewer than k candidates
+ * lists them all, and then index -1 with value -inf. An index that `pages` has no entry for, or a
+ * negative entry, is ATTN_FAULT_TABLE, and gives -1. */
+attn_status attn_top_k(attn_ctx *ctx, const attn_top_k_args *ranking, attn_stream stream,
+                       attn_error *error);
+
+enum {
+    ATTN_INDEX_SLOTS = 1 /* list slots of the index cache's pool, not keys' numbers */
+};
+
+enum {
+    ATTN_MAX_INDEX_SCORES = 33554432 /* of one query: its keys, or its blocks times its heads */
+};
+
+/* Query i of a request sees its keys j <= kv_len - q_len + i, unless key_counts or key_ranges says
+ * otherwise. Key j scores
+ *
+ *     the sum over heads h of weights[h] * max(0, q[h].k[j]),   and a query has one list.
+ *
+ * With block_size, a query has a list for each head instead, of blocks. Block b holds the keys from
+ * b * block_size on, and scores the maximum of q[h].k[j] over those that the query sees, leaving
+ * out NaNs if it has a number. The block of the last key that it sees is always listed. */
+typedef struct attn_index_args {
+    uint32_t struct_size;
+    uint32_t flags; /* ATTN_INDEX_* */
+    /* [n + 1], ascending from 0: each request's first row. NULL divides all the rows equally. */
+    const attn_tensor *q_offsets;
+    const attn_tensor *kv_lens; /* [n]: each request's keys, those of this step included */
+    const attn_tensor *q;       /* [tokens, heads, dim]: f32, f16, bf16 or e4m3 */
+    /* Optional, f32, f16 or bf16 [tokens, heads], with any strides; not with block_size. NULL is
+     * all 1. Fold the scales of e4m3 queries into them. */
+    const attn_tensor *weights;
+    /* Optional, [tokens]: a query sees so many leading keys; or [tokens, 2]: the keys [lo, hi).
+     * Give at most one. An end may lie outside the request's keys. */
+    const attn_tensor *key_counts;
+    const attn_tensor *key_ranges;
+    /* Optional, i32 [tokens, lists, k], with any strides, written as by attn_top_k: the best keys
+     * or blocks in ascending order, then -1. It suits args.selected_pages. */
+    const attn_tensor *selected;
+    /* Optional, f32 [tokens, lists, columns], written just where a query sees the key or block. */
+    const attn_tensor *scores;
+    /* u8 on a 16-byte boundary, whose contents never matter; attn_index_query gives its size. With
+     * less, down to the size for one token, a call takes more launches and gives the same bits. */
+    const attn_tensor *scratch;
+    int32_t block_size; /* 0 scores single keys */
+    /* No request is longer. 0 is as many keys as the cache can list for one, `scores` has columns
+     * for, and ATTN_MAX_INDEX_SCORES allows. A close bound saves scratch and launches. */
+    int32_t max_kv_len;
+} attn_index_args;
+
+/* Scores each query's keys as a learned indexer does, and selects the best. The cache has one head
+ * of f32, f16, bf16 or e4m3, in any layout, with any scales but those by group, and no zeros or
+ * tail. It needs no `v`. A request's results depend on its own data, the kind of device, and the
+ * tensors' types and alignment alone. Rows past the last offset select nothing.
+ *
+ * An offset that is out of range or below an earlier one is ATTN_FAULT_Q_OFFSETS, a length that is
+ * negative or past max_kv_len is ATTN_FAULT_KV_LEN, and keys that the cache does not list are
+ * ATTN_FAULT_TABLE. The requests concerned select nothing, and their scores are not written. A page
+ * outside the pool is ATTN_FAULT_PAGE_ID: its keys score NaN, and their slots are -1. */
+attn_status attn_index(attn_ctx *ctx, const attn_cache *cache, const attn_index_args *indexing,
+                       attn_stream stream, attn_error *error);
+
+typedef struct attn_index_config {
+    uint32_t struct_size;
+    int32_t heads;
+    int32_t dim;
+    attn_dtype q_dtype;
+    attn_dtype k_dtype; /* 0 is q_dtype */
+    int32_t block_size;
+    int32_t max_tokens;
+    int32_t max_kv_len; /* 0 for calls that bring `scores`, which need little scratch */
+} attn_index_config;
+
+/* attn_query for attn_index. It gives the tier and the kernel that score aligned tensors, and
+ * scratch_bytes, which is the same for every target and always below 256 MiB. Thread-safe. */
+attn_status attn_index_query(const attn_target *target, const attn_index_config *config,
+                             attn_support *support, attn_error *error);
+
 enum {
     ATTN_COMPRESS_OVERLAP = 1 /* x has 2 * dim channels, and an entry spans two groups */
 };

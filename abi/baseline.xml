@@ -19,6 +19,8 @@
     <elf-symbol name='attn_graph_destroy' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_graph_end' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_graph_launch' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_index' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_index_query' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_kv_copy' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_kv_write' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_mask_pack' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -49,6 +51,7 @@
     <elf-symbol name='attn_tensor_describe' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_tensor_destroy' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_tensor_set' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
+    <elf-symbol name='attn_top_k' version='ATTN_1.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_variant_count' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_variant_describe' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='attn_version' version='ATTN_1.0' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
@@ -536,6 +539,73 @@
         <var-decl name='out' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='attn_index_args' size-in-bits='704' is-struct='yes' visibility='default' id='855f278b'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='flags' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='q_offsets' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='kv_lens' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='q' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='weights' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='key_counts' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='key_ranges' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='selected' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='scores' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='scratch' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='640'>
+        <var-decl name='block_size' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='672'>
+        <var-decl name='max_kv_len' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+    </class-decl>
+    <class-decl name='attn_index_config' size-in-bits='256' is-struct='yes' visibility='default' id='d52909a4'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='heads' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='dim' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='96'>
+        <var-decl name='q_dtype' type-id='3b09c510' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='k_dtype' type-id='3b09c510' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='160'>
+        <var-decl name='block_size' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='max_tokens' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='224'>
+        <var-decl name='max_kv_len' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='attn_kv_copy_args' size-in-bits='192' is-struct='yes' visibility='default' id='6e4872ce'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
@@ -991,6 +1061,41 @@
         <var-decl name='strides' type-id='2de31ed9' visibility='default'/>
       </data-member>
     </class-decl>
+    <class-decl name='attn_top_k_args' size-in-bits='640' is-struct='yes' visibility='default' id='edef79a0'>
+      <data-member access='public' layout-offset-in-bits='0'>
+        <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='32'>
+        <var-decl name='page_size' type-id='3ff5601b' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='64'>
+        <var-decl name='scores' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='128'>
+        <var-decl name='starts' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='192'>
+        <var-decl name='ends' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='256'>
+        <var-decl name='lengths' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='320'>
+        <var-decl name='offsets' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='384'>
+        <var-decl name='pages' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='448'>
+        <var-decl name='page_rows' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='512'>
+        <var-decl name='indices' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='576'>
+        <var-decl name='values' type-id='61db726d' visibility='default'/>
+      </data-member>
+    </class-decl>
     <class-decl name='attn_variant' size-in-bits='768' is-struct='yes' visibility='default' id='8613d3bc'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
@@ -1046,6 +1151,8 @@
     <typedef-decl name='attn_gate_args' type-id='a3122538' id='cca822b1'/>
     <typedef-decl name='attn_gather_args' type-id='788019ac' id='b04e8141'/>
     <typedef-decl name='attn_graph' type-id='1902b9a9' id='1dba9ba0'/>
+    <typedef-decl name='attn_index_args' type-id='855f278b' id='b8562b6c'/>
+    <typedef-decl name='attn_index_config' type-id='d52909a4' id='f7f945f7'/>
     <typedef-decl name='attn_kv_copy_args' type-id='6e4872ce' id='e970d00d'/>
     <typedef-decl name='attn_kv_write_args' type-id='9d108dda' id='5c7f240f'/>
     <typedef-decl name='attn_layout' type-id='8f92235e' id='aee97202'/>
@@ -1069,6 +1176,7 @@
     <typedef-decl name='attn_tensor' type-id='03d3c9f2' id='515c1565'/>
     <typedef-decl name='attn_tensor_desc' type-id='91a1cd42' id='70ed88af'/>
     <typedef-decl name='attn_tier' type-id='8f92235e' id='e8088bb0'/>
+    <typedef-decl name='attn_top_k_args' type-id='edef79a0' id='43e7b0db'/>
     <typedef-decl name='attn_variant' type-id='8613d3bc' id='23f95a4d'/>
     <typedef-decl name='int32_t' type-id='33f57a65' id='3ff5601b'/>
     <typedef-decl name='int64_t' type-id='0c9942d2' id='9da381c4'/>
@@ -1117,6 +1225,10 @@
     <pointer-type-def type-id='3eaaa361' size-in-bits='64' id='f19f0f11'/>
     <qualified-type-def type-id='b04e8141' const='yes' id='c5964ed1'/>
     <pointer-type-def type-id='c5964ed1' size-in-bits='64' id='069e5521'/>
+    <qualified-type-def type-id='b8562b6c' const='yes' id='3d388afc'/>
+    <pointer-type-def type-id='3d388afc' size-in-bits='64' id='36028ee2'/>
+    <qualified-type-def type-id='f7f945f7' const='yes' id='dfd3b887'/>
+    <pointer-type-def type-id='dfd3b887' size-in-bits='64' id='074bb857'/>
     <qualified-type-def type-id='e970d00d' const='yes' id='7d725ebd'/>
     <pointer-type-def type-id='7d725ebd' size-in-bits='64' id='120ae7b5'/>
     <qualified-type-def type-id='5c7f240f' const='yes' id='6ff57eff'/>
@@ -1151,6 +1263,8 @@
     <pointer-type-def type-id='d5af3bd5' size-in-bits='64' id='61db726d'/>
     <qualified-type-def type-id='70ed88af' const='yes' id='bbc55cbf'/>
     <pointer-type-def type-id='bbc55cbf' size-in-bits='64' id='2cb0be8f'/>
+    <qualified-type-def type-id='43e7b0db' const='yes' id='e870e0eb'/>
+    <pointer-type-def type-id='e870e0eb' size-in-bits='64' id='aab1cfd3'/>
     <qualified-type-def type-id='a84c031d' const='yes' id='9b45d938'/>
     <pointer-type-def type-id='9b45d938' size-in-bits='64' id='80f4b756'/>
     <pointer-type-def type-id='3ff5601b' size-in-bits='64' id='4aafb922'/>
@@ -1348,6 +1462,28 @@
       <parameter type-id='8a72d834'/>
       <parameter type-id='6fdb3793'/>
       <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_top_k' mangled-name='attn_top_k' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_top_k@@ATTN_1.1'>
+      <parameter type-id='3e98c132'/>
+      <parameter type-id='aab1cfd3'/>
+      <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_index' mangled-name='attn_index' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_index@@ATTN_1.1'>
+      <parameter type-id='3e98c132'/>
+      <parameter type-id='8a72d834'/>
+      <parameter type-id='36028ee2'/>
+      <parameter type-id='4099f3d4'/>
+      <parameter type-id='240c75f3'/>
+      <return type-id='e3cc5cf6'/>
+    </function-decl>
+    <function-decl name='attn_index_query' mangled-name='attn_index_query' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='attn_index_query@@ATTN_1.1'>
+      <parameter type-id='b4819add'/>
+      <parameter type-id='074bb857'/>
+      <parameter type-id='402535ac'/>
       <parameter type-id='240c75f3'/>
       <return type-id='e3cc5cf6'/>
     </function-decl>

@@ -20,6 +20,8 @@ operators = [
     'chain_verify',
     'causal_conv',
     'recur',
+    'top_k',
+    'index',
 ]
 
 variants_script = find_program('variants.py')

@@ -523,6 +523,63 @@ func (ctx *Context) PagesSelect(cache *Cache, selection *PagesSelectArgs, stream
 	return c.err()
 }
 
+// TopK (attn_top_k) finds the k highest scores of each row, exactly, and lists them by
+// ascending column. Of equals it takes the earlier, and -0 equals 0. NaN ranks below -inf. A
+// row with fewer than k candidates lists them all, and then index -1 with value -inf. An index
+// that Pages has no entry for, or a negative entry, is [FaultTable], and gives -1.
+func (ctx *Context) TopK(ranking *TopKArgs, stream *Stream) error {
+	var c call
+	defer c.release()
+	rawContext := ctx.toC(&c, shared, "ctx", "")
+	rawRanking := ranking.toC(&c, "ranking")
+	rawStream := stream.toC(&c, shared, "stream", "")
+	if c.ok() {
+		c.status = C.attn_top_k(rawContext, rawRanking, rawStream, &c.failure)
+	}
+	return c.err()
+}
+
+// Index (attn_index) scores each query's keys as a learned indexer does, and selects the best.
+// The cache has one head of f32, f16, bf16 or e4m3, in any layout, with any scales but those by
+// group, and no zeros or tail. It needs no V. A request's results depend on its own data, the
+// kind of device, and the tensors' types and alignment alone. Rows past the last offset select
+// nothing.
+//
+// An offset that is out of range or below an earlier one is [FaultQOffsets], a length that is
+// negative or past MaxKVLen is [FaultKVLen], and keys that the cache does not list are
+// [FaultTable]. The requests concerned select nothing, and their scores are not written. A page
+// outside the pool is [FaultPageID]: its keys score NaN, and their slots are -1.
+func (ctx *Context) Index(cache *Cache, indexing *IndexArgs, stream *Stream) error {
+	var c call
+	defer c.release()
+	rawContext := ctx.toC(&c, shared, "ctx", "")
+	rawCache := cache.toC(&c, "cache")
+	rawIndexing := indexing.toC(&c, "indexing")
+	rawStream := stream.toC(&c, shared, "stream", "")
+	if c.ok() {
+		c.status = C.attn_index(rawContext, rawCache, rawIndexing, rawStream, &c.failure)
+	}
+	return c.err()
+}
+
+// IndexQuery (attn_index_query): [Query] for [Context.Index]. It gives the tier and the kernel
+// that score aligned tensors, and ScratchBytes, which is the same for every target and always
+// below 256 MiB. Thread-safe.
+func IndexQuery(target *Target, config *IndexConfig) (support Support, err error) {
+	var c call
+	defer c.release()
+	rawTarget := target.toC(&c, "target")
+	rawConfig := config.toC(&c, "config")
+	rawSupport := C.attn_support{struct_size: C.sizeof_attn_support}
+	if c.ok() {
+		c.status = C.attn_index_query(rawTarget, rawConfig, &rawSupport, &c.failure)
+	}
+	if err = c.err(); err == nil {
+		support = goSupport(&rawSupport)
+	}
+	return
+}
+
 // Compress (attn_compress) pools each group of Ratio tokens into one entry, as DeepSeek V4
 // does: for each channel, the sum over the group of softmax(gate + bias) * x. With
 // [CompressOverlap], one softmax spans the last dim channels of the group and the first dim

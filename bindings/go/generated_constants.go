@@ -396,6 +396,19 @@ const (
 	MaskPackHighFirst MaskPackFlags = 1
 )
 
+// IndexFlags are options that combine with |.
+type IndexFlags uint32
+
+const (
+	// list slots of the index cache's pool, not keys' numbers
+	IndexSlots IndexFlags = 1
+)
+
+const (
+	// of one query: its keys, or its blocks times its heads
+	MaxIndexScores = 33554432
+)
+
 // CompressFlags are options that combine with |.
 type CompressFlags uint32
 

@@ -673,6 +673,140 @@ func (s *PagesSelectArgs) toC(c *call, name string) *C.attn_pages_select_args {
 	}
 }
 
+// TopKArgs (attn_top_k_args): A row's candidates are its columns from Starts on, up to Ends or
+// for Lengths. Either end may lie outside the row. A chosen column is written as the index
+// column - start + offset, or with Pages, as the slot pages[index / PageSize] * PageSize +
+// index % PageSize.
+type TopKArgs struct {
+	// with Pages; 0 is 1
+	PageSize int32
+	// [rows, columns]: f32, f16 or bf16; at most 2^30 columns
+	Scores *Tensor
+	// optional, [rows]
+	Starts *Tensor
+	// optional, [rows]
+	Ends *Tensor
+	// optional, [rows], in place of Ends
+	Lengths *Tensor
+	// optional, [rows]
+	Offsets *Tensor
+	// optional, i32 [lists, entries], with any strides
+	Pages *Tensor
+	// optional, [rows]: each one's list; nil is 0, 1, ...
+	PageRows *Tensor
+	// i32 or i64 [rows, k], with any strides, written; any k
+	Indices *Tensor
+	// optional, [rows, k] of the scores' type, likewise
+	Values *Tensor
+}
+
+func (s *TopKArgs) toC(c *call, name string) *C.attn_top_k_args {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_top_k_args{
+		struct_size: C.sizeof_attn_top_k_args,
+		page_size:   C.int32_t(s.PageSize),
+		scores:      s.Scores.toC(c, shared, name, ".scores"),
+		starts:      s.Starts.toC(c, shared, name, ".starts"),
+		ends:        s.Ends.toC(c, shared, name, ".ends"),
+		lengths:     s.Lengths.toC(c, shared, name, ".lengths"),
+		offsets:     s.Offsets.toC(c, shared, name, ".offsets"),
+		pages:       s.Pages.toC(c, shared, name, ".pages"),
+		page_rows:   s.PageRows.toC(c, shared, name, ".page_rows"),
+		indices:     s.Indices.toC(c, shared, name, ".indices"),
+		values:      s.Values.toC(c, shared, name, ".values"),
+	}
+}
+
+// IndexArgs (attn_index_args): Query i of a request sees its keys j <= KVLen - QLen + i, unless
+// KeyCounts or KeyRanges says otherwise. Key j scores
+//
+//	the sum over heads h of weights[h] * max(0, q[h].k[j]),   and a query has one list.
+//
+// With BlockSize, a query has a list for each head instead, of blocks. Block b holds the keys
+// from b * BlockSize on, and scores the maximum of q[h].k[j] over those that the query sees,
+// leaving out NaNs if it has a number. The block of the last key that it sees is always listed.
+type IndexArgs struct {
+	Flags IndexFlags
+	// [n + 1], ascending from 0: each request's first row. nil divides all the rows equally.
+	QOffsets *Tensor
+	// [n]: each request's keys, those of this step included
+	KVLens *Tensor
+	// [tokens, heads, dim]: f32, f16, bf16 or e4m3
+	Q *Tensor
+	// Optional, f32, f16 or bf16 [tokens, heads], with any strides; not with BlockSize. nil is all
+	// 1. Fold the scales of e4m3 queries into them.
+	Weights *Tensor
+	// Optional, [tokens]: a query sees so many leading keys; or [tokens, 2]: the keys [lo, hi).
+	// Give at most one. An end may lie outside the request's keys.
+	KeyCounts *Tensor
+	KeyRanges *Tensor
+	// Optional, i32 [tokens, lists, k], with any strides, written as by [Context.TopK]: the best
+	// keys or blocks in ascending order, then -1. It suits Args.SelectedPages.
+	Selected *Tensor
+	// Optional, f32 [tokens, lists, columns], written just where a query sees the key or block.
+	Scores *Tensor
+	// u8 on a 16-byte boundary, whose contents never matter; [IndexQuery] gives its size. With
+	// less, down to the size for one token, a call takes more launches and gives the same bits.
+	Scratch *Tensor
+	// 0 scores single keys
+	BlockSize int32
+	// No request is longer. 0 is as many keys as the cache can list for one, Scores has columns
+	// for, and [MaxIndexScores] allows. A close bound saves scratch and launches.
+	MaxKVLen int32
+}
+
+func (s *IndexArgs) toC(c *call, name string) *C.attn_index_args {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_index_args{
+		struct_size: C.sizeof_attn_index_args,
+		flags:       C.uint32_t(s.Flags),
+		q_offsets:   s.QOffsets.toC(c, shared, name, ".q_offsets"),
+		kv_lens:     s.KVLens.toC(c, shared, name, ".kv_lens"),
+		q:           s.Q.toC(c, shared, name, ".q"),
+		weights:     s.Weights.toC(c, shared, name, ".weights"),
+		key_counts:  s.KeyCounts.toC(c, shared, name, ".key_counts"),
+		key_ranges:  s.KeyRanges.toC(c, shared, name, ".key_ranges"),
+		selected:    s.Selected.toC(c, shared, name, ".selected"),
+		scores:      s.Scores.toC(c, shared, name, ".scores"),
+		scratch:     s.Scratch.toC(c, shared, name, ".scratch"),
+		block_size:  C.int32_t(s.BlockSize),
+		max_kv_len:  C.int32_t(s.MaxKVLen),
+	}
+}
+
+// IndexConfig is attn_index_config.
+type IndexConfig struct {
+	Heads  int32
+	Dim    int32
+	QDType DType
+	// 0 is QDType
+	KDType    DType
+	BlockSize int32
+	MaxTokens int32
+	// 0 for calls that bring Scores, which need little scratch
+	MaxKVLen int32
+}
+
+func (s *IndexConfig) toC(c *call, name string) *C.attn_index_config {
+	if s == nil {
+		return nil
+	}
+	return &C.attn_index_config{
+		struct_size: C.sizeof_attn_index_config,
+		heads:       C.int32_t(s.Heads),
+		dim:         C.int32_t(s.Dim),
+		q_dtype:     C.attn_dtype(s.QDType),
+		k_dtype:     C.attn_dtype(s.KDType),
+		block_size:  C.int32_t(s.BlockSize),
+		max_tokens:  C.int32_t(s.MaxTokens),
+		max_kv_len:  C.int32_t(s.MaxKVLen),
+	}
+}
+
 // CompressArgs is attn_compress_args.
 type CompressArgs struct {
 	Flags CompressFlags

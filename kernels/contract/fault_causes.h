@@ -76,6 +76,10 @@
     ROW(CAUSE_COPY_SOURCES, SLOT, "copy.sources" SAY_BAD_SLOT) \
     ROW(CAUSE_COPY_TARGETS, SLOT, "copy.targets" SAY_BAD_SLOT) \
     ROW(CAUSE_GATHER_IDS, INDEX, "gather.ids" SAY_BAD_ENTRY) \
+    ROW(CAUSE_INDEXING_KV_LENS, KV_LEN, \
+        "indexing.kv_lens: request %d has length %lld, which is negative or past max_kv_len", \
+        index, value) \
+    ROW(CAUSE_INDEXING_Q_OFFSETS, Q_OFFSETS, "indexing.q_offsets" SAY_BAD_OFFSET) \
     ROW(CAUSE_MATMUL_ADAPTERS, INDEX, "matmul.adapters" SAY_BAD_ENTRY) \
     ROW(CAUSE_MATMUL_OFFSETS, SEGMENT, "matmul.offsets" SAY_BAD_SEGMENT) \
     ROW(CAUSE_PACKING_OFFSETS, SEGMENT, "packing.offsets" SAY_BAD_SEGMENT) \
@@ -83,6 +87,8 @@
         "packing.out: has no room for segment %d, which ends at cell %lld", index, value) \
     ROW(CAUSE_PLACES_POSITIONS, POSITION, "places.positions" SAY_BAD_POSITION) \
     ROW(CAUSE_PLACES_REQUESTS, INDEX, "places.requests" SAY_BAD_ENTRY) \
+    ROW(CAUSE_RANKING_PAGES, TABLE, \
+        "ranking.pages: row %d has no page for its index %lld", index, value) \
     ROW(CAUSE_ROTATION_POSITIONS, INDEX, "rotation.positions" SAY_BAD_ENTRY) \
     ROW(CAUSE_SAMPLING_MIN_PS, INDEX, "sampling.min_ps" SAY_BAD_ENTRY) \
     ROW(CAUSE_SAMPLING_ROWS, INDEX, "sampling.rows" SAY_BAD_ENTRY) \

@@ -17,6 +17,8 @@
     ROW(attn_device_info, name) \
     ROW(attn_gate_args, out) \
     ROW(attn_gather_args, out) \
+    ROW(attn_index_args, max_kv_len) \
+    ROW(attn_index_config, max_kv_len) \
     ROW(attn_kv_copy_args, targets) \
     ROW(attn_kv_write_args, k_tail) \
     ROW(attn_mask_pack_args, out_offsets) \
@@ -33,5 +35,6 @@
     ROW(attn_support, kernel) \
     ROW(attn_target, workers) \
     ROW(attn_tensor_desc, strides) \
+    ROW(attn_top_k_args, values) \
     ROW(attn_variant, kernel)
 // clang-format on

@@ -4,6 +4,7 @@ foreach name : [
     'copy',
     'gate',
     'gather',
+    'index',
     'merge',
     'norm',
     'pack',
@@ -15,6 +16,7 @@ foreach name : [
     'slots',
     'step',
     'store',
+    'top_k',
     'chain_verify',
     'write',
 ]
@@ -23,3 +25,4 @@ foreach name : [
 endforeach
 
 suite_sources += files('caches.c', 'call.c', 'ranking.c', 'recurrence.c', 'state_steps.c', 'turning.c')
+suite_sources += files('index_problem.c', 'index_reference.c')

@@ -270,6 +270,50 @@ typedef struct attn_pages_select_args {
 attn_status attn_pages_select(attn_ctx *ctx, const attn_cache *cache,
                               const attn_pages_select_args *selection, attn_stream stream,
                               attn_error *error);
+typedef struct attn_top_k_args {
+    uint32_t struct_size;
+    int32_t page_size;
+    const attn_tensor *scores;
+    const attn_tensor *starts;
+    const attn_tensor *ends;
+    const attn_tensor *lengths;
+    const attn_tensor *offsets;
+    const attn_tensor *pages;
+    const attn_tensor *page_rows;
+    const attn_tensor *indices;
+    const attn_tensor *values;
+} attn_top_k_args;
+attn_status attn_top_k(attn_ctx *ctx, const attn_top_k_args *ranking, attn_stream stream,
+                       attn_error *error);
+typedef struct attn_index_args {
+    uint32_t struct_size;
+    uint32_t flags;
+    const attn_tensor *q_offsets;
+    const attn_tensor *kv_lens;
+    const attn_tensor *q;
+    const attn_tensor *weights;
+    const attn_tensor *key_counts;
+    const attn_tensor *key_ranges;
+    const attn_tensor *selected;
+    const attn_tensor *scores;
+    const attn_tensor *scratch;
+    int32_t block_size;
+    int32_t max_kv_len;
+} attn_index_args;
+attn_status attn_index(attn_ctx *ctx, const attn_cache *cache, const attn_index_args *indexing,
+                       attn_stream stream, attn_error *error);
+typedef struct attn_index_config {
+    uint32_t struct_size;
+    int32_t heads;
+    int32_t dim;
+    attn_dtype q_dtype;
+    attn_dtype k_dtype;
+    int32_t block_size;
+    int32_t max_tokens;
+    int32_t max_kv_len;
+} attn_index_config;
+attn_status attn_index_query(const attn_target *target, const attn_index_config *config,
+                             attn_support *support, attn_error *error);
 typedef struct attn_compress_args {
     uint32_t struct_size;
     uint32_t flags;

@@ -457,6 +457,67 @@ impl Default for attn_pages_select_args {
         unsafe { ::core::mem::zeroed() }
     }
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_top_k_args {
+    pub struct_size: u32,
+    pub page_size: i32,
+    pub scores: *const attn_tensor,
+    pub starts: *const attn_tensor,
+    pub ends: *const attn_tensor,
+    pub lengths: *const attn_tensor,
+    pub offsets: *const attn_tensor,
+    pub pages: *const attn_tensor,
+    pub page_rows: *const attn_tensor,
+    pub indices: *const attn_tensor,
+    pub values: *const attn_tensor,
+}
+impl Default for attn_top_k_args {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+pub const ATTN_INDEX_SLOTS: u32 = 1;
+pub const ATTN_MAX_INDEX_SCORES: u32 = 33554432;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_index_args {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub q_offsets: *const attn_tensor,
+    pub kv_lens: *const attn_tensor,
+    pub q: *const attn_tensor,
+    pub weights: *const attn_tensor,
+    pub key_counts: *const attn_tensor,
+    pub key_ranges: *const attn_tensor,
+    pub selected: *const attn_tensor,
+    pub scores: *const attn_tensor,
+    pub scratch: *const attn_tensor,
+    pub block_size: i32,
+    pub max_kv_len: i32,
+}
+impl Default for attn_index_args {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct attn_index_config {
+    pub struct_size: u32,
+    pub heads: i32,
+    pub dim: i32,
+    pub q_dtype: attn_dtype,
+    pub k_dtype: attn_dtype,
+    pub block_size: i32,
+    pub max_tokens: i32,
+    pub max_kv_len: i32,
+}
+impl Default for attn_index_config {
+    fn default() -> Self {
+        unsafe { ::core::mem::zeroed() }
+    }
+}
 pub const ATTN_COMPRESS_OVERLAP: u32 = 1;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
@@ -881,6 +942,25 @@ unsafe extern "C" {
         cache: *const attn_cache,
         selection: *const attn_pages_select_args,
         stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_top_k(
+        ctx: *mut attn_ctx,
+        ranking: *const attn_top_k_args,
+        stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_index(
+        ctx: *mut attn_ctx,
+        cache: *const attn_cache,
+        indexing: *const attn_index_args,
+        stream: attn_stream,
+        error: *mut attn_error,
+    ) -> attn_status;
+    pub fn attn_index_query(
+        target: *const attn_target,
+        config: *const attn_index_config,
+        support: *mut attn_support,
         error: *mut attn_error,
     ) -> attn_status;
     pub fn attn_compress(
