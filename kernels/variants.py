@@ -25,9 +25,9 @@ MLA_LEAST_DIM = 257
 SMALLER_DIMS = {128: ((80, 80), (96, 96)), 256: ((192, 128), (192, 192))}
 ANY = "DTYPE_DEFAULT"
 FORMAT_TABLE = Path(__file__).parent / "contract/formats/table.h"
-# The quantised formats: the table's rows of 8 bits or fewer.
-CODES = re.findall(r"^ +X\(ATTN_(\w+), +\w+, +[1-8],", FORMAT_TABLE.read_text(), re.MULTILINE)
-BYTE_CODES = re.findall(r"^ +X\(ATTN_(\w+), +\w+, +8,", FORMAT_TABLE.read_text(), re.MULTILINE)
+QUANTISED_ROWS = FORMAT_TABLE.read_text().split("#define QUANTISED_FORMATS")[1].split("\n\n")[0]
+CODES = re.findall(r"X\(ATTN_(\w+),", QUANTISED_ROWS)
+BYTE_CODES = re.findall(r"X\(ATTN_(\w+), +\w+, +8,", QUANTISED_ROWS)
 
 # Sets of the features in contract/features.h.
 BASIC = ("ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS", "FEATURE_INVARIANCE")
@@ -35,6 +35,7 @@ RANGES = (*BASIC, "ATTN_INPUT_KEY_RANGES", "ATTN_INPUT_PREFIXES")
 MASKS = (*BASIC, "ATTN_INPUT_MASK", "FEATURES_BY_TOKEN", "FEATURE_FP8_OUTPUT")
 TILE_SCORES = (*MASKS, "ATTN_INPUT_ALIBI", "ATTN_INPUT_BIAS", "FEATURE_KEPT_KEYS")
 SCORES = (*TILE_SCORES, "FEATURE_SELECTED_PAGES")
+SELECTION = (*BASIC, "ATTN_INPUT_KEY_RANGES", "FEATURE_SELECTED_PAGES")
 QUERIES = ("FEATURE_FP8_QUERIES", "ATTN_INPUT_Q_SCALES")
 LOADS = (*QUERIES, "ATTN_INPUT_TOKEN_SCALES", "ATTN_INPUT_SPLIT_QK", "ATTN_INPUT_ROPE")
 
@@ -105,6 +106,7 @@ MLA_MMA = Family(
 MLA_WGMMA = MLA_MMA._replace(
     source="mla/wgmma/kernel.cu", tensor_maps="MAPS_MLA", rates="rates_mla_wgmma"
 )
+MLA_GATHERING = MLA_WGMMA._replace(source="mla/wgmma/gathering.cu", tensor_maps="MAPS_NONE")
 MLA_WGMMA_CODES = MLA_WGMMA._replace(
     source="mla/wgmma/codes/kernel.cu", rates="rates_mla_wgmma_codes"
 )
@@ -122,6 +124,7 @@ class Variant(NamedTuple):
     least_sm_kib: int = 0
     most_sm_kib: int = 0
     padded_channels: int = 0
+    needs: str = "0"  # the features that a plan must have
     decode_items: int = 1  # that the rows of a KV head may take, however long the batch
     decoder: str = ""  # the kernel that takes the decode queue, if this one cannot
     mma_type: str = ANY
@@ -377,9 +380,37 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
             yield mla_variant(layer, kind, MLA_WGMMA, "TUNED", features)
 
 
+def sparse_mla_variants(layer: Layer) -> Iterator[Variant]:
+    """For selected keys, and for DeepSeek's grouped rows, which the loaders make 16-bit ones."""
+    if layer.has_fp8_queries:
+        return
+    family, tier = (MLA_GATHERING, "TUNED") if layer.gpu.wgmma else (MLA_MMA, "GENERAL")
+    if layer.kv == layer.q and layer.gpu.wgmma:
+        variant = mla_variant(layer, "mla_sparse", family, tier, SELECTION)
+        yield variant._replace(needs="FEATURE_SELECTED_PAGES")
+    elif layer.kv == "E4M3":
+        family = family._replace(rates="rates_mla_wgmma_grouped") if layer.gpu.wgmma else family
+        variant = mla_variant(layer, "mla_grouped", family, tier, (*SELECTION, "FEATURE_GROUPS"))
+        keys = variant.tile_keys // 2
+        yield variant._replace(needs="FEATURE_GROUPS", decode_keys=keys, tile_keys=keys)
+
+
+def fp4_variants(layer: Layer) -> Iterator[Variant]:
+    """For e2m1 codes with scales by group. Prefill is on mma.sync on every GPU."""
+    if layer.qk_dim not in (128, 256):
+        return
+    features = (*BASIC, "FEATURE_GROUPS")
+    if layer.gpu.shared_kib >= DECODE_KIB:
+        yield decode_variant(layer, "decode", "TUNED", features)
+    mixed = mma_variant(layer, "general", features, warp_rows=4096 // layer.qk_dim)
+    yield mixed._replace(decode_items=1)
+
+
 def variants_of(layer: Layer) -> list[Variant]:
+    if layer.kv == "E2M1X2":
+        return [*fp4_variants(layer)]
     if layer.qk_dim >= MLA_LEAST_DIM:
-        return [*mla_variants(layer)]
+        return [*sparse_mla_variants(layer), *mla_variants(layer)]
     families = [decode_variants, wgmma_variants]
     if not layer.has_fp8_queries:
         families += [tuned_mma_variants, general_variants]
@@ -393,7 +424,7 @@ def built_variants(archs: list[int], dims: list[int]) -> list[Variant]:
         for arch in archs
         for dim in sorted(dims)
         for out in ARCHITECTURES[arch].q_dtypes
-        for q, kv in (("E4M3", "E4M3"), *((out, kv) for kv in (out, *CODES, ANY)))
+        for q, kv in (("E4M3", "E4M3"), *((out, kv) for kv in (out, *CODES, "E2M1X2", ANY)))
         for variant in variants_of(Layer(arch, q, kv, dim, dim, out))
     ]
     return sorted(found, key=lambda variant: variant.tier != "TUNED")
@@ -455,6 +486,7 @@ def row(variant: Variant, kernels: list[str]) -> str:
         "decoder": f"&variant_table[{kernels.index(variant.decoder)}]"
         if variant.decoder
         else "NULL",
+        "needs": variant.needs,
         "mma_type": f"ATTN_{variant.mma_type}",
         "max_rows": 0 if variant.tile_rows else request_rows,
         "decode_request_rows": request_rows,

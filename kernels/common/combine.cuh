@@ -34,6 +34,6 @@ DEVICE void combine_channels(const run_params &params, const work_item &item, in
     const float *at = total.out.at;
 #pragma unroll
     for (int i = 0; i < kWidth; i += 4, channel += kPitch)
-        if (channel < params.cache.v.dim)
+        if (channel < value_dim(&params.cache))
             store_four(target, channel, {at[i], at[i + 1], at[i + 2], at[i + 3]});
 }

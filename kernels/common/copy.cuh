@@ -41,6 +41,20 @@ DEVICE void copy_rows(uint32_t tile, int first_row, const char *address, int fir
         });
 }
 
+/* copy_rows for rows that start on any multiple of 4 bytes. The warp takes a line at a time. */
+template <class Tile, int kCount>
+DEVICE void copy_rows_by_words(uint32_t tile, int first_row, const char *address, int row_bytes) {
+    const int at = 4 * lane_index();
+#pragma unroll 8
+    for (int row = 0; row < kCount; row++) {
+        const char *from = lane_address(address, row);
+#pragma unroll
+        for (int line = 0; line < Tile::kSlabs * Tile::kLineBytes; line += Tile::kLineBytes)
+            copy_word(tile + Tile::byte_offset(first_row + row, line + at), from + line + at, false,
+                      from && line + at < row_bytes, at < Tile::kLineBytes);
+    }
+}
+
 /* If `wanted`, a warp copies kCount rows that lie `stride` bytes apart. It has no branch, so its
  * address arithmetic can fill the gaps between the MMAs around it. */
 template <class Tile, int kCount, class Policy>

@@ -59,7 +59,7 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const int row = first_row + lane_row(half);
-        const int dim = row < item.rows ? params.cache.v.dim - first_channel : 0;
+        const int dim = row < item.rows ? value_dim(&params.cache) - first_channel : 0;
         row_target target =
             finish_row(&params, &item, work_row_of(&params.shape, &item, min(row, item.rows - 1)),
                        state_of_half(half), dim > 0 && first_channel + lane_column() == 0);

@@ -13,8 +13,7 @@
 
 #include <type_traits>
 
-#include "common/job.cuh"
-#include "formats/convert.cuh"
+#include "common/staged_loader.cuh"
 
 /* Whether the kernel gets requests that are taller than a decode item: see queue_of. */
 constexpr bool kTallRequests =
@@ -130,117 +129,6 @@ class RunLoader {
     bool is_run_ = false;
 };
 
-/* Stages rows in registers: `load` starts ordinary loads, and `finish` stores what they brought,
- * dequantised from `Format`. That overlaps loads with MMAs on sm75, which has no cp.async. It also
- * lets prefill dequantise a code once, and not in every warp that multiplies by it.
- *
- * One load of K and one of V may be under way, and neither touches its tile before `finish`. Those
- * are too few bytes to keep memory busy, so rows that no other block reads (Reuse::kNever) are also
- * prefetched into the L2 cache, a block ahead. */
-template <class Tile, int kKeys, int kRows, Reuse kReuse, class Format = Codes<>>
-class StagedLoader {
-  public:
-    static constexpr int kSlotBytes = Tile::kBytes;
-
-    DEVICE StagedLoader(const run_params &params, const Job &job, int first_key, int first_row)
-        : params_(params), job_(job), first_row_(first_row), next_key_(first_key) {
-        if constexpr (kPrefetches)
-            later_place_ = next_place();
-        look_up();
-    }
-
-    DEVICE void load(int index, uint32_t tile) {
-        begin(index, tile);
-        end(index, tile);
-    }
-
-    DEVICE void begin(int index, uint32_t) {
-        const cache_view &cache = params_.cache;
-        const char *own = value_address_;
-        if (index % 2 == 0) {
-            const bool live = place_.slot >= 0 && page_is_valid(params_, job_.item, place_.page);
-            const auto row_in = [&](const pool_view &pool) {
-                const char *row = pool_at(&pool, place_.page, place_.slot, job_.item.head);
-                return live ? row : nullptr;
-            };
-            own = row_in(cache.k);
-            value_address_ = row_in(cache.v);
-        }
-        const int row_bytes = (index % 2 ? cache.v : cache.k).row_bytes;
-        uint4 *chunk = chunks_[index % 2];
-        for_lane_chunks<Tile, kRows>(
-            0, 0, [&](int row) { return lane_address(own, row); },
-            [&](uint32_t, const char *from, uint32_t in_tile) {
-                const int at = in_tile / Format::kPacked;
-                load_or_zero<kChunkBytes / Format::kPacked>(*chunk++, from + at,
-                                                            (from != nullptr) & (at < row_bytes));
-            });
-    }
-
-    DEVICE void end(int index, uint32_t) {
-        if (index % 2 == 0)
-            look_up();
-    }
-
-    DEVICE void finish(int index, uint32_t tile, int) const {
-        const uint4 *chunk = chunks_[index % 2];
-        int first_row = first_row_;
-        make_opaque(first_row); /* or the addresses would be hoisted into registers */
-        for_lane_chunks<Tile, kRows>(
-            tile, first_row, [](int row) { return row; },
-            [&](uint32_t to, int, int) {
-                if constexpr (Format::kPacked == 1)
-                    shared_at<uint4>(to) = *chunk++;
-                else
-                    shared_at<uint4>(to) = dequantised<Format>(*chunk++);
-            });
-    }
-
-    DEVICE void close() const {}
-
-  private:
-    static constexpr bool kPrefetches = kReuse == Reuse::kNever;
-
-    DEVICE kv_place next_place() {
-        const int key = next_key_ + first_row_ + lane_index() % kRows;
-        next_key_ += kKeys;
-        return key_place(params_, job_.item, job_.inputs.source, job_.item.keys, key);
-    }
-
-    DEVICE void look_up() {
-        if constexpr (kPrefetches) {
-            place_ = later_place_;
-            if (place_.slot >= 0 && kv_page_is_valid(&params_.cache, place_.page, 0, nullptr)) {
-                prefetch_row(params_.cache.k);
-                prefetch_row(params_.cache.v);
-            }
-            later_place_ = next_place();
-        } else {
-            place_ = next_place();
-        }
-    }
-
-    /* The lanes that share a row take its lines in turn. */
-    DEVICE void prefetch_row(const pool_view &pool) const {
-        const char *row = pool_at(&pool, place_.page, place_.slot, job_.item.head);
-#pragma unroll
-        for (int line = 0; line < Tile::kSlabs; line += kWarp / kRows) {
-            const int at = (line + lane_index() / kRows) * kCacheLineBytes;
-            if (at < pool.row_bytes)
-                prefetch_line(row + at);
-        }
-    }
-
-    const run_params &params_;
-    const Job &job_;
-    const int first_row_;
-    int next_key_;
-    kv_place place_;            /* the page and slot of this lane's row in the next load of K */
-    kv_place later_place_ = {}; /* the same in the load after that, if kPrefetches */
-    const char *value_address_ = nullptr;            /* this lane's row in the next load of V */
-    uint4 chunks_[2][kRows * Tile::kChunks / kWarp]; /* this lane's, of K and of V */
-};
-
 /* The loader for quantised caches. A slot of the ring holds a tile, and then a row_scaling for each
  * row. If `Format` is narrower than 16 bits, the tile holds its codes as they are stored, and the
  * products dequantise them in registers. Otherwise `finish` converts the tile in place from any
@@ -251,7 +139,7 @@ class StagedLoader {
 template <class Tile, int kKeys, int kRows, class Format>
 class CodeLoader {
   public:
-    static constexpr int kSlotBytes = Tile::kBytes + kKeys * sizeof(row_scaling);
+    static constexpr int kSlotBytes = Tile::kBytes + kKeys * BlockScales<kKeys>::kRowBytes;
 
     DEVICE CodeLoader(const run_params &params, const Job &job, int first_key, int first_row)
         : params_(params), job_(job), first_row_(first_row), head_(job.item.head),
@@ -271,11 +159,16 @@ class CodeLoader {
             copy_codes<Tile, kRows>(
                 tile, first_row_,
                 {live ? row : nullptr, pool_at(&cache.k_tail, place_.page, place_.slot, head_)},
-                pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache));
+                pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache), cache.by_words);
+        else if (kMayGoByWords && RARELY(cache.by_words))
+            copy_rows_by_words<Tile, kRows>(tile, first_row_, live ? row : nullptr, pool.row_bytes);
         else
             copy_rows<Tile, kRows>(tile, first_row_, live ? row : nullptr, 0, pool.row_bytes,
                                    policy_);
-        if (has_scales(index))
+        if constexpr (kScalesByGroup)
+            GroupScales<kKeys>::fetch(slots_of(index), pool.dim, place_, head_, live,
+                                      scales_in(tile));
+        else if (has_scales(index))
             scales_.fetch(slots_of(index), place_, head_, live, scales_in(tile));
         copies_commit();
         if (index % 2 == 0) {
@@ -293,7 +186,9 @@ class CodeLoader {
     /* `first_key` is the first key of the block that load `index` brought. */
     DEVICE void finish(int index, uint32_t tile, int first_key) {
         using Nibbles = Codes<ATTN_U4X2>;
-        if (has_scales(index))
+        if constexpr (kScalesByGroup)
+            GroupScales<kKeys>::decode(slots_of(index), scales_in(tile));
+        else if (has_scales(index))
             scales_.decode(slots_of(index), has_nibbles(index) ? Nibbles::kOffset : 0,
                            has_nibbles(index) ? Nibbles::kDivisor : 1, scales_in(tile));
         if constexpr (kConverts) {
@@ -319,6 +214,7 @@ class CodeLoader {
 
   private:
     static constexpr bool kConverts = Format::kPacked == 1;
+    static constexpr bool kMayGoByWords = Format::kPacked == 2 && MAY_HAVE(ATTN_INPUT_TOKEN_SCALES);
 
     DEVICE const pool_view &pool_of(int index) const {
         return index % 2 ? params_.cache.v : params_.cache.k;

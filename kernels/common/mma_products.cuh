@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/shared_tile.cuh"
-#include "formats/codes.cuh"
+#include "formats/group_scales.cuh"
 #include "ptx/mma.cuh"
 
 /* The loops on mma.sync pass K and V through the same slots of shared memory, so a slot's rows have
@@ -20,8 +20,10 @@ struct LeadingChannels : Tile {
 /* S = Q K^T. query(operand, block, step) must give the A operand for channels [16 * step, 16 * step
  * + 16) of a block of rows. For quantised keys, whose channels come out reordered, it gives pairs 2
  * * step and 2 * step + 1 of the lane's QueryChannels instead. */
-template <class Tile, class Format = Codes<>, int kBlocks, int kCount, class Query>
-DEVICE void mma_qk(float (&scores)[kBlocks][kCount], uint32_t tile, Query query) {
+template <class Tile, class Format = Codes<>, int kBlocks, int kCount, class Query,
+          class Scales = NoGroupScales>
+DEVICE void mma_qk(float (&scores)[kBlocks][kCount], uint32_t tile, Query query,
+                   Scales scales = Scales()) {
     constexpr int kPacked = Format::kPacked; /* also the MMA steps that two chunks of a key feed */
     const int lane = lane_index();
     const uint32_t place = tile + Tile::offset(lane % 8 + lane / 16 * 8, lane / 8 % 2);
@@ -43,7 +45,9 @@ DEVICE void mma_qk(float (&scores)[kBlocks][kCount], uint32_t tile, Query query)
 #pragma unroll
                 for (int eight = 0; eight < 2; eight++) {
                     const auto pair = [&](int i) {
-                        return Format::pair(k[2 * eight + i / kPacked], i % kPacked);
+                        return Scales::apply(
+                            Format::pair(k[2 * eight + i / kPacked], i % kPacked),
+                            scales.of_keys(keys + 8 * eight, 2 * load + i / kPacked));
                     };
                     const uint32_t b0 = pair(2 * step);
                     const uint32_t b1 = pair(2 * step + 1);
@@ -58,9 +62,10 @@ DEVICE void mma_qk(float (&scores)[kBlocks][kCount], uint32_t tile, Query query)
 }
 
 /* O += P V. Quantised values leave the channels of O reordered: see `accumulator_index`. */
-template <class Tile, class Format = Codes<>, int kBlocks, int kCount, int kSteps>
+template <class Tile, class Format = Codes<>, int kBlocks, int kCount, int kSteps,
+          class Scales = NoGroupScales>
 DEVICE void mma_pv(float (&out)[kBlocks][kCount], uint32_t tile,
-                   const uint32_t (&probs)[kBlocks][kSteps][4]) {
+                   const uint32_t (&probs)[kBlocks][kSteps][4], Scales scales = Scales()) {
     constexpr int kPacked = Format::kPacked;
     const uint32_t place = tile + Tile::offset(lane_index() % 16, lane_index() / 16);
 #pragma unroll
@@ -71,8 +76,13 @@ DEVICE void mma_pv(float (&out)[kBlocks][kCount], uint32_t tile,
             load_matrices_transposed(v, Tile::moved(place, 16 * step, chunks));
 #pragma unroll
             for (int i = 0; i < 2 * kPacked; i++) {
-                const uint32_t early = Format::pair(v[i / kPacked * 2], i % kPacked);
-                const uint32_t late = Format::pair(v[i / kPacked * 2 + 1], i % kPacked);
+                const auto pair = [&](int eight) {
+                    return Scales::apply(
+                        Format::pair(v[i / kPacked * 2 + eight], i % kPacked),
+                        scales.of_values(16 * step + 8 * eight, chunks + i / kPacked));
+                };
+                const uint32_t early = pair(0);
+                const uint32_t late = pair(1);
 #pragma unroll
                 for (int block = 0; block < kBlocks; block++)
                     mma<kOperandType>(&out[block][4 * (chunks * kPacked + i)], probs[block][step],

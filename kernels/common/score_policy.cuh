@@ -5,6 +5,7 @@
  *   apply_masked        is right for any block, and any feature of the variant
  *   with_unmasked_rows  begins a warp's rows for a run of unmasked blocks, and gives their `apply`
  *   apply               tests a block, and takes one of those two paths
+ *   apply_selected      is for a block of selected keys that its loader has already tested
  *
  * A feature with no unmasked form leaves job.unmasked empty, so it is never ignored, only slower.
  * Each `apply` returns the scale that the softmax must still multiply by. MAY_HAVE makes the policy
@@ -105,6 +106,27 @@ class ScorePolicy {
 #pragma unroll
             for (int block = 0; block < kBlocks; block++)
                 scale = apply_masked(scores[block], first_key, block);
+        }
+        return scale;
+    }
+
+    /* Whether the variant has selected keys, and no feature that would need each key's number. */
+    static constexpr bool kTakesSeenKeys =
+        MAY_HAVE(FEATURE_SELECTED_PAGES) &&
+        !MAY_HAVE(ATTN_INPUT_ALIBI | ATTN_INPUT_MASK | ATTN_INPUT_BIAS | ATTN_INPUT_POSITIONS |
+                  ATTN_INPUT_Q_SCALES);
+
+    /* Only if kTakesSeenKeys. Bit i of `seen` says whether the item's one query sees key i of a
+     * block of 32. */
+    DEVICE float apply_selected(float (&scores)[kWarp / 2], uint32_t seen) const {
+        float scale = job_.scale;
+        if (RARELY(!scale_suffices(params_, scale)))
+            scale = cap_and_scale(scores);
+        if (RARELY(seen != UINT32_MAX)) {
+            const uint32_t own = seen >> lane_column();
+#pragma unroll
+            for (int i = 0; i < kWarp / 2; i++)
+                scores[i] = own >> fragment_column(i) & 1 ? scores[i] : -INFINITY;
         }
         return scale;
     }

@@ -103,5 +103,5 @@ struct combine_params {
 
 /* The C compiler and nvcc must lay the parameters out alike. */
 static_assert(sizeof(struct schedule_params) == 584, "schedule_params");
-static_assert(sizeof(struct run_params) == 1104, "run_params");
+static_assert(sizeof(struct run_params) == 1200, "run_params");
 static_assert(sizeof(struct combine_params) == 152, "combine_params");

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "contract/attention.h"
-#include "contract/formats/element.h"
+#include "contract/formats/groups.h"
 #include "contract/pages.h"
 
 HOST_DEVICE float query_channel(const struct run_params *params, int32_t token, int32_t head,
@@ -34,6 +34,15 @@ HOST_DEVICE struct row_scaling row_scaling_of(const struct slot_scales *slots,
         row.zero =
             element_load(slot_at(&slots->zeros, place.page, place.slot, head), slots->dtype, 0);
     return row;
+}
+
+/* A channel of the codes of a grouped cache, which has no zeros. `scales` is the address of its
+ * row's first scale, if the cache has any. */
+HOST_DEVICE float grouped_channel(const char *codes, attn_dtype dtype,
+                                  const struct slot_scales *slots, char *scales, int32_t channel) {
+    const float code = code_load(codes, dtype, channel);
+    return slots->dtype ? code * scale_load(group_scale_at(slots, scales, channel), slots->dtype)
+                        : code;
 }
 
 HOST_DEVICE float pool_channel(const struct pool_view *pool, struct kv_place place, int32_t head,

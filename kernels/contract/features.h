@@ -14,6 +14,8 @@ typedef uint64_t feature_set;
 #define FEATURE_FP8_QUERIES INTERNAL_FEATURE(2)    /* a q_dtype of one byte */
 #define FEATURE_INVARIANCE INTERNAL_FEATURE(3)     /* ATTN_PLAN_BATCH_INVARIANT */
 #define FEATURE_FP8_OUTPUT INTERNAL_FEATURE(4)     /* an out_dtype of one byte */
+/* A grouped cache: scales by group, a tail of its own type, or a format of GROUPED_FORMATS. */
+#define FEATURE_GROUPS INTERNAL_FEATURE(5)
 
 /* These give each query a work_token. */
 #define FEATURES_BY_TOKEN (ATTN_INPUT_POSITIONS | ATTN_INPUT_KEY_RANGES | ATTN_INPUT_PREFIXES)

@@ -31,6 +31,10 @@ HOST_DEVICE bool cache_is_paged(const struct cache_view *cache) {
     return cache->layout == ATTN_LAYOUT_TABLE || cache->layout == ATTN_LAYOUT_CSR;
 }
 
+HOST_DEVICE bool slots_are_selected(const struct cache_view *cache) {
+    return MAY_HAVE(FEATURE_SELECTED_PAGES) && cache->selects_slots;
+}
+
 /* A list's entry for a request, `absent` if there is no list, or -1 if the list is too short. */
 HOST_DEVICE int64_t request_entry(const struct index_view *list, int32_t request, int64_t absent) {
     if (!list->dtype)
@@ -107,15 +111,15 @@ HOST_DEVICE int32_t kv_key_of(const struct cache_view *cache, const struct kv_so
     const struct key_order *order = &source->order;
     if (!MAY_HAVE(FEATURE_SELECTED_PAGES) || !order->selected)
         return MAY_HAVE(FEATURE_KEPT_KEYS) && number >= order->kept ? number + order->gap : number;
-    const int32_t place = divide(number, cache->by_page_size);
+    const int32_t place = divide(number, cache->by_selection_size);
     const int32_t column = *(const int32_t *)(order->selected + (int64_t)place * order->stride);
-    if ((uint64_t)(uint32_t)column * (uint32_t)cache->page_size >= (uint32_t)source->length) {
+    if ((uint64_t)(uint32_t)column * (uint32_t)cache->selection_size >= (uint32_t)source->length) {
         if (column == -1)
             return KEY_UNSEEN;
         fault_report(fault, CAUSE_SELECTED_PAGES, order->request, column);
         return KEY_MISSING;
     }
-    const int32_t key = number + (column - place) * cache->page_size;
+    const int32_t key = number + (column - place) * cache->selection_size;
     return key_is_seen(order->seen, order->kept, key) ? key : KEY_UNSEEN;
 }
 
@@ -135,6 +139,9 @@ HOST_DEVICE struct kv_place kv_place_of(const struct cache_view *cache,
         const int32_t column = divide(key, cache->by_page_size);
         place.page = source->pages[(uint32_t)column * cache->table_column_stride];
         place.slot = key - column * cache->page_size;
+    } else if (slots_are_selected(cache)) {
+        place.page = divide(key, cache->by_page_size);
+        place.slot = key - place.page * cache->page_size;
     }
     return place;
 }

@@ -81,12 +81,23 @@ HOST_DEVICE struct key_order key_order_of(const struct run_params *params,
     return order;
 }
 
+/* Where an item's keys are. One that selects slots has the whole pool for its request's keys. */
+HOST_DEVICE struct kv_source item_source(const struct run_params *params, struct work_item *item) {
+    const struct cache_view *cache = &params->cache;
+    if (!slots_are_selected(cache))
+        return kv_source_of(cache, item->request, item->lengths.kv_len, item->lengths.kv_start,
+                            params->fault);
+    const struct kv_source pool = {
+        NULL, 0, 0, cache->page_count * cache->page_size, {NULL, 0, 0, 0, {0, 0}, 0}};
+    item->lengths.kv_len = item->common.end = pool.length;
+    return pool;
+}
+
 /* Opens an item: finds its keys and its mask. If either does not fit its tensor, this reports a
  * fault and spoils the item. A spoiled item's range of keys is emptied, so that it reads
  * nothing. */
 HOST_DEVICE struct item_inputs item_open(const struct run_params *params, struct work_item *item) {
-    struct item_inputs inputs = {kv_source_of(&params->cache, item->request, item->lengths.kv_len,
-                                              item->lengths.kv_start, params->fault),
+    struct item_inputs inputs = {item_source(params, item),
                                  run_has_mask(params) ? mask_start(params, item) : 0, 0,
                                  run_tests_nodes(params)};
     if (run_has_mask(params) && !params->mask.one_row)

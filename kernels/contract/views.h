@@ -2,7 +2,7 @@
  * tensor that was not given is all zero. */
 #pragma once
 
-#include "contract/portable.h"
+#include "contract/formats/table.h"
 
 /* A list of i32 or i64 metadata. */
 struct index_view {
@@ -96,13 +96,21 @@ HOST_DEVICE char *slot_at(const struct slot_view *view, int32_t page, int32_t sl
            (uint32_t)head * view->head_stride;
 }
 
-/* A pool's per-token scales and zero points: a channel is pool_scale * (code * scale - zero). */
+/* A pool's scales by token or group, and its zero points: a channel is pool_scale * (code * scale -
+ * zero). */
 struct slot_scales {
     struct slot_view scales;
     struct slot_view zeros;
     attn_dtype dtype; /* of both; 0 if there are none */
     uint32_t has_zeros;
+    int32_t group_shift;  /* a group has 1 << group_shift channels; 0 if scales are by token */
+    int32_t group_stride; /* 0 if they are */
 };
+
+/* The scale of a channel, given that of its row's first. */
+HOST_DEVICE char *group_scale_at(const struct slot_scales *slots, char *first, int32_t channel) {
+    return first + (int64_t)(channel >> slots->group_shift) * slots->group_stride;
+}
 
 /* The KV cache. Every layout is described as pages: a padded cache has one page for each row, and a
  * ragged cache is a single page. */
@@ -121,11 +129,32 @@ struct cache_view {
     struct index_view starts;
     struct index_view ends;
     struct index_view rows;
-    struct pool_view k_tail; /* the later channels of split keys, with k's scales; dim 0 if none */
+    struct pool_view k_tail; /* the later channels of split keys; dim 0 if there are none */
     struct slot_scales k_slots, v_slots;
+    struct pool_view v_tail;
+    int32_t selection_size; /* the keys that an entry of args.selected_pages stands for */
+    struct divisor by_selection_size;
+    bool selects_slots; /* ATTN_PLAN_SELECTED_SLOTS: a key's number is its slot */
+    bool is_grouped;    /* see FEATURE_GROUPS */
+    bool by_words;      /* rows are aligned to 4 bytes, but not to what a kernel would load */
 };
 
 /* The channels of a whole key. */
 HOST_DEVICE int32_t key_dim(const struct cache_view *cache) {
     return cache->k.dim + cache->k_tail.dim;
+}
+
+HOST_DEVICE int32_t value_dim(const struct cache_view *cache) {
+    return cache->v.dim + (MAY_HAVE(FEATURE_GROUPS) ? cache->v_tail.dim : 0);
+}
+
+/* Whether a tail has a type of its own, and so no scale. */
+HOST_DEVICE bool tail_is_own(const struct pool_view *front, const struct pool_view *tail) {
+    return tail->dim && tail->dtype != front->dtype;
+}
+
+/* Whether K or V needs FEATURE_GROUPS. */
+HOST_DEVICE bool rows_are_grouped(const struct pool_view *front, const struct pool_view *tail,
+                                  const struct slot_scales *slots) {
+    return format_is_grouped(front->dtype) || slots->group_shift || tail_is_own(front, tail);
 }

@@ -61,7 +61,7 @@ struct work_shape {
     float memory_key_ns;   /* one key of one head, at the whole device's bandwidth */
     float combine_ns;      /* the fixed cost of having any splits to combine */
     int32_t cache_keys;    /* keys of one head that the last-level cache can be trusted to hold */
-    int32_t selected_keys; /* page_budget * page_size; 0 unless pages are selected */
+    int32_t selected_keys; /* page_budget * selection_size; 0 unless keys are selected */
     /* In a batch-invariant plan, how many requests' splits fit in scratch; otherwise 0. A larger
      * batch is scheduled and run in rounds, each with a header, entries and merges of its own. */
     int32_t round_requests;

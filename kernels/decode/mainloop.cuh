@@ -41,7 +41,7 @@ template <class Format, bool kRotates>
 struct Pipeline {
     static constexpr int kKeys = Format::kPacked > 1 ? Traits::kDecodeKeys : 16;
     using Tile = SharedTile<kKeys, 2 * kSlotDim / Format::kPacked>;
-    static constexpr bool kStaged = !kHasCpAsync && !Traits::kConverts;
+    static constexpr bool kStaged = !kHasCpAsync && !Traits::kConverts && !kScalesByGroup;
     /* A staged load need not wait for its slot, so it starts before the product that reads the
      * slot. At dim 256 registers hold only one load, and only between products. */
     static constexpr bool kLoadsFirst = kStaged && Traits::kQkDim < 256;
@@ -215,7 +215,8 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
             if constexpr (kRotates) {
                 rotator.qk(scores[0], tile, key, query);
             } else {
-                mma_qk<LeadingChannels<Tile, Format, Traits::kQkDim>, Format>(scores, tile, query);
+                mma_qk<LeadingChannels<Tile, Format, Traits::kQkDim>, Format>(
+                    scores, tile, query, BlockScales<kKeys>(tile + Tile::kBytes));
                 if (Correction::applies(params.cache.k_slots))
                     correction.apply_to_scores(scores[0], tile + Tile::kBytes);
             }
@@ -229,7 +230,8 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
                 correction.apply_to_probs(scores[0], out[0], rescale, tile + Tile::kBytes);
             uint32_t probs[1][kKeys / 16][4];
             pack_probs(probs[0], scores[0]);
-            mma_pv<LeadingChannels<Tile, Format, Traits::kVDim>, Format>(out, tile, probs);
+            mma_pv<LeadingChannels<Tile, Format, Traits::kVDim>, Format>(
+                out, tile, probs, BlockScales<kKeys>(tile + Tile::kBytes));
         });
     }
     warp_copies_wait<0>();
@@ -243,8 +245,8 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
 /* Whether K and V have the same format, aligned rows, and no split keys. The products can then
  * read them as they are stored, with no conversion in shared memory. */
 DEVICE bool has_bare_rows(const cache_view &cache) {
-    const uint32_t bits = pool_address_bits(&cache.k) | pool_address_bits(&cache.v) |
-                          cache.k.row_bytes | cache.v.row_bytes;
+    const uint32_t starts = pool_address_bits(&cache.k) | pool_address_bits(&cache.v);
+    const uint32_t bits = (cache.by_words ? 0 : starts) | cache.k.row_bytes | cache.v.row_bytes;
     return cache.k.dtype == cache.v.dtype && bits % kChunkBytes == 0 && !cache.k_tail.dim;
 }
 

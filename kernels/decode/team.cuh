@@ -154,7 +154,7 @@ class Team {
         const row_target target =
             finish_row(&params_, &item, work_row_of(&params_.shape, &item, row), total, first == 0);
 #pragma unroll 1
-        for (int channel = first; channel < params_.cache.v.dim; channel += step) {
+        for (int channel = first; channel < value_dim(&params_.cache); channel += step) {
             float4 sums = {};
 #pragma unroll
             for (int member = 0; member < kWarps; member++) {

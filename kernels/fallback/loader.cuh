@@ -13,13 +13,26 @@ enum Part {
     kHead, /* of a query or key */
     kTail,
     kValue,
+    kValueTail,
     kParts
 };
+
+DEVICE bool keys_are_grouped(const cache_view &cache) {
+    return cache.is_grouped && rows_are_grouped(&cache.k, &cache.k_tail, &cache.k_slots);
+}
+
+DEVICE bool values_are_grouped(const cache_view &cache) {
+    return cache.is_grouped && rows_are_grouped(&cache.v, &cache.v_tail, &cache.v_slots);
+}
 
 /* Where a block's keys and values are, or a pass's queries. */
 struct RowTable {
     alignas(16) const char *starts[kParts][kLines]; /* NULL for a row of zeros */
-    row_scaling scalings[2][kLines];                /* of keys, and of values */
+    /* Of keys, and of values. A grouped row has the address of its scales instead. */
+    union Scaling {
+        row_scaling row;
+        char *groups;
+    } scalings[2][kLines];
     int positions[kLines];
 
     /* Thread `row` of the first 64 calls each of these. */
@@ -43,13 +56,17 @@ struct RowTable {
         starts[kHead][row] = start(cache.k);
         starts[kTail][row] = start(cache.k_tail);
         starts[kValue][row] = start(cache.v);
-        row_scaling of_key = {}, of_value = {};
-        if (exists) {
-            of_key = row_scaling_of(&cache.k_slots, place, item.head);
-            of_value = row_scaling_of(&cache.v_slots, place, item.head);
-        }
-        scalings[0][row] = of_key;
-        scalings[1][row] = of_value;
+        starts[kValueTail][row] = start(cache.v_tail);
+        const auto scaling_of = [&](const slot_scales &slots, bool is_grouped) {
+            Scaling scaling = {};
+            if (is_grouped)
+                scaling.groups = slot_at(&slots.scales, place.page, place.slot, item.head);
+            else if (exists)
+                scaling.row = row_scaling_of(&slots, place, item.head);
+            return scaling;
+        };
+        scalings[0][row] = scaling_of(cache.k_slots, keys_are_grouped(cache));
+        scalings[1][row] = scaling_of(cache.v_slots, values_are_grouped(cache));
         if (params.rope.pairs)
             positions[row] = key_position(&params.shape, &item, key);
     }
@@ -75,32 +92,34 @@ struct alignas(16) Operand {
     int pairs;       /* that RoPE rotates */
     bool has_scales; /* by token */
     bool in_quads;   /* whether one aligned load can bring each staged quad */
+    bool is_grouped;
 
     static DEVICE Operand queries(const run_params &params) {
         return of(params.q.dtype, key_dim(&params.cache), params.q_dim, kHead, params.rope, false,
-                  row_address_bits(&params.q) | row_address_bits(&params.q_tail));
+                  false, row_address_bits(&params.q) | row_address_bits(&params.q_tail));
     }
 
     static DEVICE Operand keys(const run_params &params) {
         const cache_view &cache = params.cache;
         return of(cache.k.dtype, key_dim(&cache), cache.k.dim, kHead, params.rope,
-                  cache.k_slots.dtype,
+                  cache.k_slots.dtype, keys_are_grouped(cache),
                   pool_address_bits(&cache.k) | pool_address_bits(&cache.k_tail));
     }
 
     static DEVICE Operand values(const run_params &params) {
         const pool_view &v = params.cache.v;
-        return of(v.dtype, v.dim, v.dim, kValue, {}, params.cache.v_slots.dtype,
-                  pool_address_bits(&v));
+        return of(v.dtype, value_dim(&params.cache), v.dim, kValue, {}, params.cache.v_slots.dtype,
+                  values_are_grouped(params.cache), pool_address_bits(&v));
     }
 
   private:
     static DEVICE Operand of(attn_dtype dtype, int dim, int head_dim, Part part,
-                             const rope_view &rope, bool has_scales, uint64_t address_bits) {
+                             const rope_view &rope, bool has_scales, bool is_grouped,
+                             uint64_t address_bits) {
         const int bits = format_bits(dtype);
         const bool in_quads = (address_bits & (kQuad * bits / 8 - 1)) == 0 &&
                               (dim | head_dim) % kQuad == 0 && (!rope.pairs || rope.interleaved);
-        return {bits, dim, head_dim, part, dtype, rope.pairs, has_scales, in_quads};
+        return {bits, dim, head_dim, part, dtype, rope.pairs, has_scales, in_quads, is_grouped};
     }
 };
 
@@ -122,7 +141,7 @@ class Loader {
           channel_(share.channel), to_(share.to), pitch_(share.pitch) {}
 
     DEVICE void fetch(const rope_view &rope) {
-        if (channel_ >= operand_.dim)
+        if (channel_ >= operand_.dim || operand_.is_grouped)
             return;
         if (operand_.bits == 32)
             fetch_as<32>(rope);
@@ -135,10 +154,20 @@ class Loader {
     }
 
     /* The rest of a row's last quad is staged as if its codes were 0. */
-    DEVICE void stage(const rope_view &rope, Quad *memory) {
+    DEVICE void stage(const run_params &params, Quad *memory) {
         if (channel_ >= operand_.dim)
             return;
         Quad *to = memory + to_;
+        if (RARELY(operand_.is_grouped))
+            stage_groups(params, to);
+        else
+            stage_words(to);
+        if (channel_ < 2 * operand_.pairs)
+            rotate(params.rope, to);
+    }
+
+  private:
+    DEVICE void stage_words(Quad *to) {
         if (operand_.bits < 32)
             decode();
         if (operand_.has_scales)
@@ -147,11 +176,40 @@ class Loader {
         for (int i = 0; i < kQuad; i++)
             to[i * pitch_] = {{f32_from_bits(words_[i][0]), f32_from_bits(words_[i][1]),
                                f32_from_bits(words_[i][2]), f32_from_bits(words_[i][3])}};
-        if (channel_ < 2 * operand_.pairs)
-            rotate(rope, to);
     }
 
-  private:
+    /* A grouped cache is not fetched ahead, and goes one number at a time. */
+    DEVICE void stage_groups(const run_params &params, Quad *to) const {
+        const bool values = operand_.part == kValue;
+        const cache_view &cache = params.cache;
+        NO_UNROLL
+        for (int j = 0; j < kQuad; j++) {
+            const int channel = stored_channel(params.rope, j);
+            const Source source = source_of(channel);
+            NO_UNROLL
+            for (int i = 0; i < kQuad; i++) {
+                const char *start = source.starts[i];
+                float &value = to[i * pitch_].at[j];
+                if (!start || channel >= operand_.dim)
+                    value = 0.0F;
+                else if (channel >= operand_.head_dim)
+                    value = float_load(start, (values ? cache.v_tail : cache.k_tail).dtype,
+                                       source.channel);
+                else
+                    value = grouped_channel(start, operand_.dtype,
+                                            values ? &cache.v_slots : &cache.k_slots,
+                                            table_.scalings[values][row_ + i].groups, channel);
+            }
+        }
+    }
+
+    /* The channel that is staged at place `j` of the quad. */
+    DEVICE int stored_channel(const rope_view &rope, int j) const {
+        const int pair = channel_ / 2 + j / 2;
+        const int paired = j % 2 ? rope_second(&rope, pair) : rope_first(&rope, pair);
+        return pair < operand_.pairs ? paired : channel_ + j;
+    }
+
     /* A channel of the 4 rows, within the tensor that holds it. */
     struct Source {
         const char *const *starts;
@@ -178,9 +236,7 @@ class Loader {
 #pragma unroll
         for (int j = 0; j < kQuad; j++) {
             const int staged = channel_ + j;
-            const int pair = channel_ / 2 + j / 2;
-            const int paired = j % 2 ? rope_second(&rope, pair) : rope_first(&rope, pair);
-            const Source source = source_of(pair < operand_.pairs ? paired : staged);
+            const Source source = source_of(stored_channel(rope, j));
 #pragma unroll
             for (int i = 0; i < kQuad; i++)
                 if (const char *start = source.starts[i]; start && staged < operand_.dim)
@@ -249,9 +305,9 @@ class Loader {
     }
 
     DEVICE void scale() {
-        const row_scaling *scalings = &table_.scalings[operand_.part == kValue][row_];
+        const RowTable::Scaling *scalings = &table_.scalings[operand_.part == kValue][row_];
         change_words(
-            [&](uint32_t word, int i) { return row_scaled(scalings[i], f32_from_bits(word)); });
+            [&](uint32_t word, int i) { return row_scaled(scalings[i].row, f32_from_bits(word)); });
     }
 
     /* This works in shared memory, where its loops need not be unrolled. */

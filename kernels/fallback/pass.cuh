@@ -81,7 +81,7 @@ class Pass {
             __syncthreads();
             if (!more)
                 break;
-            loader.stage(params_.rope, shared_.panel()[0]);
+            loader.stage(params_, shared_.panel()[0]);
         }
         finish(out);
     }
@@ -207,7 +207,7 @@ class Pass {
                                                  shared_.rows[thread].state, true);
         __syncthreads();
 
-        const int dim = params_.cache.v.dim;
+        const int dim = value_dim(&params_.cache);
         NO_UNROLL
         for (int row = thread / kBandThreads; row < rows_; row += kBands) {
             const row_target target = shared_.targets[row];

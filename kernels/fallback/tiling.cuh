@@ -46,9 +46,9 @@ struct Tiling {
     static DEVICE Tiling largest(const cache_view &cache, int query_quads) {
         Tiling tiling;
         tiling.quads = ceil_div(key_dim(&cache), kQuad);
-        tiling.fold_shift = shift_to_reach(ceil_div(cache.v.dim, kStrips * kLineChannels));
+        tiling.fold_shift = shift_to_reach(ceil_div(value_dim(&cache), kStrips * kLineChannels));
         tiling.key_panels = ceil_div(tiling.quads, kBandThreads);
-        const int strips = cache.v.dim > tiling.strip_channels() ? kStrips : 1;
+        const int strips = value_dim(&cache) > tiling.strip_channels() ? kStrips : 1;
         tiling.panels = tiling.key_panels + (strips << tiling.fold_shift);
         /* Each fold of a group needs a band of its own. */
         const int groups = min(kBands >> tiling.fold_shift, query_quads / tiling.query_pitch());

@@ -151,6 +151,28 @@ struct Codes<ATTN_U4X2> {
     }
 };
 
+/* As for e4m3 before sm89, a code's exponent and mantissa go to the low end of the operand type's
+ * exponent, and a power of two corrects the bias. In bf16 a nibble's two places do not overlap, so
+ * one multiplication puts it in both. */
+template <>
+struct Codes<ATTN_E2M1X2> {
+    static constexpr int kPacked = 4;
+    static constexpr int kOffset = 0;
+    static constexpr int kDivisor = 1;
+
+    static DEVICE uint32_t pair(uint32_t word, int i) {
+        constexpr int kShift = kMmaMantissa - 1;
+        constexpr uint32_t kMagnitudes = 7 * kBothHalves << kShift;
+        const int low = i % 2 * 4;
+        word >>= i / 2 * 8;
+        const uint32_t moved =
+            kBf16 ? (word & 0xF * kBothHalves << low) * ((1 << kShift | 1 << 12) >> low) &
+                        (kBothSigns | kMagnitudes)
+                  : (word << (kShift - low) & kMagnitudes) | (word << (12 - low) & kBothSigns);
+        return fma_pair<kOperandType>(moved, power_of_two_pair(kMmaBias - 1), kBothSigns);
+    }
+};
+
 /* The 2 * kPacked consecutive channels of a query that multiply one word of a key's codes. pair(i)
  * gives the same two channels as Codes::pair. */
 template <int kPacked>

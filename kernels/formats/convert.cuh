@@ -30,10 +30,10 @@ struct SplitRow {
 };
 
 /* A warp starts the copies of kCount rows of `dim` channels, of which the first `front_dim` are at
- * `front`. Lane i passes row i as `own`. */
+ * `front`. Lane i passes row i as `own`. If `by_words`, 8-bit codes go 4 bytes at a time. */
 template <class Tile, int kCount>
 DEVICE void copy_codes(uint32_t tile, int first_row, SplitRow own, attn_dtype dtype, int front_dim,
-                       int dim) {
+                       int dim, bool by_words = false) {
     const int bytes = dtype == kOperandType     ? 16
                       : format_is_packed(dtype) ? 4
                                                 : 8; /* of 8 channels */
@@ -43,7 +43,10 @@ DEVICE void copy_codes(uint32_t tile, int first_row, SplitRow own, attn_dtype dt
         [&](int row) { return SplitRow{lane_address(own.front, row), lane_address(tail, row)}; },
         [&](uint32_t to, SplitRow row, int at) {
             const char *from = at < 2 * front_dim ? row.front : row.tail;
-            copy_piece(to, from + at / kChunkBytes * bytes, bytes, row.front && at < 2 * dim);
+            from += at / kChunkBytes * bytes;
+            const bool read = row.front && at < 2 * dim;
+            copy_piece(to, from, by_words ? 4 : bytes, read);
+            copy_word(to + 4, from + 4, false, read, by_words);
         });
 }
 

@@ -33,8 +33,9 @@ struct Row {
         return front && at < bytes ? *reinterpret_cast<const T *>(address(at)) : T{};
     }
 
-    DEVICE void copy(uint32_t to, int at) const {
-        copy_chunk(to, address(at), front && at < bytes, evict_first());
+    template <class Policy = L2Policy>
+    DEVICE void copy(uint32_t to, int at, Policy policy = evict_first()) const {
+        copy_chunk(to, address(at), front && at < bytes, policy);
     }
 };
 
@@ -74,8 +75,11 @@ DEVICE Row value_row(const run_params &params, const work_item &item, kv_place p
     return {key_address(params, pool, item, place), nullptr, pool.row_bytes, pool.row_bytes};
 }
 
-/* Whether V is the first channels of K, as in MLA, so that one load brings both. */
+/* Whether V is the first channels of K, as in MLA, so that one load brings both. The runtime
+ * has seen to that for a grouped cache. */
 DEVICE bool values_in_keys(const cache_view &cache) {
+    if (MAY_HAVE(FEATURE_GROUPS))
+        return true;
     return cache.v.base == cache.k.base && cache.v.page_stride == cache.k.page_stride &&
            cache.v.slot_stride == cache.k.slot_stride &&
            cache.v.head_stride == cache.k.head_stride && cache.v.dim <= cache.k.dim;

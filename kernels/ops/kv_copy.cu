@@ -28,19 +28,21 @@ struct piece {
 };
 
 DEVICE void copy_piece(const copy_params &params, const copy_plane &plane, int32_t pair,
-                       int32_t slot, int32_t head, int32_t offset) {
+                       int32_t slot, int32_t head, int32_t unit) {
     /* The target's id is checked only after the data's loads are issued, so that the two overlap. A
      * decode step's write is so small that its time is all memory latency. */
     const int64_t id = index_load(&params.targets.ids, pair);
     kv_place source, target;
     if (slot >= plane.slots || !copy_source(&params, pair, id, &source))
         return;
-    const char *from = slot_at(&plane.from, source.page, source.slot + slot, head) + offset;
+    const char *from = slot_at(&plane.from, source.page, source.slot + slot, head) +
+                       int64_t{unit} * plane.from_step;
     piece data;
     data.load(plane, from);
     if (!place_of(&params.targets, pair, id, params.fault, &target))
         return;
-    char *to = slot_at(&plane.to, target.page, target.slot + slot, head) + offset;
+    char *to =
+        slot_at(&plane.to, target.page, target.slot + slot, head) + int64_t{unit} * plane.to_step;
     if (plane.vectors)
         data.store(plane, to);
     else
@@ -65,6 +67,6 @@ OPERATOR_KERNEL attn_kv_copy_kernel(const __grid_constant__ copy_params params) 
 #pragma unroll 1
     for (int64_t slot = first; slot < slots; slot += step) {
         const coordinates pair = long_coordinates_of(slot, params.pair_slots);
-        copy_piece(params, plane, pair.outer, pair.inner, at.outer, at.inner * plane.unit);
+        copy_piece(params, plane, pair.outer, pair.inner, at.outer, at.inner);
     }
 }

@@ -1,6 +1,6 @@
 /* Norms, rotates, scales and quantises new keys and values. A few lanes of a warp share each row.
  */
-#include "contract/ops/kv_write.h"
+#include "contract/ops/kv_groups.h"
 #include "ops/reduce.cuh"
 #include "ops/rope.cuh"
 
@@ -157,7 +157,26 @@ DEVICE row_scaling span_row(const Row &row, const lane_chunks<Chunk> &chunks, in
     return scaling_to_span(&row.side, -group_max(-low, lanes), group_max(high, lanes));
 }
 
-template <class Chunk, bool kNorms>
+/* A grouped row passes through shared memory, from which each lane takes whole pieces. The whole
+ * warp must call it. */
+template <class Row>
+DEVICE void write_groups(const Row &row, const lane_chunks<single_chunk> &chunks, int32_t lanes,
+                         kv_place place, uint64_t *fault) {
+    constexpr int kLaneChannels = ATTN_MAX_HEAD_DIM / WARP_THREADS;
+    static_assert(kLaneChannels >= LEAST_GROUP, "a lane has a piece, or a warp has a row");
+    __shared__ float rows[OPERATOR_THREADS * kLaneChannels];
+    float *values = rows + (threadIdx.x - chunks.first) * kLaneChannels;
+    const int32_t dim = row.side.is_grouped ? chunks.end : 0;
+#pragma unroll 4
+    for (int32_t channel = chunks.first; channel < dim; channel += lanes)
+        row.values_of(row.load(channel), channel, reinterpret_cast<float (&)[1]>(values[channel]));
+    __syncwarp();
+#pragma unroll 1
+    for (int32_t first = chunks.first * LEAST_GROUP; first < dim; first += lanes * LEAST_GROUP)
+        write_piece(&row.side, place, row.token, row.head, values, first, fault);
+}
+
+template <class Chunk, bool kNorms, bool kGroups>
 DEVICE void write_rows(const write_params &params, int32_t token, int32_t block) {
     const coordinates at = coordinates_of(block * blockDim.x + threadIdx.x, params.lanes);
     const bool is_key = at.outer < params.k.heads;
@@ -183,10 +202,14 @@ DEVICE void write_rows(const write_params &params, int32_t token, int32_t block)
     if constexpr (kNorms)
         row.factor = norm_row(row, is_key ? params.rope.k.norm : params.rope.v_norm, chunks,
                               params.lanes.length);
+    if constexpr (kGroups) {
+        write_groups(row, chunks, params.lanes.length, place, params.fault);
+        chunks.end = side.is_grouped ? 0 : chunks.end;
+    }
     row_scaling scaling = {};
     if (params.k.slots.dtype || params.v.slots.dtype)
         scaling = span_row(row, chunks, params.lanes.length);
-    if (present && side.slots.dtype && at.inner == 0)
+    if (chunks.end && side.slots.dtype && at.inner == 0)
         scaling_store(&side.slots, place, row.head, scaling);
     __syncwarp();
     chunks.each(row, [&](const Chunk &chunk, int32_t channel) {
@@ -194,12 +217,12 @@ DEVICE void write_rows(const write_params &params, int32_t token, int32_t block)
     });
 }
 
-template <class Chunk, bool kNorms = false>
+template <class Chunk, bool kNorms = false, bool kGroups = false>
 DEVICE void write_token(const write_params &params) {
     const coordinates block = coordinates_of(blockIdx.x, params.token_blocks);
     const int32_t q_blocks = params.rope.token_blocks.length;
     if (block.inner >= q_blocks)
-        write_rows<Chunk, kNorms>(params, block.outer, block.inner - q_blocks);
+        write_rows<Chunk, kNorms, kGroups>(params, block.outer, block.inner - q_blocks);
     else if constexpr (kNorms)
         norm_and_rotate_heads<Chunk>(params.rope, block.outer, block.inner);
     else
@@ -213,3 +236,11 @@ DEVICE void norm_and_write_token(const write_params &params) {
 
 TYPED_KERNELS(OPERATOR_KERNEL, attn_kv_write, write_params, write_token)
 TYPED_KERNELS(OPERATOR_KERNEL, attn_norm_kv_write, write_params, norm_and_write_token)
+
+OPERATOR_KERNEL attn_kv_write_groups(const __grid_constant__ write_params params) {
+    write_token<single_chunk, false, true>(params);
+}
+
+OPERATOR_KERNEL attn_norm_kv_write_groups(const __grid_constant__ write_params params) {
+    write_token<single_chunk, true, true>(params);
+}

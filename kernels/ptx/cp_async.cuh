@@ -10,13 +10,21 @@
 
 constexpr bool kHasCpAsync = PTX_ARCH >= 800;
 
-/* Loads 8 or 16 bytes into registers, past the L1 cache, or gives zeros if `read` is false. It has
- * no branch, so a run of these loads is in flight together. */
+/* Loads 1, 4, 8 or 16 bytes into registers, past the L1 cache, or gives zeros if `read` is false.
+ * It has no branch, so a run of these loads is in flight together. */
 template <int kBytes>
 DEVICE void load_or_zero(uint4 &to, const char *from, bool read) {
-    static_assert(kBytes == 8 || kBytes == 16, "no instruction for this size");
+    static_assert(kBytes == 1 || kBytes == 4 || kBytes == 8 || kBytes == 16, "no such instruction");
     to = {};
-    if constexpr (kBytes == 8)
+    if constexpr (kBytes == 1)
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.cg.u8 %0, [%1];}"
+                     : "+r"(to.x)
+                     : "l"(from), "r"(int{read}));
+    else if constexpr (kBytes == 4)
+        asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.cg.b32 %0, [%1];}"
+                     : "+r"(to.x)
+                     : "l"(from), "r"(int{read}));
+    else if constexpr (kBytes == 8)
         asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.cg.v2.b32 {%0, %1}, [%2];}"
                      : "+r"(to.x), "+r"(to.y)
                      : "l"(from), "r"(int{read}));
@@ -83,6 +91,19 @@ DEVICE void copy_word(uint32_t to, const char *from, bool half, bool read, bool 
         shared_at<uint32_t>(to) = !read  ? 0
                                   : half ? __ldca(reinterpret_cast<const uint16_t *>(from))
                                          : __ldca(reinterpret_cast<const uint32_t *>(from));
+#endif
+}
+
+/* Copies the first 0 to 4 `bytes` of an aligned word, and fills the rest with zeros. */
+DEVICE void copy_part_of_word(uint32_t to, const char *from, int bytes) {
+#if PTX_ARCH >= 800
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes));
+#else
+    uint32_t word = bytes == 4 ? __ldca(reinterpret_cast<const uint32_t *>(from)) : 0;
+#pragma unroll 1
+    for (int i = 0; i < bytes % 4; i++)
+        word |= uint32_t{static_cast<uint8_t>(from[i])} << 8 * i;
+    shared_at<uint32_t>(to) = word;
 #endif
 }
 

@@ -28,7 +28,8 @@ static const struct {
               [ATTN_U8] = {"u8", 1},
               [ATTN_I32] = {"i32", 4},
               [ATTN_I64] = {"i64", 8},
-              FORMATS(FORMAT_ROW, )};
+              [ATTN_E8M0] = {"e8m0", 1},
+              FORMATS(FORMAT_ROW, ) GROUPED_FORMATS(FORMAT_ROW, )};
 
 uint32_t attn_dtype_size(attn_dtype dtype) {
     return dtype < sizeof dtypes / sizeof *dtypes ? dtypes[dtype].size : 0;

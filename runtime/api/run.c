@@ -45,6 +45,11 @@ static attn_status check_announced_fields(const attn_config *config, const attn_
     return ATTN_OK;
 }
 
+/* A run that selects slots looks no request up. */
+static uint32_t lookup_of(const attn_config *config) {
+    return config->flags & ATTN_PLAN_SELECTED_SLOTS ? 0 : CACHE_LOOKUP;
+}
+
 static attn_status check_pool(const char *name, const struct pool_view *pool, attn_dtype dtype,
                               int32_t tail_dim, int32_t dim, attn_error *error) {
     if (!pool->dtype)
@@ -56,13 +61,32 @@ static attn_status check_pool(const char *name, const struct pool_view *pool, at
     return ATTN_OK;
 }
 
+/* The tail and the scales of K or V, which `name` is, must be of the kind that the config says. */
+static attn_status check_grouping(const attn_config *config, const char *name,
+                                  const struct pool_view *pool, const struct pool_view *tail,
+                                  const struct slot_scales *slots, attn_error *error) {
+    const attn_dtype tail_dtype = config->tail_dtype ? config->tail_dtype : pool->dtype;
+    const int32_t group = slots->group_shift ? 1 << slots->group_shift : 0;
+    if (tail->dim && tail->dtype != tail_dtype)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "%s_tail: must be %s, not %s, unless config.tail_dtype says so", name,
+                    attn_dtype_name(tail_dtype), attn_dtype_name(tail->dtype));
+    if (group && group != config->scale_group && !format_is_ggml(pool->dtype))
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "%s_scales: has groups of %d channels, and config.scale_group is %d", name,
+                    group, config->scale_group);
+    return ATTN_OK;
+}
+
 static attn_status set_cache(const attn_plan *plan, const attn_cache *cache,
                              struct run_params *params, attn_error *error) {
     const attn_config *config = &plan->config;
-    TRY(view_plan_cache(plan, cache, &params->cache, error));
-    TRY(check_pool("cache.k", &params->cache.k, config->k_dtype, params->cache.k_tail.dim,
-                   config->qk_dim, error));
-    return check_pool("cache.v", &params->cache.v, config->v_dtype, 0, config->v_dim, error);
+    struct cache_view *view = &params->cache;
+    TRY(view_plan_cache(plan, cache, lookup_of(config), view, error));
+    TRY(check_pool("cache.k", &view->k, config->k_dtype, view->k_tail.dim, config->qk_dim, error));
+    TRY(check_pool("cache.v", &view->v, config->v_dtype, view->v_tail.dim, config->v_dim, error));
+    TRY(check_grouping(config, "cache.k", &view->k, &view->k_tail, &view->k_slots, error));
+    return check_grouping(config, "cache.v", &view->v, &view->v_tail, &view->v_slots, error);
 }
 
 static attn_status set_queries(const attn_plan *plan, const attn_args *args,
@@ -137,6 +161,13 @@ static attn_status set_selection(const attn_plan *plan, const attn_tensor *pages
     if (pages->steps[2] > INT32_MAX)
         return fail(error, ATTN_UNSUPPORTED,
                     "args.selected_pages: the stride of its last axis passes 2 GiB");
+    struct cache_view *cache = &params->cache;
+    cache->selects_slots = config->flags & ATTN_PLAN_SELECTED_SLOTS;
+    if (cache->selects_slots && (int64_t)cache->page_count * cache->page_size > ATTN_MAX_KV_LEN)
+        return fail(error, ATTN_UNSUPPORTED,
+                    "cache.k: has more than ATTN_MAX_KV_LEN slots, too many to select from");
+    cache->selection_size = config->selection_size;
+    cache->by_selection_size = divisor_of(config->selection_size);
     params->selected_stride = (int32_t)pages->steps[2];
     limit_tokens(&params->results, &params->selected, CAUSE_SHORT_SELECTED_PAGES);
     return ATTN_OK;
@@ -275,8 +306,9 @@ static attn_status prepare(const attn_plan *plan, const attn_cache *cache, const
     if (run->variant->tier < plan->config.min_tier)
         return fail(error, ATTN_UNSUPPORTED,
                     "config.min_tier: these views would get the slower kernel %s; every row of "
-                    "args.q, args.out, cache.k and cache.v must start on a 16-byte boundary",
-                    run->variant->kernel);
+                    "args.q, args.out, cache.k and cache.v must start on a 16-byte boundary%s",
+                    run->variant->kernel,
+                    run->params.cache.is_grouped ? ", and scales lie as docs/formats.md says" : "");
     run->params.mask_spans =
         choice_mask_spans(&plan->choice, run->variant, &run->params, plan->memory);
     return ATTN_OK;

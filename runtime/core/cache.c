@@ -3,130 +3,11 @@
 
 #include "contract/pages.h"
 #include "core/backend.h"
+#include "core/cache_rows.h"
 #include "core/config.h"
 #include "core/error.h"
 #include "core/structs.h"
 #include "core/views.h"
-
-/* ---- Keys and values ---- */
-
-/* A tensor of the cache, with the name of its field. */
-struct field {
-    const char *name;
-    const attn_tensor *tensor;
-};
-
-/* What turns the codes of K or V into values. */
-struct scaling {
-    const char *scale_name;
-    float scale;
-    struct field scales;
-    struct field zeros;
-};
-
-static bool scales_are_by_token(const attn_tensor *scales) {
-    return scales && scales->desc.rank > 1;
-}
-
-/* Views a tensor with one number for each slot and head. `rule` is the pool's, less the axis of
- * channels. */
-static attn_status view_slots(const attn_ctx *ctx, struct field field,
-                              const struct tensor_rule *rule, struct slot_view *view,
-                              attn_error *error) {
-    TRY(tensor_check(ctx, field.name, field.tensor, rule, error));
-    const int64_t *steps = field.tensor->steps;
-    *view = (struct slot_view){tensor_base(field.tensor), rule->rank == 3 ? steps[0] : 0,
-                               steps[rule->rank - 2], steps[rule->rank - 1]};
-    return ATTN_OK;
-}
-
-/* Views the scales and zeros of K or V. `rule` is the one that its pool was checked against. */
-static attn_status view_scales(const attn_ctx *ctx, const struct scaling *given,
-                               struct tensor_rule rule, struct pool_view *pool,
-                               struct slot_scales *slots, attn_error *error) {
-    const attn_tensor *scales = given->scales.tensor;
-    TRY(resolve_scale(given->scale_name, given->scale, 1.0F, &pool->scale, error));
-    if (!scales || !scales_are_by_token(scales)) {
-        if (given->zeros.tensor)
-            return fail(error, ATTN_INVALID_ARGUMENT, "%s: needs %s by token", given->zeros.name,
-                        given->scales.name);
-        const int32_t heads = scales && scales->elements == 1 ? 1 : rule.shape[rule.rank - 2];
-        return view_heads(ctx, given->scales.name, scales, heads, &pool->scales, error);
-    }
-    rule.flags &= TENSOR_OUTPUT;
-    rule.dtypes = FLOAT_DTYPES;
-    rule.rank--;
-    TRY(view_slots(ctx, given->scales, &rule, &slots->scales, error));
-    slots->dtype = scales->desc.dtype;
-    slots->has_zeros = given->zeros.tensor != NULL;
-    rule.dtypes = DTYPE_BIT(slots->dtype);
-    return slots->has_zeros ? view_slots(ctx, given->zeros, &rule, &slots->zeros, error) : ATTN_OK;
-}
-
-/* Views a pool whose heads may have up to `most` channels. */
-static attn_status view_pool(const attn_ctx *ctx, struct field field,
-                             const struct tensor_rule *rule, int32_t most, struct pool_view *view,
-                             attn_error *error) {
-    const attn_tensor *tensor = field.tensor;
-    TRY(check_given(field.name, tensor, error));
-    TRY(tensor_check(ctx, field.name, tensor, rule, error));
-    const attn_dtype dtype = tensor->desc.dtype;
-    const int32_t last = rule->rank - 1;
-    const int32_t heads = (int32_t)tensor->desc.shape[last - 1];
-    const int64_t elements = tensor->desc.shape[last];
-    const int64_t dim = elements * channels_per_element(dtype);
-    if (heads < 1 || heads > ATTN_MAX_HEADS || dim < 1 || dim > most)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "%s: must have 1 to %d heads of 1 to %d channels, not %d of %" PRId64,
-                    field.name, ATTN_MAX_HEADS, most, heads, dim);
-    *view = (struct pool_view){.base = tensor_base(tensor),
-                               .page_stride = last == 3 ? tensor->steps[0] : 0,
-                               .slot_stride = tensor->steps[last - 2],
-                               .head_stride = tensor->steps[last - 1],
-                               .dtype = dtype,
-                               .dim = (int32_t)dim,
-                               .row_bytes = (int32_t)(elements * attn_dtype_size(dtype))};
-    return ATTN_OK;
-}
-
-static attn_status view_tail(const attn_ctx *ctx, const attn_tensor *tail, struct tensor_rule rule,
-                             struct cache_view *view, attn_error *error) {
-    if (!tail)
-        return ATTN_OK;
-    rule.dtypes = DTYPE_BIT(view->k.dtype);
-    TRY(view_pool(ctx, (struct field){"k_tail", tail}, &rule, ATTN_MAX_HEAD_DIM - view->k.dim,
-                  &view->k_tail, error));
-    view->k_tail.scale = view->k.scale;
-    view->k_tail.scales = view->k.scales;
-    return ATTN_OK;
-}
-
-static attn_status view_pools(const attn_ctx *ctx, const attn_cache *cache, uint32_t flags,
-                              struct cache_view *view, attn_error *error) {
-    const bool ragged = cache->layout == ATTN_LAYOUT_RAGGED;
-    struct tensor_rule rule = {TENSOR_CHANNELS | (flags & CACHE_OUTPUT ? TENSOR_OUTPUT : 0),
-                               CACHE_DTYPES,
-                               ragged ? 3 : 4,
-                               {ANY_EXTENT, ANY_EXTENT, ANY_EXTENT, ANY_EXTENT}};
-    const struct scaling k = {
-        "k_scale", cache->k_scale, {"k_scales", cache->k_scales}, {"k_zeros", cache->k_zeros}};
-    const struct scaling v = {
-        "v_scale", cache->v_scale, {"v_scales", cache->v_scales}, {"v_zeros", cache->v_zeros}};
-    TRY(view_pool(ctx, (struct field){"k", cache->k}, &rule, ATTN_MAX_HEAD_DIM, &view->k, error));
-
-    for (int32_t axis = 0; axis < rule.rank - 1; axis++)
-        rule.shape[axis] = (int32_t)cache->k->desc.shape[axis];
-    view->page_count = ragged ? 1 : rule.shape[0];
-    view->page_size = rule.shape[rule.rank - 3];
-    view->by_page_size = divisor_of(max32(1, view->page_size));
-    view->kv_heads = rule.shape[rule.rank - 2];
-    TRY(view_scales(ctx, &k, rule, &view->k, &view->k_slots, error));
-    TRY(view_tail(ctx, cache->k_tail, rule, view, error));
-    if (!cache->v)
-        return ATTN_OK;
-    TRY(view_pool(ctx, (struct field){"v", cache->v}, &rule, ATTN_MAX_HEAD_DIM, &view->v, error));
-    return view_scales(ctx, &v, rule, &view->v, &view->v_slots, error);
-}
 
 /* ---- How requests find their keys ---- */
 
@@ -197,21 +78,27 @@ attn_status view_cache(const attn_ctx *ctx, const char *name, const attn_cache *
     return fail_within(error, view_fields(ctx, &cache, flags, view, error), name);
 }
 
+static bool scales_are_by_token(const attn_cache *cache, const attn_tensor *scales) {
+    return scales_are_by_slot(scales) && !(cache->k && scales->desc.rank == cache->k->desc.rank);
+}
+
 static attn_status check_announced_fields(const attn_config *config, const attn_cache *cache,
                                           attn_error *error) {
     const uint32_t by_token = ATTN_INPUT_TOKEN_SCALES;
-    TRY(check_announced(config, by_token, "k_scales", scales_are_by_token(cache->k_scales), error));
-    TRY(check_announced(config, by_token, "v_scales", scales_are_by_token(cache->v_scales), error));
+    TRY(check_announced(config, by_token, "k_scales", scales_are_by_token(cache, cache->k_scales),
+                        error));
+    TRY(check_announced(config, by_token, "v_scales", scales_are_by_token(cache, cache->v_scales),
+                        error));
     TRY(check_announced(config, by_token, "k_zeros", cache->k_zeros, error));
     TRY(check_announced(config, by_token, "v_zeros", cache->v_zeros, error));
     return check_announced(config, ATTN_INPUT_SPLIT_QK, "k_tail", cache->k_tail, error);
 }
 
-static attn_status view_plan_fields(const attn_plan *plan, const attn_cache *cache,
+static attn_status view_plan_fields(const attn_plan *plan, const attn_cache *cache, uint32_t flags,
                                     struct cache_view *view, attn_error *error) {
     const attn_config *config = &plan->config;
     TRY(check_announced_fields(config, cache, error));
-    TRY(view_fields(plan->ctx, cache, CACHE_LOOKUP, view, error));
+    TRY(view_fields(plan->ctx, cache, flags | CACHE_GROUPS, view, error));
     if (cache_is_paged(view) != (config->page_size > 0))
         return fail(error, ATTN_INVALID_ARGUMENT, "layout: %s needs config.page_size %s, not %d",
                     layout_name(view->layout), cache_is_paged(view) ? "above 0" : "0",
@@ -226,11 +113,11 @@ static attn_status view_plan_fields(const attn_plan *plan, const attn_cache *cac
     return ATTN_OK;
 }
 
-attn_status view_plan_cache(const attn_plan *plan, const attn_cache *given, struct cache_view *view,
-                            attn_error *error) {
+attn_status view_plan_cache(const attn_plan *plan, const attn_cache *given, uint32_t flags,
+                            struct cache_view *view, attn_error *error) {
     attn_cache cache;
     TRY(STRUCT_READ("cache", given, &cache, error));
-    return fail_within(error, view_plan_fields(plan, &cache, view, error), "cache");
+    return fail_within(error, view_plan_fields(plan, &cache, flags, view, error), "cache");
 }
 
 attn_status check_overlaps_with_cache(const struct operand *operands, size_t count,
@@ -242,8 +129,9 @@ attn_status check_overlaps_with_cache(const struct operand *operands, size_t cou
         {"cache.k", cache.k, stored},
         {"cache.v", cache.v, stored},
         {"cache.k_tail", cache.k_tail, stored},
-        {"cache.k_scales", cache.k_scales, scales_are_by_token(cache.k_scales) ? stored : 0},
-        {"cache.v_scales", cache.v_scales, scales_are_by_token(cache.v_scales) ? stored : 0},
+        {"cache.v_tail", cache.v_tail, stored},
+        {"cache.k_scales", cache.k_scales, scales_are_by_slot(cache.k_scales) ? stored : 0},
+        {"cache.v_scales", cache.v_scales, scales_are_by_slot(cache.v_scales) ? stored : 0},
         {"cache.k_zeros", cache.k_zeros, stored},
         {"cache.v_zeros", cache.v_zeros, stored},
         {"cache.k_min", cache.k_min, stored},

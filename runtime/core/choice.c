@@ -5,6 +5,7 @@
 #include "core/architecture.h"
 #include "core/config.h"
 #include "core/error.h"
+#include "core/grouping.h"
 #include "core/views.h"
 #include "core/work_shape.h"
 
@@ -33,6 +34,7 @@ enum obstacle {
     OBSTACLE_KV_DTYPE,
     OBSTACLE_OUT_DTYPE,
     OBSTACLE_HEAD_DIM,
+    OBSTACLE_GROUPS,
     OBSTACLE_ROW_BYTES,
     OBSTACLE_ROWS,
     OBSTACLE_FEATURES,
@@ -44,6 +46,7 @@ static const char *const obstacle_reasons[] = {
     [OBSTACLE_KV_DTYPE] = "no faster kernel takes this k_dtype and v_dtype",
     [OBSTACLE_OUT_DTYPE] = "faster kernels need out_dtype to be q_dtype, f32 or fp8",
     [OBSTACLE_HEAD_DIM] = "no faster kernel takes so large a qk_dim or v_dim",
+    [OBSTACLE_GROUPS] = "no faster kernel takes this scale_group and tail_dtype",
     [OBSTACLE_ROW_BYTES] = "faster kernels need dims in multiples of 8 (tuned: of 16 bytes)",
     [OBSTACLE_ROWS] = "the faster kernel is for decode, and max_q_len is too large for it",
     [OBSTACLE_FEATURES] = "no faster kernel for these types and lengths takes ",
@@ -54,7 +57,7 @@ static const char *const obstacle_reasons[] = {
 static bool takes_format(const struct variant *variant, attn_dtype dtype) {
     if (variant->kv_dtype)
         return dtype == variant->kv_dtype;
-    return dtype == variant->q_dtype || format_is_quantised(dtype);
+    return dtype == variant->q_dtype || (format_is_quantised(dtype) && !format_is_grouped(dtype));
 }
 
 /* What a kernel loads at a time: 16 bytes, or 8 channels if it takes any format. */
@@ -73,6 +76,8 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
     const feature_set features = config_features(config);
     const bool converts_queries = !format_is_quantised(variant->q_dtype) &&
                                   features & variant->features & FEATURE_FP8_QUERIES;
+    if (variant->needs & ~features)
+        return OBSTACLE_Q_DTYPE; /* the least, since no message should speak of this kernel */
     if (config->q_dtype != variant->q_dtype && !converts_queries)
         return OBSTACLE_Q_DTYPE;
     if (!takes_format(variant, config->k_dtype) || !takes_format(variant, config->v_dtype))
@@ -81,6 +86,8 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         return OBSTACLE_OUT_DTYPE;
     if (!takes_dims(variant, config))
         return OBSTACLE_HEAD_DIM;
+    if (variant->features & FEATURE_GROUPS && !groups_suit_config(variant, config))
+        return OBSTACLE_GROUPS;
     if ((config->qk_dim | config->v_dim) % 8 ||
         row_bytes_of(config->k_dtype, config->qk_dim) % piece_bytes(variant, config->k_dtype) ||
         row_bytes_of(config->v_dtype, config->v_dim) % piece_bytes(variant, config->v_dtype))
@@ -188,19 +195,34 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
     return ATTN_OK;
 }
 
+/* Kernels that take scales by token can load 8-bit rows a word at a time, since a row may have its
+ * scale beside it. */
+static bool may_go_by_words(const struct variant *variant, const struct cache_view *cache) {
+    const uint64_t bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v);
+    return cache->k_slots.dtype && !cache->is_grouped && !cache->k_tail.dim &&
+           format_bits(cache->k.dtype) == 8 && format_bits(cache->v.dtype) == 8 && bits % 4 == 0 &&
+           bits % 16 != 0 && cache->k.row_bytes % piece_bytes(variant, cache->k.dtype) == 0;
+}
+
 /* Every row must be aligned for the kernel's loads. Where Q or K comes as two tensors, so must the
  * rows of the tail, and the first tensor must end where a load does. */
-const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params) {
-    const struct cache_view *cache = &params->cache;
+const struct variant *choice_for_run(const struct choice *choice, struct run_params *params) {
+    struct cache_view *cache = &params->cache;
     const struct variant *first = choice->first;
+    if (first == choice->fallback ||
+        (first->features & FEATURE_GROUPS && !groups_suit_cache(first, cache)))
+        return choice->fallback;
+    cache->by_words = may_go_by_words(first, cache);
     const uint64_t q = row_address_bits(&params->q) | row_address_bits(&params->q_tail) |
                        (uint64_t)row_bytes_of(params->q.dtype, params->q_dim);
     const uint64_t k = pool_address_bits(&cache->k) | pool_address_bits(&cache->k_tail) |
                        (uint64_t)cache->k.row_bytes;
     const struct token_view *out = &params->results.out;
+    const bool pools_aligned =
+        k % piece_bytes(first, cache->k.dtype) == 0 &&
+        pool_address_bits(&cache->v) % piece_bytes(first, cache->v.dtype) == 0;
     const bool aligned = q % piece_bytes(first, params->q.dtype) == 0 &&
-                         k % piece_bytes(first, cache->k.dtype) == 0 &&
-                         pool_address_bits(&cache->v) % piece_bytes(first, cache->v.dtype) == 0 &&
+                         (pools_aligned || cache->by_words) &&
                          row_address_bits(out) % min32(16, row_bytes_of(out->dtype, 8)) == 0 &&
                          (params->q_dim | cache->k.dim) % 8 == 0;
     return aligned ? first : choice->fallback;

@@ -36,6 +36,7 @@ struct variant {
     int32_t least_dim; /* qk_dim or v_dim must reach this, or padding would take most of its time */
     int32_t max_rows;  /* packed rows of a request; 0 is any */
     feature_set features;
+    feature_set needs; /* that a config must have, since the kernel is no use without them */
 
     attn_dtype mma_type; /* the operands of its decode loop */
 
@@ -106,8 +107,9 @@ int32_t variant_workers(const struct variant *variant, const attn_target *target
 attn_status choice_make(const attn_target *target, const attn_config *config, struct choice *choice,
                         attn_error *error);
 
-/* The first choice if a run's tensors are aligned for it, and otherwise the fallback. */
-const struct variant *choice_for_run(const struct choice *choice, const struct run_params *params);
+/* The first choice if a run's tensors are aligned for it, and otherwise the fallback. It sets
+ * params->cache.by_words. */
+const struct variant *choice_for_run(const struct choice *choice, struct run_params *params);
 
 /* The work list of one round, within a plan's state_bytes of `memory`. */
 struct work_list choice_work_list(const struct choice *choice, char *memory, int32_t round);

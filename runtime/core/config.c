@@ -2,21 +2,23 @@
 
 #include <inttypes.h>
 
-#include "contract/portable.h"
+#include "contract/formats/groups.h"
 #include "core/architecture.h"
 #include "core/error.h"
 #include "core/structs.h"
 #include "core/tensor.h"
 
 enum {
-    KNOWN_FLAGS = 2 * ATTN_PLAN_TREE - 1,
+    KNOWN_FLAGS = 2 * ATTN_PLAN_SELECTED_SLOTS - 1,
     KNOWN_INPUTS = 2 * ATTN_INPUT_Q_SCALES - 1,
     MAX_ROWS = 1 << 30 /* over all heads of a batch */
 };
 
 const char *feature_name(feature_set features) {
-    static const char *const internal_names[] = {"keep_first", "page_budget", "an fp8 q_dtype",
-                                                 "ATTN_PLAN_BATCH_INVARIANT", "an fp8 out_dtype"};
+    static const char *const internal_names[] = {
+        "keep_first",       "page_budget",
+        "an fp8 q_dtype",   "ATTN_PLAN_BATCH_INVARIANT",
+        "an fp8 out_dtype", "this scale_group, tail_dtype or format"};
     static const char *const input_names[] = {
         "ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS",        "ATTN_INPUT_ALIBI",
         "ATTN_INPUT_MASK",     "ATTN_INPUT_POSITIONS",    "ATTN_INPUT_KEY_RANGES",
@@ -44,6 +46,12 @@ static void resolve_defaults(attn_config *config) {
     config->v_dtype = config->v_dtype ? config->v_dtype : config->k_dtype;
     if (!config->out_dtype)
         config->out_dtype = format_is_quantised(config->q_dtype) ? ATTN_BF16 : config->q_dtype;
+    if (config->tail_dtype == config->k_dtype && config->tail_dtype == config->v_dtype)
+        config->tail_dtype = 0;
+    if (config->tail_dtype)
+        config->inputs |= ATTN_INPUT_SPLIT_QK;
+    if (config->page_budget && !config->selection_size)
+        config->selection_size = config->flags & ATTN_PLAN_SELECTED_SLOTS ? 1 : config->page_size;
     config->max_q_len = config->max_q_len ? config->max_q_len : config->max_tokens;
 }
 
@@ -79,11 +87,49 @@ static attn_status check_options(const attn_config *config, attn_error *error) {
     return check_range("config.keep_first", config->keep_first, 0, INT32_MAX, error);
 }
 
-static attn_status check_page_budget(const attn_config *config, attn_error *error) {
-    if (config->page_budget && !config->page_size)
-        return fail(error, ATTN_INVALID_ARGUMENT, "config.page_budget: needs page_size above 0");
+/* The option that depends on a key's position, which a slot does not tell, or NULL. */
+static const char *obstacle_to_slots(const attn_config *config) {
+    const uint32_t inputs = config->inputs & (ATTN_INPUT_ALIBI | ATTN_INPUT_MASK | ATTN_INPUT_BIAS |
+                                              ATTN_INPUT_ROPE | FEATURES_BY_TOKEN);
+    if (config->selection_size != 1)
+        return "a selection_size above 1";
+    if (config->flags & ATTN_PLAN_CAUSAL)
+        return "ATTN_PLAN_CAUSAL";
+    if (config->window || config->window_right || config->chunk)
+        return "a window or chunk";
+    return inputs ? feature_name(inputs) : NULL;
+}
+
+static attn_status check_selection(const attn_config *config, attn_error *error) {
+    const bool by_slot = config->flags & ATTN_PLAN_SELECTED_SLOTS;
+    TRY(check_range("config.selection_size", config->selection_size, 0, ATTN_MAX_KV_LEN, error));
+    if (config->page_budget && !config->selection_size)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "config.page_budget: needs page_size or selection_size above 0");
+    if (!config->page_budget && (by_slot || config->selection_size))
+        return fail(error, ATTN_INVALID_ARGUMENT, "%s needs page_budget above 0",
+                    by_slot ? "config.flags: ATTN_PLAN_SELECTED_SLOTS" : "config.selection_size:");
+    if (by_slot && obstacle_to_slots(config))
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "config.flags: ATTN_PLAN_SELECTED_SLOTS does not go with %s",
+                    obstacle_to_slots(config));
     return check_range("config.page_budget", config->page_budget, 0,
-                       ATTN_MAX_KV_LEN / max32(1, config->page_size), error);
+                       ATTN_MAX_KV_LEN / max32(1, config->selection_size), error);
+}
+
+static attn_status check_groups(const attn_config *config, attn_error *error) {
+    const bool quantised =
+        format_is_quantised(config->k_dtype) || format_is_quantised(config->v_dtype);
+    if (config->tail_dtype)
+        TRY(check_dtype("config.tail_dtype", config->tail_dtype, FLOAT_DTYPES, error));
+    if (!quantised && (config->tail_dtype || config->scale_group))
+        return fail(error, ATTN_INVALID_ARGUMENT, "config.%s: needs a quantised k_dtype or v_dtype",
+                    config->tail_dtype ? "tail_dtype" : "scale_group");
+    if (config->scale_group && !is_group_size(config->scale_group))
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "config.scale_group: must be a power of two from %d up, not %d", LEAST_GROUP,
+                    config->scale_group);
+    return ATTN_OK;
 }
 
 /* The option that keeps requests from attending to a shared prefix together, or NULL. */
@@ -109,6 +155,9 @@ static attn_status check_sharing(const attn_config *config, attn_error *error) {
 
 static attn_status check_whole_bytes(const char *name, int32_t dim, attn_dtype dtype,
                                      attn_error *error) {
+    if (format_is_ggml(dtype) && dim % GGML_CHANNELS)
+        return fail(error, ATTN_INVALID_ARGUMENT, "%s: must be a multiple of %d for %s, not %d",
+                    name, GGML_CHANNELS, attn_dtype_name(dtype), dim);
     if (!format_is_packed(dtype) || dim % 2 == 0)
         return ATTN_OK;
     return fail(error, ATTN_INVALID_ARGUMENT, "%s: must be even for %s, not %d", name,
@@ -134,14 +183,18 @@ attn_status config_read(const attn_config *given, attn_config *config, attn_erro
     TRY(check_options(config, error));
     TRY(check_whole_bytes("config.qk_dim", config->qk_dim, config->k_dtype, error));
     TRY(check_whole_bytes("config.v_dim", config->v_dim, config->v_dtype, error));
-    TRY(check_page_budget(config, error));
+    TRY(check_selection(config, error));
+    TRY(check_groups(config, error));
     TRY(check_sharing(config, error));
     clamp_limits(config);
     return ATTN_OK;
 }
 
 feature_set config_features(const attn_config *config) {
-    return config->inputs | (config->keep_first ? FEATURE_KEPT_KEYS : 0) |
+    const bool grouped = config->scale_group || config->tail_dtype ||
+                         format_is_grouped(config->k_dtype) || format_is_grouped(config->v_dtype);
+    return config->inputs | (grouped ? FEATURE_GROUPS : 0) |
+           (config->keep_first ? FEATURE_KEPT_KEYS : 0) |
            (config->page_budget ? FEATURE_SELECTED_PAGES : 0) |
            (config->flags & ATTN_PLAN_BATCH_INVARIANT ? FEATURE_INVARIANCE : 0) |
            (format_is_quantised(config->q_dtype) ? FEATURE_FP8_QUERIES : 0) |
@@ -155,7 +208,19 @@ int32_t config_most_rows(const attn_config *config) {
 }
 
 int32_t row_bytes_of(attn_dtype dtype, int32_t dim) {
+    if (format_is_ggml(dtype))
+        return dim / GGML_CHANNELS * ggml_block_bytes(dtype);
     return dim * format_bits(dtype) / 8;
+}
+
+int64_t channels_in(attn_dtype dtype, int64_t elements) {
+    if (format_is_ggml(dtype))
+        return elements / ggml_block_bytes(dtype) * GGML_CHANNELS;
+    return elements * channels_per_element(dtype);
+}
+
+bool is_group_size(int64_t channels) {
+    return channels >= LEAST_GROUP && (channels & (channels - 1)) == 0;
 }
 
 /* ---- Targets ---- */

@@ -34,3 +34,9 @@ int32_t config_most_rows(const attn_config *config);
 
 /* The bytes in `dim` channels. */
 int32_t row_bytes_of(attn_dtype dtype, int32_t dim);
+
+/* The channels in a row of so many elements. */
+int64_t channels_in(attn_dtype dtype, int64_t elements);
+
+/* Whether so many channels may share a scale by group. */
+bool is_group_size(int64_t channels);

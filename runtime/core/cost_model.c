@@ -26,6 +26,9 @@ const struct rates rates_mla_wgmma = {3150, 45, 45, 5700, 2000, 2000, 2000, 16};
 /* The same on an 8-bit cache. Estimates. */
 const struct rates rates_mla_wgmma_codes = {3150, 30, 30, 6500, 2000, 2000, 2000, 16};
 
+/* The same on a grouped cache, whose dequantising sets a worker's pace. Estimates. */
+const struct rates rates_mla_wgmma_grouped = {3150, 15, 15, 3700, 2000, 2000, 2000, 16};
+
 /* The fp32 kernel. One estimate serves every GPU. */
 const struct rates rates_fallback = {3000, 14, 14, 110, 5000, 8000, 2000, 16};
 

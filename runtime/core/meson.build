@@ -1,11 +1,13 @@
 runtime_sources += files(
     'architecture.c',
     'cache.c',
+    'cache_rows.c',
     'choice.c',
     'config.c',
     'cost_model.c',
     'error.c',
     'fault.c',
+    'grouping.c',
     'overlap.c',
     'structs.c',
     'tensor.c',

@@ -19,7 +19,7 @@ struct run {
 
 static float *workspace_of(const struct run *run, int32_t seat) {
     const struct cache_view *cache = &run->params->cache;
-    return run->workspaces + seat * workspace_floats(key_dim(cache), cache->v.dim);
+    return run->workspaces + seat * workspace_floats(key_dim(cache), value_dim(cache));
 }
 
 static void empty_queue(const struct run *run, enum queue_kind kind, int32_t seat) {

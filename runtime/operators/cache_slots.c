@@ -31,7 +31,7 @@ attn_status attn_cache_slots(attn_ctx *ctx, const attn_cache *cache,
                              attn_error *error) {
     TRY(check_stream(ctx, stream, error));
     struct places_params params = {.fault = ctx->device_fault};
-    TRY(view_cache(ctx, "cache", cache, CACHE_LOOKUP, &params.cache, error));
+    TRY(view_cache(ctx, "cache", cache, CACHE_LOOKUP | CACHE_GROUPS, &params.cache, error));
     if (params.cache.layout == ATTN_LAYOUT_RAGGED && !params.cache.starts.dtype)
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "cache.starts: must be given, since no batch says where requests begin");

@@ -7,6 +7,13 @@
 #include "operators/operator.h"
 #include "operators/pools.h"
 
+static void copy_row(const struct copy_plane *plane, const char *from, char *to) {
+    const bool packed = plane->from_step == plane->unit && plane->to_step == plane->unit;
+    const int32_t bytes = packed ? plane->row_bytes : plane->unit;
+    for (int64_t i = 0; i * bytes < plane->row_bytes; i++)
+        memmove(to + i * plane->to_step, from + i * plane->from_step, (size_t)bytes);
+}
+
 static void copy_pair(const void *data, int64_t number) {
     const struct copy_params *params = data;
     const int32_t pair = (int32_t)number;
@@ -20,9 +27,8 @@ static void copy_pair(const void *data, int64_t number) {
     for (const struct copy_plane *plane = params->planes; plane < end; plane++)
         for (int32_t slot = 0; slot < plane->slots; slot++)
             for (int32_t head = 0; head < params->kv_heads; head++)
-                memmove(slot_at(&plane->to, to.page, to.slot + slot, head),
-                        slot_at(&plane->from, from.page, from.slot + slot, head),
-                        (size_t)plane->row_bytes);
+                copy_row(plane, slot_at(&plane->from, from.page, from.slot + slot, head),
+                         slot_at(&plane->to, to.page, to.slot + slot, head));
 }
 
 static void run_on_cpu(const attn_ctx *ctx, const void *data) {
@@ -82,12 +88,21 @@ static attn_status add_pool(const char *field, const struct pool_view *from,
 
 static attn_status add_scales(const char *scales_field, const char *zeros_field,
                               const struct slot_scales *from, const struct slot_scales *to,
-                              struct copy_params *params, attn_error *error) {
+                              const struct pool_view *pool, struct copy_params *params,
+                              attn_error *error) {
     const int32_t bytes = (int32_t)attn_dtype_size(from->dtype);
     TRY(check_same_type(scales_field, from->dtype, to->dtype, error));
     TRY(check_same_type(zeros_field, from->has_zeros ? from->dtype : 0,
                         to->has_zeros ? to->dtype : 0, error));
-    copy_add_plane(params, from->scales, to->scales, bytes, params->pair_slots.length);
+    if (from->group_shift != to->group_shift)
+        return fail(error, ATTN_INVALID_ARGUMENT, "to.%s: must have the groups of from.%s",
+                    scales_field, scales_field);
+    if (format_is_ggml(pool->dtype)) /* whose scales lie within its rows */
+        return ATTN_OK;
+    if (from->group_shift)
+        copy_add_groups(params, from, to, pool->dim >> from->group_shift);
+    else
+        copy_add_plane(params, from->scales, to->scales, bytes, params->pair_slots.length);
     if (from->has_zeros)
         copy_add_plane(params, from->zeros, to->zeros, bytes, params->pair_slots.length);
     return ATTN_OK;
@@ -112,8 +127,9 @@ static attn_status add_planes(const struct copied_cache *source, const struct co
     TRY(add_pool("k", &from->k, &to->k, true, params, error));
     TRY(add_pool("k_tail", &from->k_tail, &to->k_tail, true, params, error));
     TRY(add_pool("v", &from->v, &to->v, !keys_carry_values(from, to), params, error));
-    TRY(add_scales("k_scales", "k_zeros", &from->k_slots, &to->k_slots, params, error));
-    TRY(add_scales("v_scales", "v_zeros", &from->v_slots, &to->v_slots, params, error));
+    TRY(add_pool("v_tail", &from->v_tail, &to->v_tail, true, params, error));
+    TRY(add_scales("k_scales", "k_zeros", &from->k_slots, &to->k_slots, &to->k, params, error));
+    TRY(add_scales("v_scales", "v_zeros", &from->v_slots, &to->v_slots, &to->v, params, error));
     TRY(check_same_type("k_min", source->bounds.min.dtype, target->bounds.min.dtype, error));
     add_bound(&source->bounds.min, &target->bounds.min, key_dim(to), params);
     add_bound(&source->bounds.max, &target->bounds.max, key_dim(to), params);
@@ -140,8 +156,9 @@ attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache
     TRY(check_stream(ctx, stream, error));
     struct copied_cache source;
     struct copied_cache target;
-    TRY(view_bounded_cache(ctx, "from", from, 0, &source.view, &source.bounds, error));
-    TRY(view_bounded_cache(ctx, "to", to, CACHE_OUTPUT, &target.view, &target.bounds, error));
+    TRY(view_bounded_cache(ctx, "from", from, CACHE_GROUPS, &source.view, &source.bounds, error));
+    TRY(view_bounded_cache(ctx, "to", to, CACHE_OUTPUT | CACHE_GROUPS, &target.view, &target.bounds,
+                           error));
     attn_kv_copy_args given;
     TRY(STRUCT_READ("copy", copy, &given, error));
     TRY(check_flags("copy.flags", given.flags, ATTN_KV_COPY_PAGES, error));

@@ -1,6 +1,6 @@
 /* attn_kv_write and attn_rope_write. Rows whose bits stay as they are go through kv_copy_op, and
  * the others through kv_write_op. */
-#include "contract/ops/kv_write.h"
+#include "contract/ops/kv_groups.h"
 
 #include "core/cache.h"
 #include "core/config.h"
@@ -26,11 +26,20 @@ static void scale_to_span(const struct write_side *side, struct kv_place place, 
         values[i] = scaling_apply(scaling, values[i]);
 }
 
+static void write_plain_row(const struct write_side *side, struct kv_place place, int32_t token,
+                            int32_t head, float *values, uint64_t *fault) {
+    if (side->slots.dtype)
+        scale_to_span(side, place, head, values);
+    for (int32_t i = 0; format_is_integer(side->to.dtype) && i < side->dim; i++)
+        if (isnan(values[i]))
+            write_nan(side, place, token, head, fault);
+    for (int32_t i = 0; i < side->dim; i += channels_per_element(side->to.dtype))
+        write_element(side, place, head, i, values + i);
+}
+
 static void write_rows(const struct write_params *params, const struct write_side *side,
                        const struct head_norm *norm, const struct channel_angles *angles,
                        int32_t token, struct kv_place place) {
-    const bool is_integer = format_is_integer(side->to.dtype);
-    const int32_t step = channels_per_element(side->to.dtype);
     float values[ATTN_MAX_HEAD_DIM + 1] = {0};
     for (int32_t head = 0; head < side->heads; head++) {
         for (int32_t i = 0; i < side->dim; i++) {
@@ -44,13 +53,10 @@ static void write_rows(const struct write_params *params, const struct write_sid
         const float scale = pool_scale(&side->to, head);
         for (int32_t i = 0; i < side->dim; i++)
             values[i] = write_unscale(values[i], scale);
-        if (side->slots.dtype)
-            scale_to_span(side, place, head, values);
-        for (int32_t i = 0; is_integer && i < side->dim; i++)
-            if (isnan(values[i]))
-                write_nan(side, place, token, head, params->fault);
-        for (int32_t i = 0; i < side->dim; i += step)
-            write_element(side, place, head, i, values + i);
+        if (!side->is_grouped)
+            write_plain_row(side, place, token, head, values, params->fault);
+        for (int32_t i = 0; side->is_grouped && i < side->dim; i += LEAST_GROUP)
+            write_piece(side, place, token, head, values, i, params->fault);
     }
 }
 
@@ -78,18 +84,31 @@ static void run_on_cpu(const attn_ctx *ctx, const void *data) {
 
 /* ---- On a GPU ---- */
 
+enum {
+    KERNEL_GROUPS = 2 * TYPED_KERNEL_COUNT
+};
+
+static bool is_grouped(const struct write_params *params) {
+    return params->k.is_grouped || params->v.is_grouped;
+}
+
 static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
     (void)target;
     const struct write_params *params = data;
-    launches[0] = launch_blocks(rotation_kernel_index(&params->rope),
-                                (int64_t)params->slots.ids.count * params->token_blocks.length,
-                                params->rope.threads);
+    const int32_t kernel = is_grouped(params) ? KERNEL_GROUPS + (params->rope.norms != 0)
+                                              : rotation_kernel_index(&params->rope);
+    launches[0] =
+        launch_blocks(kernel, (int64_t)params->slots.ids.count * params->token_blocks.length,
+                      params->rope.threads);
 }
 
 const struct op kv_write_op = {
     .run_on_cpu = run_on_cpu,
     .plan_launches = plan_launches,
-    .kernels = {TYPED_KERNEL_NAMES("attn_kv_write"), TYPED_KERNEL_NAMES("attn_norm_kv_write")},
+    .kernels = {TYPED_KERNEL_NAMES("attn_kv_write"),
+                TYPED_KERNEL_NAMES("attn_norm_kv_write"),
+                {.name = "attn_kv_write_groups"},
+                {.name = "attn_norm_kv_write_groups"}},
 };
 
 static bool side_fits_kernel(const struct write_side *side, int32_t kernel) {
@@ -108,9 +127,10 @@ static void choose_kernel(struct write_params *params) {
     const struct write_side *k = &params->k;
     const struct write_side *v = &params->v;
     int32_t kernel = rotation_kernel(&params->rope, k->heads ? k->from.dtype : v->from.dtype);
-    if (!side_fits_kernel(k, kernel) || !side_fits_kernel(v, kernel))
+    if (is_grouped(params) || !side_fits_kernel(k, kernel) || !side_fits_kernel(v, kernel))
         kernel = KERNEL_ANY;
-    const int32_t lanes = lanes_for(ceil_div(max32(k->dim, v->dim), 2 * chunk_channels(kernel)));
+    const int32_t each = is_grouped(params) ? LEAST_GROUP : 2 * chunk_channels(kernel);
+    const int32_t lanes = lanes_for(ceil_div(max32(k->dim, v->dim), each));
     const int32_t row_threads = (k->heads + v->heads) * lanes;
     params->lanes = radix_of(lanes);
     rotation_set_blocks(&params->rope, kernel, threads_for(row_threads));
@@ -157,8 +177,7 @@ static void hand_to_copy(struct write_side *side, struct copy_params *copy) {
 /* ---- Arguments ---- */
 
 static int32_t channels_of(const attn_tensor *rows) {
-    const int64_t per_element = channels_per_element(rows->desc.dtype);
-    return (int32_t)min64(per_element * rows->desc.shape[2], INT32_MAX);
+    return (int32_t)min64(channels_in(rows->desc.dtype, rows->desc.shape[2]), INT32_MAX);
 }
 
 /* side->to, dim and heads must be set. With `has_tail`, the rows may have fewer channels than the
@@ -166,8 +185,10 @@ static int32_t channels_of(const attn_tensor *rows) {
 static attn_status view_new_rows(const attn_ctx *ctx, const char *name, const attn_tensor *rows,
                                  int32_t tokens, bool has_tail, struct write_side *side,
                                  attn_error *error) {
+    const bool takes_codes =
+        !tail_is_own(&side->to, &side->to_tail) && !(has_tail && side->is_grouped);
     const struct tensor_rule rule = {TENSOR_CHANNELS,
-                                     FLOAT_DTYPES | DTYPE_BIT(side->to.dtype),
+                                     FLOAT_DTYPES | (takes_codes ? DTYPE_BIT(side->to.dtype) : 0),
                                      3,
                                      {tokens, side->heads, ANY_EXTENT}};
     TRY(view_tokens(ctx, name, rows, &rule, &side->from, error));
@@ -186,6 +207,8 @@ static attn_status view_keys(const attn_ctx *ctx, const struct cache_view *cache
                                 .slots = cache->k_slots,
                                 .dim = key_dim(cache),
                                 .heads = cache->kv_heads,
+                                .is_grouped =
+                                    rows_are_grouped(&cache->k, &cache->k_tail, &cache->k_slots),
                                 .cause = CAUSE_WRITE_K};
     TRY(view_new_rows(ctx, "write.k", given->k, ANY_EXTENT, given->k_tail, side, error));
     struct tensor_rule rule = rule_like(given->k, TENSOR_OPTIONAL);
@@ -198,7 +221,8 @@ static attn_status view_keys(const attn_ctx *ctx, const struct cache_view *cache
 static attn_status check_shared_scales(const struct cache_view *cache, attn_error *error) {
     const struct slot_scales *k = &cache->k_slots;
     const struct slot_scales *v = &cache->v_slots;
-    if (k->scales.base == v->scales.base && k->zeros.base == v->zeros.base)
+    if (format_is_ggml(cache->k.dtype) ||
+        (k->scales.base == v->scales.base && k->zeros.base == v->zeros.base))
         return ATTN_OK;
     return fail(error, ATTN_INVALID_ARGUMENT,
                 "cache.v_scales: by token, it and cache.v_zeros must be those of the keys, since "
@@ -222,9 +246,12 @@ static attn_status view_values(const attn_ctx *ctx, const struct cache_view *cac
         return fail(error, ATTN_INVALID_ARGUMENT,
                     "write.v: must be NULL, since cache.v is part of cache.k");
     *side = (struct write_side){.to = cache->v,
+                                .to_tail = cache->v_tail,
                                 .slots = cache->v_slots,
-                                .dim = cache->v.dim,
+                                .dim = value_dim(cache),
                                 .heads = cache->kv_heads,
+                                .is_grouped =
+                                    rows_are_grouped(&cache->v, &cache->v_tail, &cache->v_slots),
                                 .cause = CAUSE_WRITE_V};
     return view_new_rows(ctx, "write.v", v, tokens, false, side, error);
 }
@@ -271,7 +298,8 @@ static attn_status write_cache(attn_ctx *ctx, const attn_cache *cache,
                                attn_stream stream, attn_error *error) {
     struct cache_view view;
     struct key_bounds bounds;
-    TRY(view_bounded_cache(ctx, "cache", cache, CACHE_OUTPUT, &view, &bounds, error));
+    TRY(view_bounded_cache(ctx, "cache", cache, CACHE_OUTPUT | CACHE_GROUPS, &view, &bounds,
+                           error));
     attn_kv_write_args given;
     TRY(STRUCT_READ("write", write, &given, error));
     TRY(check_flags("write.reserved", given.reserved, 0, error));

@@ -60,7 +60,7 @@ attn_status attn_plan_slots(attn_plan *plan, const attn_cache *cache,
     TRY(view_slots_output(ctx, "slots.requests", CAUSE_SHORT_SLOT_REQUESTS, given.requests,
                           &params.requests, &params, error));
     if (cache || given.slots)
-        TRY(view_plan_cache(plan, cache, &params.cache, error));
+        TRY(view_plan_cache(plan, cache, CACHE_LOOKUP, &params.cache, error));
     TRY(check_slots_fit("slots.slots", &params.slots, &params.cache, error));
     const struct operand operands[] = {
         {"slots.slots", given.slots, OPERAND_WRITTEN},

@@ -14,6 +14,8 @@ static attn_status view_bounds(const attn_ctx *ctx, const attn_cache *cache, uin
     *bounds = (struct key_bounds){0};
     if (!cache->k_min && !cache->k_max)
         return ATTN_OK;
+    if (view->is_grouped)
+        return fail(error, ATTN_UNSUPPORTED, "k_min: does not go with " GROUPED_CACHES);
     struct tensor_rule rule = {TENSOR_CHANNELS | (flags & CACHE_OUTPUT ? TENSOR_OUTPUT : 0),
                                FLOAT_DTYPES,
                                3,
@@ -49,13 +51,16 @@ attn_status check_slots_fit(const char *name, const struct index_view *slots,
     return ATTN_OK;
 }
 
-bool values_are_in_keys(const struct cache_view *cache) {
-    const struct pool_view *k = &cache->k;
-    const struct pool_view *v = &cache->v;
+static bool rows_lie_within(const struct pool_view *v, const struct pool_view *k) {
     return v->page_stride == k->page_stride && v->slot_stride == k->slot_stride &&
            v->head_stride == k->head_stride && (uintptr_t)v->base >= (uintptr_t)k->base &&
            (uintptr_t)v->base + (uintptr_t)v->row_bytes <=
                (uintptr_t)k->base + (uintptr_t)k->row_bytes;
+}
+
+bool values_are_in_keys(const struct cache_view *cache) {
+    return rows_lie_within(&cache->v, &cache->k) &&
+           (!cache->v_tail.dim || rows_lie_within(&cache->v_tail, &cache->k_tail));
 }
 
 struct slot_view pool_rows(const struct pool_view *pool, int32_t offset) {
@@ -66,6 +71,12 @@ struct slot_view pool_rows(const struct pool_view *pool, int32_t offset) {
 uint64_t slot_address_bits(struct slot_view view) {
     return (uintptr_t)view.base |
            (uint64_t)(view.page_stride | view.slot_stride | view.head_stride);
+}
+
+static void append_plane(struct copy_params *params, struct copy_plane plane) {
+    params->slot_pieces += params->kv_heads * plane.row_pieces.length;
+    plane.end_piece = params->slot_pieces;
+    params->planes[params->plane_count++] = plane;
 }
 
 void copy_add_plane(struct copy_params *params, struct slot_view from, struct slot_view to,
@@ -80,7 +91,15 @@ void copy_add_plane(struct copy_params *params, struct slot_view from, struct sl
     while (vectors > 1 && row_bytes % (vectors * SECTOR_BYTES))
         vectors /= 2;
     const int32_t row_pieces = row_bytes / unit / max32(1, vectors);
-    params->slot_pieces += params->kv_heads * row_pieces;
-    params->planes[params->plane_count++] = (struct copy_plane){
-        from, to, row_bytes, slots, unit, vectors, radix_of(row_pieces), params->slot_pieces};
+    append_plane(params, (struct copy_plane){from, to, row_bytes, unit, unit, slots, unit, vectors,
+                                             radix_of(row_pieces), 0});
+}
+
+void copy_add_groups(struct copy_params *params, const struct slot_scales *from,
+                     const struct slot_scales *to, int32_t groups) {
+    const int32_t unit = (int32_t)attn_dtype_size(from->dtype);
+    append_plane(params,
+                 (struct copy_plane){from->scales, to->scales, groups * unit, from->group_stride,
+                                     to->group_stride, params->pair_slots.length, unit, 0,
+                                     radix_of(groups), 0});
 }

@@ -33,6 +33,10 @@ extern const struct op kv_copy_op;
 void copy_add_plane(struct copy_params *params, struct slot_view from, struct slot_view to,
                     int32_t row_bytes, int32_t slots);
 
+/* Adds scales by group to them, of which each row has `groups`. */
+void copy_add_groups(struct copy_params *params, const struct slot_scales *from,
+                     const struct slot_scales *to, int32_t groups);
+
 /* Computes k_min and k_max anew for the pages that `slots` have just been written to. */
 attn_status update_bounds(attn_ctx *ctx, const struct cache_view *cache,
                           const struct key_bounds *bounds, const struct place_list *slots,

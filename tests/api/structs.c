@@ -77,7 +77,7 @@ START_TEST(constants_have_names) {
     ck_assert_str_eq(attn_status_name(ATTN_DEVICE_FAULT + 1), "unknown");
     ck_assert_str_eq(attn_dtype_name(ATTN_BF16), "bf16");
     ck_assert_str_eq(attn_dtype_name(UINT32_MAX), "unknown");
-    const uint32_t sizes[] = {0, 4, 2, 2, 1, 1, 1, 1, 1, 4, 8, 0};
+    const uint32_t sizes[] = {0, 4, 2, 2, 1, 1, 1, 1, 1, 4, 8, 1, 1, 1, 1, 0};
     for (int dtype = 0; dtype < COUNT(sizes); dtype++)
         ck_assert_uint_eq(attn_dtype_size((attn_dtype)dtype), sizes[dtype]);
 }

@@ -7,6 +7,8 @@
 
 /* Request 1 goes to the decode queue and request 2 to the prefill queue: they are the victims. */
 #define BATCH "2:20 1:50 20:40 1:33"
+#define LATENT .q_heads = 2, .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K
+#define GROUPED .k_dtype = ATTN_E4M3, .scale_group = 128, .k_tail = 64, .tail_dtype = ATTN_F16
 #define SMALL .q_heads = 8, .dim = 64
 
 enum {
@@ -279,18 +281,22 @@ static void check_page_ids(const struct problem *problem) {
 }
 
 START_TEST(page_ids) {
-    const struct problem problems[] = {{BATCH, CAUSAL | NO_SPARE, SMALL},
-                                       {BATCH, NO_SPARE, .page_size = 3, SMALL},
-                                       {"2:20 1:50 20:300", NO_SPARE, .page_size = 1, SMALL},
-                                       {BATCH, NO_SPARE, .k_dtype = ATTN_E4M3, SMALL},
-                                       {BATCH, NO_SPARE, .k_dtype = ATTN_U4X2,
-                                        .token_scales = ATTN_F16, .zeros = ZEROS_APART, SMALL},
-                                       {BATCH, NO_SPARE, .q_heads = 16, .dim = 576, .v_dim = 512,
-                                        .k_tail = 64, .q_tail = 64, .pool = POOL_V_IN_K},
-                                       {"2:20 1:3000 20:3000", NO_SPARE, .dtype = ATTN_BF16},
-                                       {BATCH, NO_SPARE, .q_heads = 2, .dim = 256},
-                                       {BATCH, NO_SPARE, .q_heads = 16, .dim = 576, .v_dim = 512,
-                                        .k_dtype = ATTN_E4M3, .pool = POOL_V_IN_K}};
+    const struct problem problems[] = {
+        {BATCH, CAUSAL | NO_SPARE, SMALL},
+        {BATCH, NO_SPARE, .page_size = 3, SMALL},
+        {"2:20 1:50 20:300", NO_SPARE, .page_size = 1, SMALL},
+        {BATCH, NO_SPARE, .k_dtype = ATTN_E4M3, SMALL},
+        {BATCH, NO_SPARE, .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_APART,
+         SMALL},
+        {BATCH, NO_SPARE, .q_heads = 16, .dim = 576, .v_dim = 512, .k_tail = 64, .q_tail = 64,
+         .pool = POOL_V_IN_K},
+        {"2:20 1:3000 20:3000", NO_SPARE, .dtype = ATTN_BF16},
+        {BATCH, NO_SPARE, .q_heads = 2, .dim = 256},
+        {BATCH, NO_SPARE, .q_heads = 16, .dim = 576, .v_dim = 512, .k_dtype = ATTN_E4M3,
+         .pool = POOL_V_IN_K},
+        {BATCH, NO_SPARE, .k_dtype = ATTN_E2M1X2, .scale_group = 16, SMALL},
+        {BATCH, NO_SPARE, .k_dtype = ATTN_Q8_0, SMALL},
+        {BATCH, NO_SPARE, LATENT, GROUPED}};
     if (_i == 0)
         problem_each_route(&problems[_i], check_page_ids);
     else
@@ -358,6 +364,31 @@ static void check_selection(const struct problem *problem) {
 START_TEST(pages_that_a_request_lacks) {
     problem_each_route(&(struct problem){BATCH, NO_SPARE, .page_budget = 3, SMALL},
                        check_selection);
+}
+
+/* The first number that is out of range is the victim's length, or the pool's count of slots. */
+static void check_selected_keys(const struct problem *problem) {
+    const struct subject subject = subject_open(problem);
+    const struct trial *trial = subject.trial;
+    const int64_t slots = trial->pool.k.shape.at[0] * trial->pool.k.shape.at[1];
+    for (int r = DECODE_VICTIM; r <= PREFILL_VICTIM; r++) {
+        const int64_t end = problem->selects_slots ? slots : trial->reference[r].kv_len;
+        const int64_t bad[] = {-2, end, INT32_MAX};
+        for (int i = 0; i < COUNT(bad); i++)
+            plant(&subject, &trial->selected, AT(&trial->selected, r + 1, 0, 16 * i), bad[i],
+                  (struct fault){ATTN_FAULT_SELECTION, r, bad[i], "args.selected_pages", r});
+    }
+}
+
+START_TEST(keys_and_slots_out_of_range) {
+    static const struct problem problems[] = {{SMALL}, {LATENT}, {LATENT, GROUPED}};
+    struct problem problem = problems[_i / 2];
+    problem.batches = BATCH;
+    problem.options = NO_SPARE;
+    problem.page_budget = 40;
+    problem.selection_size = 1;
+    problem.selects_slots = _i % 2;
+    problem_each_route(&problem, check_selected_keys);
 }
 
 /* ---- Prefixes ---- */
@@ -442,11 +473,12 @@ Suite *faults_suite(void) {
     add_memchecked(suite, last_page_len, 1);
     add_memchecked(suite, rows_and_starts, ATTN_LAYOUT_RAGGED + 1);
     add_memchecked(suite, a_short_table, 1);
-    add_memchecked(suite, page_ids, 9);
+    add_memchecked(suite, page_ids, 12);
     add_memchecked(suite, a_short_mask, 2);
     add_memchecked(suite, other_tensors_by_token, 1);
     add_memchecked(suite, wild_positions, 1);
     add_memchecked(suite, pages_that_a_request_lacks, 1);
+    add_memchecked(suite, keys_and_slots_out_of_range, 6);
     add_memchecked(suite, bad_groups, 1);
     add_memchecked(suite, page_ids_in_groups, 1);
     suite_add(suite, the_first_fault_is_kept, 1);

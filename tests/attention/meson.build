@@ -7,6 +7,8 @@ foreach name : [
     'fallback',
     'features',
     'formats',
+    'groups',
+    'layouts',
     'rotation',
     'masks',
     'prefixes',

@@ -125,11 +125,34 @@ static void draw_masks(uint64_t *random, struct problem *p) {
     }
     if (one_in(random, 5) && layout_is_paged(p->layout))
         p->page_budget = draw_length(random, 40);
+    if (p->page_budget && one_in(random, 2))
+        p->selection_size = one_in(random, 2) ? 1 : 1 + draw_length(random, 130);
+}
+
+/* Turns the cache into a grouped one, of one of the two kinds that tensor cores take, or any. */
+static void draw_grouping(uint64_t *random, struct problem *p) {
+    static const attn_dtype formats[] = {BYTE_TYPE_LIST, GROUPED_TYPE_LIST, ATTN_E2M1X2};
+    static const attn_dtype scales[] = {FLOAT_TYPE_LIST, ATTN_E4M3, ATTN_E8M0, 0, 0};
+    const bool latent = one_in(random, 3);
+    p->k_dtype = p->v_dtype = latent ? ATTN_E4M3 : RANDOM_ITEM(random, formats);
+    p->dim = latent ? 512 + 64 * random_below(random, 2) : 32 << random_below(random, 4);
+    p->v_dim = MIN(p->dim, 512);
+    p->pool = latent ? POOL_V_IN_K : p->pool;
+    p->q_tail = 0;
+    p->k_tail = latent ? 64 : 0;
+    p->tail_dtype = latent ? (number_size(p->dtype) == 1 ? ATTN_BF16 : p->dtype) : 0;
+    p->zeros = NO_ZEROS;
+    p->rope = MIN(p->rope, p->dim);
+    const bool ggml = is_ggml_type(p->k_dtype);
+    p->token_scales = ggml ? 0 : RANDOM_ITEM(random, scales);
+    p->scale_group = ggml ? 0 : latent ? 64 : 16 << random_below(random, 2);
+    if (latent)
+        p->k_scale = p->v_scale = 0;
 }
 
 static bool may_share(const struct problem *problem) {
     const struct problem p = problem_resolve(problem);
-    return !(p.options & INVARIANT) && !p.page_budget && !p.keep_first &&
+    return !problem_is_grouped(&p) && !(p.options & INVARIANT) && !p.page_budget && !p.keep_first &&
            (!p.mask || p.options & MASK_TAIL);
 }
 
@@ -185,6 +208,8 @@ START_TEST(random_problems) {
     draw_memory(&random, &problem);
     draw_features(&random, &problem);
     draw_masks(&random, &problem);
+    if (one_in(&random, 10))
+        draw_grouping(&random, &problem);
     const bool sharing = may_share(&problem) && one_in(&random, 4);
     problem.workers = RANDOM_ITEM(&random, budgets);
     problem.options |= sometimes(&random, 8, NO_DEPENDENT_LAUNCH);

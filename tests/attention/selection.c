@@ -1,4 +1,4 @@
-/* Sparse attention: pages selected for each query and head, and patterns of blocks. */
+/* Sparse attention: pages or keys selected for each query and head, and patterns of blocks. */
 #include <string.h>
 
 #include "support/suites.h"
@@ -28,6 +28,51 @@ START_TEST(selected_pages_of_any_size) {
                           .page_size = size, .page_budget = 3 + 50 / size});
 }
 
+#define TOKENS .selection_size = 1
+#define SLOTS .selects_slots = true
+#define MLA .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K
+#define FEW "1:300 9:70 0:9 4:131 1:0 1:17"
+
+/* Tokens, slots, and blocks that are smaller or larger than a page, or need none. */
+static const struct problem selected_keys[] = {
+    {EACH_KIND "|" SPLIT, CAUSAL, .page_budget = 70, TOKENS, SMALL, .page_size = 64},
+    {WHOLE, STRIDED_LISTS, .page_budget = 70, SLOTS, SMALL, .page_size = 24},
+    {WHOLE, SINKS | INVARIANT, .page_budget = 40, SLOTS, SMALL, .layout = ATTN_LAYOUT_PADDED},
+    {WHOLE, 0, .page_budget = 40, SLOTS, .k_dtype = ATTN_I8, .token_scales = ATTN_F32},
+    {WHOLE, CAUSAL, .page_budget = 40, TOKENS, SMALL, .layout = ATTN_LAYOUT_RAGGED},
+    {WHOLE, CAUSAL, .page_budget = 20, .selection_size = 4, .q_heads = 8, .dim = 256},
+    {WHOLE "|" SPLIT, CAUSAL, .page_budget = 3, .selection_size = 128, .q_heads = 16},
+    {WHOLE, CAUSAL | ALIBI, .page_budget = 5, .selection_size = 23, SMALL, .window = 90},
+    {FEW "|1:5000", CAUSAL, .page_budget = 700, TOKENS, MLA, .q_heads = 16, .page_size = 64},
+    {FEW, SINKS, .page_budget = 100, SLOTS, MLA, .q_heads = 128, .dtype = ATTN_BF16},
+    {FEW, KEY_RANGES, .page_budget = 33, TOKENS, MLA, .q_heads = 8, .q_tail = 64, .k_tail = 64},
+    {FEW, CAUSAL, .page_budget = 70, TOKENS, .dim = 320, .q_heads = 8, .soft_cap = 2, .workers = 2},
+    {FEW, 0, .page_budget = 70, SLOTS, MLA, .q_heads = 8, .k_dtype = ATTN_E4M3},
+};
+
+START_TEST(bad_selection_configs) {
+    static const struct {
+        struct problem problem;
+        const char *words;
+    } cases[] = {
+        {{DECODE, .layout = ATTN_LAYOUT_RAGGED, .page_budget = 4}, "config.page_budget"},
+        {{DECODE, TOKENS}, "config.selection_size"},
+        {{DECODE, .page_budget = 4, .selection_size = -1}, "config.selection_size"},
+        {{DECODE, SLOTS}, "page_budget"},
+        {{DECODE, CAUSAL, SLOTS, .page_budget = 4}, "ATTN_PLAN_CAUSAL"},
+        {{DECODE, ALIBI, SLOTS, .page_budget = 4}, "ATTN_INPUT_ALIBI"},
+        {{DECODE, SLOTS, .page_budget = 4, .window = 9}, "window"},
+        {{DECODE, SLOTS, .page_budget = 4, .selection_size = 2}, "selection_size"},
+    };
+    for (int i = 0; i < COUNT(cases); i++) {
+        const attn_config config = problem_config(&cases[i].problem);
+        attn_error error = {0};
+        EXPECT(attn_query(&harness.target, &config, NULL, &error) == ATTN_INVALID_ARGUMENT &&
+                   strstr(error.message, cases[i].words),
+               "want \"%s\", got \"%s\"", cases[i].words, error.message);
+    }
+}
+
 static const struct problem selection_with_others[] = {
     {WHOLE, CAUSAL | SINKS | BASE2, .page_budget = 8, .window = 70, .soft_cap = 2, SMALL},
     {WHOLE, CAUSAL | ALIBI, .page_budget = 8, .window = 70, .keep_first = 20, SMALL},
@@ -44,15 +89,6 @@ static const struct problem brief_selection[] = {
     {BRIEF, CAUSAL | NO_SPARE, .page_budget = 30, SMALL},
     {BRIEF, NO_SPARE, .page_budget = 7, .page_size = 5, .q_heads = 20, .dim = 64},
 };
-
-START_TEST(selection_needs_pages) {
-    const attn_config config =
-        problem_config(&(struct problem){DECODE, .layout = ATTN_LAYOUT_RAGGED, .page_budget = 4});
-    attn_error error = {0};
-    EXPECT(attn_query(&harness.target, &config, NULL, &error) == ATTN_INVALID_ARGUMENT &&
-               strstr(error.message, "page_budget"),
-           "got \"%s\"", error.message);
-}
 
 /* ---- Block-sparse patterns ----
  *
@@ -119,7 +155,8 @@ Suite *selection_suite(void) {
     suite_add(suite, selected_pages_of_any_size, COUNT(page_sizes));
     SUITE_ADD_PROBLEMS(suite, selection_with_others);
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_selection);
-    suite_add(suite, selection_needs_pages, 1);
+    SUITE_ADD_PROBLEMS(suite, selected_keys);
+    suite_add(suite, bad_selection_configs, 1);
     suite_add(suite, block_sparse_rows_as_requests, COUNT(block_shapes));
     return suite;
 }

@@ -32,6 +32,18 @@ static struct problem shaped_for(const attn_variant *variant, struct problem pro
     problem.max_q_len = variant->max_rows / group;
     if (variant->tier != ATTN_TIER_PLAIN && variant->head_dim == ATTN_MAX_HEAD_DIM)
         problem.pool = problem.pool ? problem.pool : POOL_V_IN_K;
+    if (problem.k_dtype == ATTN_E2M1X2)
+        problem.scale_group = 16;
+    if (strstr(variant->kernel, "_mla_grouped_")) {
+        problem.scale_group = 128;
+        problem.k_tail = 64;
+        problem.tail_dtype = variant->q_dtype;
+        problem.pool = POOL_V_IN_K;
+    }
+    if (strstr(variant->kernel, "_mla_sparse_")) {
+        problem.page_budget = 250;
+        problem.selection_size = 1;
+    }
     if (problem.k_dtype == ATTN_U4X2) {
         problem.token_scales = ATTN_F16;
         problem.zeros = ZEROS_INTERLEAVED;

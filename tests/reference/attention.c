@@ -60,6 +60,10 @@ static double dot(const double *a, const double *b, int count) {
     return sum;
 }
 
+static attn_dtype stored_as(const struct reference_layer *layer, attn_dtype dtype) {
+    return layer->rows_are_f32 ? ATTN_F32 : dtype;
+}
+
 /* Row [token, head] of a packed tensor. */
 static void load_row(const char *tensor, const struct reference_scaling *scaling, attn_dtype dtype,
                      int heads, int dim, int64_t token, int head, double *row) {
@@ -118,12 +122,14 @@ static void bias_keys(const struct reference_layer *layer, const struct referenc
     const bool by_position =
         !request->ranges && (config->flags & ATTN_PLAN_CAUSAL || config->window ||
                              config->window_right || config->chunk);
+    const int by_slots = config->flags & ATTN_PLAN_SELECTED_SLOTS ? 1 : config->page_size;
+    const int size = config->selection_size ? config->selection_size : by_slots;
     bool selected = true;
     for (int key = 0; key < request->kv_len; key++) {
-        if (request->selected && key % config->page_size == 0) {
+        if (request->selected && key % size == 0) {
             selected = false;
             for (int i = 0; i < config->page_budget; i++)
-                selected |= request->selected[list + i] == key / config->page_size;
+                selected |= request->selected[list + i] == key / size;
         }
         const int64_t j = by_position ? key_position(config, request, key) : key;
         const bool allowed = j >= 0 && j < range.hi && (j >= range.lo || j < config->keep_first);
@@ -156,8 +162,8 @@ static void score_keys(const struct reference_layer *layer, const struct referen
     for (int key = 0; key < request->kv_len; key++) {
         if (!is_used(scores, count, request->kv_len, key, -INFINITY))
             continue;
-        load_row(request->k, request->k_scaling, config->k_dtype, config->kv_heads, dim, key,
-                 kv_head, k);
+        load_row(request->k, request->k_scaling, stored_as(layer, config->k_dtype),
+                 config->kv_heads, dim, key, kv_head, k);
         const int64_t position = key_position(config, request, key);
         rotate(layer, position, k);
         k_square = fmax(k_square, dot(k, k, dim));
@@ -204,8 +210,8 @@ static void sum_values(const struct reference_layer *layer, const struct referen
     for (int key = 0; key < request->kv_len; key++) {
         if (!is_used(probabilities, count, request->kv_len, key, 0))
             continue;
-        load_row(request->v, request->v_scaling, config->v_dtype, config->kv_heads, dim, key,
-                 kv_head, v);
+        load_row(request->v, request->v_scaling, stored_as(layer, config->v_dtype),
+                 config->kv_heads, dim, key, kv_head, v);
         const double square = dot(v, v, dim);
         for (int64_t r = 0; r < count; r++) {
             const double p = probabilities[r * request->kv_len + key];

@@ -90,7 +90,12 @@ double number_load(attn_dtype dtype, const void *at) {
     case ATTN_F16:
     case ATTN_BF16:
         return values_of(dtype)[*(const uint16_t *)at];
+    case ATTN_E8M0:
+        return *(const uint8_t *)at == 255 ? NAN : ldexp(1, *(const uint8_t *)at - 127);
     case ATTN_U4X2:
+    case ATTN_E2M1X2:
+    case ATTN_Q8_0:
+    case ATTN_Q4_0:
     case ATTN_U8:
         return *(const uint8_t *)at;
     case ATTN_I8:
@@ -113,7 +118,13 @@ void number_store(attn_dtype dtype, void *at, double value) {
     case ATTN_BF16:
         *(uint16_t *)at = (uint16_t)encode(format_of(dtype), value);
         break;
+    case ATTN_E8M0: /* of a power of two */
+        *(uint8_t *)at = (uint8_t)(ilogb(value) + 127);
+        break;
     case ATTN_U4X2:
+    case ATTN_E2M1X2:
+    case ATTN_Q8_0:
+    case ATTN_Q4_0:
     case ATTN_U8:
         *(uint8_t *)at = (uint8_t)value;
         break;
@@ -131,8 +142,30 @@ void number_store(attn_dtype dtype, void *at, double value) {
     }
 }
 
+bool is_ggml_type(attn_dtype dtype) {
+    return dtype == ATTN_Q8_0 || dtype == ATTN_Q4_0;
+}
+
 int row_elements(attn_dtype dtype, int channels) {
-    return dtype == ATTN_U4X2 ? channels / 2 : channels;
+    if (is_ggml_type(dtype))
+        return channels / GGML_BLOCK * (dtype == ATTN_Q8_0 ? 34 : 18);
+    return dtype == ATTN_U4X2 || dtype == ATTN_E2M1X2 ? channels / 2 : channels;
+}
+
+int row_channels(attn_dtype dtype, int elements) {
+    return elements * GGML_BLOCK / row_elements(dtype, GGML_BLOCK);
+}
+
+static double e2m1_value(int code) {
+    static const double sizes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    return code & 8 ? -sizes[code & 7] : sizes[code];
+}
+
+static double ggml_value(attn_dtype dtype, const uint8_t *row, int channel) {
+    const uint8_t *block = row + row_elements(dtype, channel);
+    const int i = channel % GGML_BLOCK;
+    const int nibble = i < 16 ? block[2 + i % 16] & 15 : block[2 + i % 16] >> 4;
+    return number_load(ATTN_F16, block) * (dtype == ATTN_Q8_0 ? (int8_t)block[2 + i] : nibble - 8);
 }
 
 size_t row_size(attn_dtype dtype, int channels) {
@@ -141,9 +174,16 @@ size_t row_size(attn_dtype dtype, int channels) {
 
 void numbers_load(attn_dtype dtype, const void *at, int count, double *values) {
     const size_t size = number_size(dtype);
-    if (dtype == ATTN_U4X2) {
+    if (dtype == ATTN_U4X2 || dtype == ATTN_E2M1X2) {
+        for (int i = 0; i < count; i++) {
+            const int code = ((const uint8_t *)at)[i / 2] >> (i % 2 * 4) & 15;
+            values[i] = dtype == ATTN_U4X2 ? code : e2m1_value(code);
+        }
+        return;
+    }
+    if (is_ggml_type(dtype)) {
         for (int i = 0; i < count; i++)
-            values[i] = ((const uint8_t *)at)[i / 2] >> (i % 2 * 4) & 15;
+            values[i] = ggml_value(dtype, at, i);
         return;
     }
     if (size == 2) { /* most of the reference's time would go here without a loop of its own */

@@ -9,8 +9,11 @@
 /* ---- Numbers ---- */
 
 enum {
-    DTYPE_LIMIT = 32 /* above every attn_dtype */
+    DTYPE_LIMIT = 32, /* above every attn_dtype */
+    GGML_BLOCK = 32   /* channels */
 };
+
+bool is_ggml_type(attn_dtype dtype);
 
 size_t number_size(attn_dtype dtype);
 
@@ -22,14 +25,16 @@ void number_store(attn_dtype dtype, void *at, double value);
 /* The elements that hold a row of `channels`, and their bytes. */
 int row_elements(attn_dtype dtype, int channels);
 size_t row_size(attn_dtype dtype, int channels);
+int row_channels(attn_dtype dtype, int elements);
 
-/* Loads `count` channels. */
+/* Loads `count` channels. Those of ggml's types are multiplied by their blocks' scales. */
 void numbers_load(attn_dtype dtype, const void *at, int count, double *values);
 
 /* ---- Attention ---- */
 
 struct reference_layer {
     attn_config config; /* with its head counts, dims and types spelled out */
+    bool rows_are_f32;  /* each request's k and v, whatever the config's types */
     double scale;
     double out_scale;
     double soft_cap;        /* 0 is none */
@@ -69,7 +74,7 @@ struct reference_request {
     const struct reference_scaling *v_scaling;
     const int64_t *positions;             /* [q_len] */
     const struct reference_range *ranges; /* [q_len] */
-    const int32_t *selected;              /* [q_len, kv_heads, page_budget] */
+    const int32_t *selected;              /* [q_len, kv_heads, page_budget], and never slots */
 };
 
 struct reference_row {

@@ -73,6 +73,9 @@ static void append_numbers(char *line, const struct problem *p) {
                    {"short_batches", p->short_batches},
                    {"keep_first", p->keep_first},
                    {"page_budget", p->page_budget},
+                   {"selection_size", p->selection_size},
+                   {"selects_slots", p->selects_slots},
+                   {"scale_group", p->scale_group},
                    {"rope", p->rope},
                    {"q_tail", p->q_tail},
                    {"k_tail", p->k_tail},
@@ -100,6 +103,8 @@ const char *problem_describe(const struct problem *problem) {
     append_numbers(line, &p);
     if (p.mask)
         append(line, " mask=%s", attn_dtype_name(p.mask));
+    if (p.tail_dtype)
+        append(line, " tail_dtype=%s", attn_dtype_name(p.tail_dtype));
     if (p.sink_dtype)
         append(line, " sink_dtype=%s", attn_dtype_name(p.sink_dtype));
     if (p.token_scales)

@@ -12,9 +12,10 @@
 #define BYTE_TYPE_LIST FP8_TYPE_LIST, ATTN_I8
 #define QUANTISED_TYPE_LIST BYTE_TYPE_LIST, ATTN_U4X2
 #define CACHE_TYPE_LIST FLOAT_TYPE_LIST, QUANTISED_TYPE_LIST
+#define GROUPED_TYPE_LIST ATTN_E2M1X2, ATTN_Q8_0, ATTN_Q4_0
 
 static inline bool is_cache_type(attn_dtype dtype) {
-    static const attn_dtype types[] = {CACHE_TYPE_LIST};
+    static const attn_dtype types[] = {CACHE_TYPE_LIST, GROUPED_TYPE_LIST};
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
         if (types[i] == dtype)
             return true;

@@ -104,7 +104,7 @@ enum {
     I8_NOISE = 32 /* the deviation of noise in i8 codes; in other types it is 1 */
 };
 
-/* Bell-shaped noise, at the cost of a memcpy. In u4x2, all codes are equally likely. */
+/* Bell-shaped noise, at the cost of a memcpy. In a 4-bit type, all codes are equally likely. */
 void random_noise(uint64_t *state, attn_dtype dtype, void *at, size_t count);
 
 /* ---- Suites. Each test is a case of the same name, and runs with _i from 0 to runs - 1. ---- */

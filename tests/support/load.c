@@ -298,7 +298,10 @@ void trial_load(struct trial *trial, int batch) {
     load_masks(trial, drafts);
     load_places(trial, drafts);
     load_queries(trial, drafts);
-    load_cache(trial, drafts);
+    if (problem_is_grouped(&trial->problem))
+        load_grouped_cache(trial, drafts);
+    else
+        load_cache(trial, drafts);
     trial_each_input(trial, upload);
     pool_each_buffer(&trial->pool, buffer_upload);
     trial_clear(trial);

@@ -18,6 +18,9 @@ void load_masks(struct trial *trial, struct draft *drafts);
 /* Rows, starts and page lists. */
 void load_places(struct trial *trial, const struct draft *drafts);
 
+/* The keys and values of a problem that is_grouped. */
+void load_grouped_cache(struct trial *trial, struct draft *drafts);
+
 /* Whether a request is in a group, and not its first. */
 static inline bool follows_in(const struct prefix *prefix, int request) {
     return request > prefix->first && request < prefix->first + prefix->count;

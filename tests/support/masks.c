@@ -88,10 +88,11 @@ static void load_selection(struct trial *trial, int r, struct draft *draft) {
     struct reference_request *request = &trial->reference[r];
     const int heads = trial->problem.kv_heads;
     const int budget = trial->problem.page_budget;
+    const int size = problem_selection_size(&trial->problem);
     int32_t *list = scope_alloc(sizeof *list * request->q_len * heads * budget);
     request->selected = list;
     for (int row = 0; row < request->q_len * heads; row++, list += budget) {
-        draw_selection(&draft->random, trial_pages_for(trial, request->kv_len), list, budget);
+        draw_selection(&draft->random, (request->kv_len + size - 1) / size, list, budget);
         for (int i = 0; i < budget; i++)
             PUT(list[i], &trial->selected, draft->first_token + row / heads, row % heads, i);
     }
@@ -194,9 +195,9 @@ static void find_live_keys(const struct trial *trial, int r, bool *live) {
         first = MIN(first, MAX(0, request->kv_len - request->q_len));
     memset(live, !request->selected, request->kv_len);
     for (int i = 0; request->selected && i < request->q_len * p->kv_heads * p->page_budget; i++) {
-        const int key = request->selected[i] * p->page_size;
+        const int key = request->selected[i] * problem_selection_size(p);
         if (key >= 0)
-            memset(live + key, true, MIN(p->page_size, request->kv_len - key));
+            memset(live + key, true, MIN(problem_selection_size(p), request->kv_len - key));
     }
     if (first > p->keep_first)
         memset(live + p->keep_first, false, first - p->keep_first);

@@ -2,6 +2,7 @@ support_sources = files(
     'arrays.c',
     'batches.c',
     'describe.c',
+    'groups.c',
     'harness.c',
     'load.c',
     'main.c',

@@ -116,7 +116,7 @@ static void open_lists(struct trial *trial, const struct needs *needs, struct po
 }
 
 double noise_scale(attn_dtype dtype) {
-    if (dtype == ATTN_U4X2)
+    if (dtype == ATTN_U4X2 || dtype == ATTN_E2M1X2)
         return 1.0 / 4;
     return dtype == ATTN_I8 ? 1.0 / I8_NOISE : 1;
 }
@@ -156,17 +156,36 @@ static void open_token_scales(const struct trial *trial, struct array *scales,
         *zeros = array_strided(dtype, shape, strides, 0);
 }
 
+/* Each row's scales start on a word. With STRIDED_LISTS they have gaps. */
+static struct array group_scales_new(const struct trial *trial, const struct array *codes) {
+    const struct problem *p = &trial->problem;
+    const int64_t step = has(trial, STRIDED_LISTS) ? 2 : 1;
+    struct axes shape = codes->shape;
+    shape.at[3] = row_channels(codes->dtype, (int)shape.at[3]) / p->scale_group;
+    struct axes strides = slot_strides(trial, (shape.at[3] * step + 3) / 4 * 4);
+    strides.at[3] = step;
+    return array_strided(p->token_scales, shape, strides, 0);
+}
+
+static void open_slot_scales(const struct trial *trial, const struct array *codes,
+                             struct array *scales, struct array *zeros) {
+    if (trial->problem.scale_group)
+        *scales = group_scales_new(trial, codes);
+    else
+        open_token_scales(trial, scales, zeros);
+}
+
 static void open_scales(struct trial *trial) {
     const struct problem *p = &trial->problem;
-    const size_t k_bits = row_size(p->k_dtype, 8);
-    const size_t v_bits = row_size(p->v_dtype, 8);
+    const size_t k_bits = row_size(p->k_dtype, GGML_BLOCK);
+    const size_t v_bits = row_size(p->v_dtype, GGML_BLOCK);
     if (p->token_scales && k_bits <= v_bits)
-        open_token_scales(trial, &trial->k_scales, &trial->k_zeros);
+        open_slot_scales(trial, &trial->pool.k, &trial->k_scales, &trial->k_zeros);
     if (p->pool == POOL_V_IN_K) {
         trial->v_scales = trial->k_scales;
         trial->v_zeros = trial->k_zeros;
     } else if (p->token_scales && v_bits <= k_bits) {
-        open_token_scales(trial, &trial->v_scales, &trial->v_zeros);
+        open_slot_scales(trial, &trial->pool.v, &trial->v_scales, &trial->v_zeros);
     }
     struct array *const sides[] = {&trial->k_scales, &trial->v_scales};
     for (int i = 0; has(trial, SCALE_TENSORS | HEAD_SCALES) && i < COUNT(sides); i++)
@@ -175,7 +194,8 @@ static void open_scales(struct trial *trial) {
 }
 
 static void open_k_tail(struct trial *trial) {
-    const attn_dtype dtype = trial->problem.k_dtype;
+    const attn_dtype own = trial->problem.tail_dtype;
+    const attn_dtype dtype = own ? own : trial->problem.k_dtype;
     const int elements = row_elements(dtype, trial->problem.k_tail);
     struct axes shape = trial->pool.k.shape;
     shape.at[3] = elements;
@@ -192,22 +212,26 @@ static const attn_tensor *in_layout(const struct trial *trial, const struct arra
 
 static void open_cache(struct trial *trial, const struct needs *needs) {
     const struct problem *p = &trial->problem;
-    struct pool_shape shape = {.arrangement = p->pool,
-                               .heads = p->kv_heads,
-                               .k_dim = row_elements(p->k_dtype, p->dim - p->k_tail),
-                               .v_dim = row_elements(p->v_dtype, p->v_dim),
-                               .k_dtype = p->k_dtype,
-                               .v_dtype = p->v_dtype,
-                               .gaps = has(trial, GAPS),
-                               .shifted = has(trial, SHIFT_KV)};
+    const bool shares_tail = p->tail_dtype && p->pool == POOL_V_IN_K && p->v_dim == p->dim;
+    struct pool_shape shape = {
+        .arrangement = p->pool,
+        .heads = p->kv_heads,
+        .k_dim = row_elements(p->k_dtype, p->dim - p->k_tail),
+        .v_dim = row_elements(p->v_dtype, p->v_dim - (shares_tail ? p->k_tail : 0)),
+        .k_dtype = p->k_dtype,
+        .v_dtype = p->v_dtype,
+        .gaps = has(trial, GAPS),
+        .shifted = has(trial, SHIFT_KV)};
     open_lists(trial, needs, &shape);
     trial->pool = pool_new(&shape);
     open_scales(trial);
     if (p->k_tail)
         open_k_tail(trial);
+    if (shares_tail)
+        trial->v_tail = trial->k_tail;
     attn_cache *cache = &trial->cache;
     *cache = pool_cache(&trial->pool, p->layout);
-    cache->pages = trial->pages.tensor;
+    cache->pages = p->selects_slots ? NULL : trial->pages.tensor;
     cache->starts = trial->starts.tensor;
     cache->ends = trial->ends.tensor;
     cache->rows = trial->rows.tensor;
@@ -218,6 +242,7 @@ static void open_cache(struct trial *trial, const struct needs *needs) {
     cache->k_zeros = in_layout(trial, &trial->k_zeros);
     cache->v_zeros = in_layout(trial, &trial->v_zeros);
     cache->k_tail = in_layout(trial, &trial->k_tail);
+    cache->v_tail = in_layout(trial, &trial->v_tail);
 }
 
 /* [tokens, q_heads, dim], where `step` counts rows of channels. */
@@ -316,8 +341,9 @@ static void open_reference(struct trial *trial, const struct needs *needs) {
     const size_t keys = (size_t)needs->keys * p->kv_heads;
     trial->reference = scope_alloc(sizeof *trial->reference * trial->requests);
     trial->packed_q = scope_alloc(row_size(p->dtype, p->dim) * p->q_heads * trial->batches.tokens);
-    trial->packed_k = scope_alloc(row_size(p->k_dtype, p->dim) * keys);
-    trial->packed_v = scope_alloc(row_size(p->v_dtype, p->v_dim) * keys);
+    const bool f32 = layer->rows_are_f32 = problem_is_grouped(p);
+    trial->packed_k = scope_alloc(row_size(f32 ? ATTN_F32 : p->k_dtype, p->dim) * keys);
+    trial->packed_v = scope_alloc(row_size(f32 ? ATTN_F32 : p->v_dtype, p->v_dim) * keys);
     if (has(trial, INVARIANT)) {
         trial->history = scope_alloc(sizeof *trial->history);
         trial->history->count = 0;

@@ -80,8 +80,22 @@ static void load_pages(struct trial *trial, const struct draft *drafts) {
     }
 }
 
+static void turn_selection_to_slots(const struct trial *trial, const struct draft *drafts) {
+    const int64_t *shape = trial->selected.shape.at;
+    for (int r = 0; r < trial->loaded->requests; r++) {
+        const struct reference_request *request = &trial->reference[r];
+        for (int64_t i = 0; i < request->q_len * shape[1] * shape[2]; i++)
+            if (request->selected[i] >= 0)
+                PUT(trial_slot(trial, r, request->selected[i]), &trial->selected,
+                    drafts[r].first_token + i / shape[2] / shape[1], i / shape[2] % shape[1],
+                    i % shape[2]);
+    }
+}
+
 void load_places(struct trial *trial, const struct draft *drafts) {
     load_origins(trial);
     if (trial->pages.tensor)
         load_pages(trial, drafts);
+    if (trial->problem.selects_slots)
+        turn_selection_to_slots(trial, drafts);
 }

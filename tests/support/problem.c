@@ -12,6 +12,20 @@ bool layout_is_paged(attn_layout layout) {
     return layout == ATTN_LAYOUT_TABLE || layout == ATTN_LAYOUT_CSR;
 }
 
+bool problem_is_grouped(const struct problem *problem) {
+    static const attn_dtype types[] = {GROUPED_TYPE_LIST};
+    bool grouped = problem->scale_group || problem->tail_dtype;
+    for (int i = 0; i < COUNT(types); i++)
+        grouped |= problem->k_dtype == types[i] || problem->v_dtype == types[i];
+    return grouped;
+}
+
+int problem_selection_size(const struct problem *problem) {
+    if (problem->selection_size)
+        return problem->selection_size;
+    return problem->selects_slots ? 1 : problem->page_size;
+}
+
 #define DEFAULT(field, value) ((field) = (field) ? (field) : (value))
 
 struct problem problem_resolve(const struct problem *problem) {
@@ -27,6 +41,8 @@ struct problem problem_resolve(const struct problem *problem) {
     DEFAULT(p.page_size, 16);
     DEFAULT(p.token_scale, 1);
     DEFAULT(p.seed, harness.seed);
+    if (p.scale_group)
+        DEFAULT(p.token_scales, p.k_dtype == ATTN_E2M1X2 ? ATTN_E4M3 : ATTN_F32);
     if (p.positions == TREE) {
         DEFAULT(p.mask, ATTN_U8);
         p.options |= MASK_TAIL;
@@ -50,7 +66,7 @@ static uint32_t inputs_of(const struct problem *p, const struct batches *batches
            flag_if(p->positions, ATTN_INPUT_POSITIONS) |
            flag_if(p->options & KEY_RANGES, ATTN_INPUT_KEY_RANGES) |
            flag_if(batches->groups, ATTN_INPUT_PREFIXES) |
-           flag_if(p->token_scales, ATTN_INPUT_TOKEN_SCALES) |
+           flag_if(p->token_scales && !p->scale_group, ATTN_INPUT_TOKEN_SCALES) |
            flag_if(p->q_tail || p->k_tail, ATTN_INPUT_SPLIT_QK) | flag_if(p->rope, ATTN_INPUT_ROPE);
 }
 
@@ -72,6 +88,7 @@ attn_config problem_config(const struct problem *problem) {
                  flag_if(p.options & INVARIANT, ATTN_PLAN_BATCH_INVARIANT) |
                  flag_if(p.options & ROPE_INTERLEAVED, ATTN_PLAN_ROPE_INTERLEAVED) |
                  flag_if(p.options & SYMMETRIC, ATTN_PLAN_ALIBI_SYMMETRIC) |
+                 flag_if(p.selects_slots, ATTN_PLAN_SELECTED_SLOTS) |
                  flag_if(p.options & CALLER_SCRATCH, ATTN_PLAN_CALLER_SCRATCH),
         .inputs = inputs_of(&p, &batches),
         .q_heads = p.q_heads,
@@ -90,5 +107,8 @@ attn_config problem_config(const struct problem *problem) {
         .window_right = p.window_right,
         .chunk = p.chunk,
         .keep_first = p.keep_first,
-        .page_budget = p.page_budget};
+        .page_budget = p.page_budget,
+        .tail_dtype = p.tail_dtype,
+        .scale_group = p.scale_group,
+        .selection_size = p.selection_size};
 }

@@ -105,10 +105,14 @@ struct problem {
     int keep_first;
     enum placing positions;
     int page_budget; /* of random pages */
-    int rope;        /* the width of fused RoPE */
-    int q_tail;      /* channels that lie apart */
+    int selection_size;
+    bool selects_slots; /* of single keys; the cache then has no pages */
+    int rope;           /* the width of fused RoPE */
+    int q_tail;         /* channels that lie apart */
     int k_tail;
+    attn_dtype tail_dtype;   /* V has the tail too if it lies within K and reaches that far */
     attn_dtype token_scales; /* for whichever of K and V has fewer bits, or both */
+    int scale_group; /* makes those scales by group: by default e4m3 for e2m1, or else f32 */
     enum zeros zeros;
     float token_scale; /* multiplies those scales and zeros */
     int scale_octaves; /* by which they fall from a request's middle key to either end */
@@ -178,6 +182,12 @@ struct batches problem_batches(const struct problem *problem);
 struct problem problem_resolve(const struct problem *problem);
 
 attn_config problem_config(const struct problem *problem);
+
+/* Whether a resolved problem has scales by group, a tail of its own type, or a grouped format. */
+bool problem_is_grouped(const struct problem *problem);
+
+/* The keys that an entry of a resolved problem's selection stands for. */
+int problem_selection_size(const struct problem *problem);
 
 bool layout_is_paged(attn_layout layout);
 

@@ -37,11 +37,13 @@ enum {
 };
 
 static double draw_noise(uint64_t *state, attn_dtype dtype) {
-    if (dtype == ATTN_U4X2)
+    if (dtype == ATTN_U4X2 || dtype == ATTN_E2M1X2 || dtype == ATTN_Q4_0)
         return random_below(state, 256);
     double sum = 0;
     for (int term = 0; term < 3; term++)
         sum += random_between(state, -1, 1);
+    if (dtype == ATTN_Q8_0)
+        return (uint8_t)(int8_t)(sum * I8_NOISE);
     return dtype == ATTN_I8 ? sum * I8_NOISE : sum;
 }
 

@@ -7,7 +7,7 @@
 static struct routes find_routes(const struct problem *problem, int most_queries) {
     struct problem ways[] = {*problem, *problem, *problem};
     ways[1].max_q_len = MAX(1, MIN(most_queries, problem_batches(problem).longest_q));
-    ways[2].options |= ANNOUNCE_MASK;
+    ways[2].options |= problem->selects_slots ? 0 : ANNOUNCE_MASK;
 
     struct routes routes = {0};
     attn_support reached[COUNT(ways)];

@@ -33,7 +33,7 @@ struct trial {
     struct array q_offsets, kv_lens, kv_offsets, last_page_len, live_requests;
     struct array positions, key_ranges, prefixes;
     struct pool pool;
-    struct array pages, starts, ends, rows, k_tail, k_scales, v_scales, k_zeros, v_zeros;
+    struct array pages, starts, ends, rows, k_tail, v_tail, k_scales, v_scales, k_zeros, v_zeros;
     struct array q, q_tail, out, lse, scratch, sinks, slopes, mask, mask_offsets;
     struct array frequencies, selected, q_scales;
 

@@ -15,6 +15,7 @@
  * are not columns, since any format takes any of them: see pool_view and slot_scales. */
 #pragma once
 
+#include "contract/features.h"
 #include "contract/portable.h"
 
 enum code_kind {
@@ -41,7 +42,17 @@ enum code_kind {
     X(ATTN_I8,   i8,   8,  CODE_SIGNED,   127,   __VA_ARGS__)      \
     X(ATTN_U4X2, u4x2, 4,  CODE_UNSIGNED, 15,    __VA_ARGS__)
 
+/* These are made for scales by group, and only code with FEATURE_GROUPS knows them: see groups.h. */
+#define GROUPED_FORMATS(X, ...)                                    \
+    X(ATTN_E2M1X2, e2m1x2, 4, CODE_FLOAT,  6,    __VA_ARGS__)      \
+    X(ATTN_Q8_0,   q8_0,   8, CODE_SIGNED, 127,  __VA_ARGS__)      \
+    X(ATTN_Q4_0,   q4_0,   4, CODE_SIGNED, 7,    __VA_ARGS__)
+
 /* clang-format on */
+
+enum {
+    GGML_CHANNELS = 32 /* in a block of q8_0 or q4_0 */
+};
 
 #define FORMATS(X, ...) FLOAT_FORMATS(X, __VA_ARGS__) QUANTISED_FORMATS(X, __VA_ARGS__)
 
@@ -63,7 +74,7 @@ enum code_kind {
 
 FORMAT_FACT bool format_has_bits(attn_dtype dtype, int32_t wanted) {
 #define OR(format, name, bits, ...) || ((bits) == wanted && dtype == (format))
-    return false FORMATS(OR, );
+    return false FORMATS(OR, ) || (MAY_HAVE(FEATURE_GROUPS) && (false GROUPED_FORMATS(OR, )));
 #undef OR
 }
 
@@ -82,16 +93,29 @@ FORMAT_FACT float format_largest(attn_dtype dtype) {
         return largest;
     switch (dtype) {
         QUANTISED_FORMATS(CASE, )
+        GROUPED_FORMATS(CASE, )
     default:
         return 0;
     }
 #undef CASE
 }
 
-FORMAT_FACT bool format_is_quantised(attn_dtype dtype) {
 #define OR(format, ...) || dtype == (format)
-    return false QUANTISED_FORMATS(OR, );
+FORMAT_FACT bool format_is_grouped(attn_dtype dtype) {
+    return MAY_HAVE(FEATURE_GROUPS) && (false GROUPED_FORMATS(OR, ));
+}
+
+FORMAT_FACT bool format_is_quantised(attn_dtype dtype) {
+    return format_is_grouped(dtype) QUANTISED_FORMATS(OR, );
+}
 #undef OR
+
+FORMAT_FACT bool format_is_ggml(attn_dtype dtype) {
+    return dtype == ATTN_Q8_0 || dtype == ATTN_Q4_0;
+}
+
+FORMAT_FACT int32_t ggml_block_bytes(attn_dtype dtype) {
+    return 2 + (dtype == ATTN_Q8_0 ? GGML_CHANNELS : GGML_CHANNELS / 2);
 }
 
 /* An integer code cannot be NaN. */
@@ -99,6 +123,10 @@ FORMAT_FACT bool format_is_integer(attn_dtype dtype) {
 #define OR(format, name, bits, code, ...) || ((code) != CODE_FLOAT && dtype == (format))
     return false FORMATS(OR, );
 #undef OR
+}
+
+FORMAT_FACT bool format_has_nan(attn_dtype dtype) {
+    return !format_is_integer(dtype) && !format_is_grouped(dtype);
 }
 
 FORMAT_FACT bool format_is_unsigned(attn_dtype dtype) {
@@ -112,6 +140,7 @@ FORMAT_FACT bool format_is_packed(attn_dtype dtype) {
     return format_has_bits(dtype, 4);
 }
 
+/* Not for ggml's formats. */
 HOST_DEVICE int32_t channels_per_element(attn_dtype dtype) {
     return format_is_packed(dtype) ? 2 : 1;
 }

@@ -4,7 +4,7 @@
 #include "contract/ops/places.h"
 
 enum {
-    COPY_MAX_PLANES = 9, /* K, its tail, V, two of scales, two of zeros, and two of bounds */
+    COPY_MAX_PLANES = 10, /* two each of codes, tails, scales, zeros and bounds */
     PIECE_VECTORS = 4
 };
 
@@ -14,6 +14,8 @@ enum {
 struct copy_plane {
     struct slot_view from, to;
     int32_t row_bytes;
+    /* From one unit of a row to the next. Only scales by group may have gaps between those. */
+    int32_t from_step, to_step;
     int32_t slots; /* moved for each pair of a source id and a target id */
     int32_t unit;
     int32_t vectors; /* in a piece; 0 if `unit` is less than a vector */

@@ -17,6 +17,7 @@ struct write_side {
     int32_t from_dim; /* the channels in `from` */
     int32_t dim;
     int32_t heads;          /* 0 if this write skips the side */
+    bool is_grouped;        /* see kv_groups.h */
     enum fault_cause cause; /* the fault for a NaN that the format cannot store */
 };
 

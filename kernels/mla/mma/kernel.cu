@@ -8,11 +8,12 @@
 #include "common/epilogue.cuh"
 #include "common/mma_products.cuh"
 #include "mla/claims.cuh"
-#include "mla/rows.cuh"
+#include "mla/groups.cuh"
 
 using namespace mla;
 
-using Format = Codes<Traits::kKvDtype>;
+/* What the slots hold. The loaders dequantise a grouped cache. */
+using Format = Codes<kGrouped ? kOperandType : Traits::kKvDtype>;
 
 constexpr int kKeys = Traits::kTileKeys;
 constexpr int kTeamWarps = 4;
@@ -95,21 +96,24 @@ class Loader {
         for (int index = 0, slot = 0; index < loads + kSlots - 1; index++, slot = next_slot(slot)) {
             if (index >= kSlots - 1) {
                 copies_wait<kSlots - 2>();
+                if constexpr (kGrouped)
+                    dequantise(next_slot(slot));
                 hand_over();
             }
-            if (index < loads)
+            if (kGrouped && index < loads)
+                load_groups(slot);
+            else if (index < loads)
                 load(slots_ + slot * kSlotBytes, !separate_values_ || index % 2 == 0);
             copies_commit();
         }
     }
 
   private:
-    static constexpr int kRowThreads = 8;
-    static constexpr int kRowsAtOnce = kLoaderThreads / kRowThreads;
+    static constexpr int kRowsAtOnce = kLoaderThreads / kRowLanes;
     static constexpr int kOwnRows = kKeys / kRowsAtOnce;
 
     static DEVICE int row_number(int own) {
-        return own * kRowsAtOnce + threadIdx.x % kLoaderThreads / kRowThreads;
+        return own * kRowsAtOnce + threadIdx.x % kLoaderThreads / kRowLanes;
     }
 
     DEVICE void find_places() {
@@ -117,6 +121,36 @@ class Loader {
         for (int own = 0; own < kOwnRows; own++)
             places_[own] = key_place(params_, job_.item, job_.inputs.source, job_.item.keys,
                                      first_key_ + row_number(own));
+    }
+
+    /* A thread's addresses in its row of a slot, as groups.cuh wants them. */
+    struct Place {
+        uint32_t row;
+
+        DEVICE uint32_t operator()(int line,
+                                   int byte = threadIdx.x % kRowLanes * kChunkBytes) const {
+            return row + line * kLineBytes + byte;
+        }
+    };
+
+    DEVICE Place place_in(int slot) const {
+        static_assert(!kGrouped || kOwnRows == 1, "a grouped block has 16 keys");
+        return {slots_ + slot * kSlotBytes + Slot::offset(row_number(0), 0)};
+    }
+
+    DEVICE void load_groups(int slot) {
+        kv_place place = places_[0];
+        if (place.slot >= 0 && !page_is_valid(params_, job_.item, place.page))
+            place.slot = -1;
+        first_key_ += kKeys;
+        find_places();
+        GroupedRow::at(params_.cache, place, job_.item.head)
+            .copy(params_.cache, threadIdx.x % kRowLanes, place_in(slot), NoPolicy{});
+    }
+
+    DEVICE void dequantise(int slot) const {
+        __syncwarp();
+        dequantise_groups(params_.cache, threadIdx.x % kRowLanes, place_in(slot));
     }
 
     DEVICE void load(uint32_t slot, bool keys) {
@@ -130,8 +164,8 @@ class Loader {
             find_places();
         }
 #pragma unroll
-        for (int i = 0; i < kOwnRows * kRowChunks; i += kRowThreads) {
-            const int chunk = i % kRowChunks + threadIdx.x % kRowThreads;
+        for (int i = 0; i < kOwnRows * kRowChunks; i += kRowLanes) {
+            const int chunk = i % kRowChunks + threadIdx.x % kRowLanes;
             rows[i / kRowChunks].copy(slot + Slot::offset(row_number(i / kRowChunks), chunk),
                                       chunk * kChunkBytes);
         }

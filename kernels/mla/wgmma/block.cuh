@@ -21,8 +21,9 @@ DEVICE void set_registers() {
         grow_registers<kRegisters>();
 }
 
-template <class QkWarp, class PvWarp>
-DEVICE void run_block(const run_params &params, const mla_maps &maps) {
+/* `maps` are what the loader needs beside the parameters: its tensor maps, or nothing. */
+template <class Loader, class QkWarp, class PvWarp, class... Maps>
+DEVICE void run_block(const run_params &params, const Maps &...maps) {
     static_assert(kProducerRegisters + QkWarp::kRegisters + 2 * PvWarp::kRegisters <=
                       4 * kLaunchRegisters,
                   "setmaxnreg would wait for registers that the block was not launched with");
@@ -43,7 +44,7 @@ DEVICE void run_block(const run_params &params, const mla_maps &maps) {
         if (warp == 0)
             schedule_jobs(params, first, *shared);
         else if (warp <= kLoaderWarps)
-            Loader(params, maps, *shared, warp - 1).run();
+            Loader(params, maps..., *shared, warp - 1).run();
     } else if (warp < 2 * kGroupWarps) {
         set_registers<QkWarp::kRegisters>();
         QkWarp(params, *shared, warp & (kGroupWarps - 1)).run();

@@ -13,13 +13,16 @@
 
 #include "common/job_ring.cuh"
 #include "common/pipe.cuh"
-#include "mla/rows.cuh"
+#include "mla/groups.cuh"
 #include "ptx/tma.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace mla {
 
-constexpr bool kHasCodes = kBytesOf<Traits::kKvDtype> == 1;
+/* Whether stages hold codes. Those of a grouped cache are dequantised by the loaders. */
+constexpr bool kHasCodes = kBytesOf<Traits::kKvDtype> == 1 && !kGrouped;
+/* Whether the loaders are gatherer.cuh's. */
+constexpr bool kGathers = !kHasCodes && ScorePolicy<Job>::kTakesSeenKeys;
 constexpr bool kFp8Qk = Traits::kQkType == ATTN_E4M3;
 constexpr bool kDequantisesKeys = kHasCodes && !kFp8Qk;
 
@@ -81,6 +84,8 @@ struct Shared {
     RowStats stats[kProbStages];
     Pipe<kStages> loaded;
     Pipe<kProbStages> scored;
+    Barrier landed[kStages]; /* if kGrouped: a stage's codes are there to be dequantised */
+    uint32_t seen[kStages];  /* if kGathers: a bit for each of a stage's keys that the query sees */
     JobRing<BlockedJob, kJobs> jobs;
     Queues queues;
     Barrier first_found;
@@ -91,6 +96,8 @@ struct Shared {
         for (int stage = 0; stage < kStages; stage++) {
             loaded.full[stage].init(kLoaderWarps);
             loaded.empty[stage].init(kPvWarps);
+            if constexpr (kGrouped)
+                landed[stage].init(kLoaderWarps);
         }
         for (int stage = 0; stage < kProbStages; stage++) {
             scored.full[stage].init(kGroupWarps);
@@ -107,5 +114,37 @@ struct Shared {
         return first;
     }
 };
+
+/* Copies rows of a stage by cp.async, eight lanes to a row: four rows from `first` on, and so on in
+ * steps of `step`. Lane i passes row i. */
+template <class Policy>
+DEVICE void copy_stage_rows(uint32_t stage, const Row &own, uint32_t first, int step,
+                            Policy policy) {
+    constexpr int kLast = StageTile::kSlabs - 1;
+    const int chunk = lane_index() % StageTile::kLineChunks;
+#pragma unroll 1
+    for (; first < kWarp; first += step) {
+        const int number = first + lane_index() / StageTile::kLineChunks;
+        const Row row = own.of_lane(number);
+        const uint32_t to = stage + StageTile::offset(number, chunk);
+        const auto copy = [&](int slab) {
+            row.copy(to + slab * StageTile::kSlabBytes,
+                     slab * StageTile::kLineBytes + chunk * kChunkBytes, policy);
+        };
+        /* Usually all slabs but the last lie in the row's first piece, and need no test. */
+        if (own.front_bytes >= kLast * StageTile::kLineBytes) {
+#pragma unroll
+            for (int slab = 0; slab < kLast; slab++)
+                copy_chunk(to + slab * StageTile::kSlabBytes,
+                           row.front + chunk * kChunkBytes + slab * StageTile::kLineBytes,
+                           row.front, policy);
+        } else {
+#pragma unroll 2
+            for (int slab = 0; slab < kLast; slab++)
+                copy(slab);
+        }
+        copy(kLast);
+    }
+}
 
 } // namespace mla

@@ -114,36 +114,11 @@ class Loader {
         return shared_address(shared_.ring[at_.stage()]) + first_row_ * StageTile::kLineBytes;
     }
 
-    /* Fills this loader's rows of a stage with cp.async. Lane i passes the row of its key, and
-     * eight lanes copy each row. */
+    /* Fills this loader's rows of a stage with cp.async. Lane i passes the row of its key. */
     DEVICE void load_rows(const Row &own) {
         constexpr int kRowsAtOnce = kWarp / StageTile::kLineChunks;
-        constexpr int kLast = StageTile::kSlabs - 1;
-        const uint32_t stage = await_stage();
-        const int chunk = lane_index() % StageTile::kLineChunks;
-#pragma unroll 1
-        for (uint32_t first = peer_ * kRowsAtOnce; first < kWarp; first += kPeers * kRowsAtOnce) {
-            const int number = first + lane_index() / StageTile::kLineChunks;
-            const Row row = own.of_lane(number);
-            const uint32_t to = stage + StageTile::offset(number, chunk);
-            const auto copy = [&](int slab) {
-                row.copy(to + slab * StageTile::kSlabBytes,
-                         slab * StageTile::kLineBytes + chunk * kChunkBytes);
-            };
-            /* Usually all slabs but the last lie in the row's first piece, and need no test. */
-            if (own.front_bytes >= kLast * StageTile::kLineBytes) {
-#pragma unroll
-                for (int slab = 0; slab < kLast; slab++)
-                    copy_chunk(to + slab * StageTile::kSlabBytes,
-                               row.front + chunk * kChunkBytes + slab * StageTile::kLineBytes,
-                               row.front, evict_first());
-            } else {
-#pragma unroll 2
-                for (int slab = 0; slab < kLast; slab++)
-                    copy(slab);
-            }
-            copy(kLast);
-        }
+        copy_stage_rows(await_stage(), own, peer_ * kRowsAtOnce, kPeers * kRowsAtOnce,
+                        evict_first());
         shared_.loaded.full[at_.stage()].arrive_after_copies();
         at_ = at_.next();
     }

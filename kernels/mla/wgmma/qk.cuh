@@ -60,6 +60,11 @@ class QkWarp : QkRole {
             release_stage();
     }
 
+    /* A gathering kernel for a 16-bit cache gets only plans that select. */
+    DEVICE bool takes_seen_keys() const {
+        return kGathers && (!kGrouped || pages_are_selected(&params_.shape));
+    }
+
     /* The end of the run of unmasked blocks that begins at `block`, or at most `block` if there is
      * none. With selected pages there never is. */
     DEVICE int unmasked_end(const BlockedJob &job, int block) const {
@@ -71,8 +76,13 @@ class QkWarp : QkRole {
     /* Most blocks are unmasked, and go through the inner loop, which has no tests. */
     DEVICE void softmax_blocks(const BlockedJob &job, int blocks, Softmax &softmax) {
         const ScorePolicy policy(params_, job, first_row_);
+        int block = 0;
 #pragma unroll 1
-        for (int block = 0; block < blocks;) {
+        for (; takes_seen_keys() && block < blocks; block++)
+            step(softmax, block > 0,
+                 [&](Scores &scores) { return policy.apply_selected(scores[0], seen_); });
+#pragma unroll 1
+        while (!takes_seen_keys() && block < blocks) {
             const int key = job.first_key + block * kKeys;
             step(softmax, block > 0, [&](Scores &scores) { return policy.apply(scores, key); });
             const int end = unmasked_end(job, ++block);
@@ -97,6 +107,8 @@ class QkWarp : QkRole {
     DEVICE void step(Softmax &softmax, bool has_probs, ApplyPolicy apply_policy) {
         Scores scores;
         shared_.loaded.wait_full(at_);
+        if constexpr (kGathers)
+            seen_ = shared_.seen[at_.stage()];
         fence_async_proxy();
         __syncwarp();
         wgmma_fence();
@@ -131,6 +143,7 @@ class QkWarp : QkRole {
     }
 
     uint32_t queries_[kHeldSteps][4];
+    uint32_t seen_; /* of the present block: see Shared::seen */
 };
 
 } // namespace mla

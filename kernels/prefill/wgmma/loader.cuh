@@ -136,7 +136,7 @@ DEVICE void load_pieces(const run_params &params, bool keys, const Job &job, int
                               pool_at(&cache.k_tail, place.page, place.slot, job.item.head)};
         place = place_of(first + kWarp < kKeys ? first + kWarp : -kKeys);
         copy_codes<Tile, kWarp>(tile, first, own, pool.dtype, pool.dim,
-                                keys ? key_dim(&cache) : pool.dim);
+                                keys ? key_dim(&cache) : pool.dim, cache.by_words);
     }
     pipe.landed(at).arrive_after_copies();
 }

@@ -161,7 +161,7 @@ INLINE void probs_pack(float *probs, int32_t count, int32_t pairs) {
 static void amx_step(const struct job *job, struct strip *strip, struct key_range keys,
                      int32_t first) {
     const int32_t qk_dim = job->params->cache.k.dim;
-    const int32_t v_dim = job->params->cache.v.dim;
+    const int32_t v_dim = value_dim(&job->params->cache);
     const int32_t count = keys.end - keys.begin;
     const int32_t pairs = round_up(count, AMX_DEPTH) / 2;
     const vec scale = vec_all(score_scale(job->params, job->item.head));

@@ -114,7 +114,7 @@ INLINE void multiply_as(attn_dtype dtype, bool is_pv, const struct product *prod
  * first converted into the workspace, and the block is pointed at those copies. */
 INLINE void multiply(bool is_pv, const struct job *job, float *channels, struct block *block) {
     const struct cache_view *cache = &job->params->cache;
-    const int32_t dim = is_pv ? cache->v.dim : key_dim(cache);
+    const int32_t dim = is_pv ? value_dim(cache) : key_dim(cache);
     const int32_t count = block->keys.end - block->keys.begin;
     const struct product product = {channels, job->space.scores, job->item.rows,
                                     round_up(dim, LANES), row_pitch(dim)};
@@ -158,7 +158,7 @@ static void decode_attend(struct job *job) {
     const struct cache_view *cache = &job->params->cache;
     const struct workspace *space = &job->space;
     const int32_t rows = job->item.rows;
-    const ptrdiff_t pitch = row_pitch(cache->v.dim);
+    const ptrdiff_t pitch = row_pitch(value_dim(cache));
     /* PV is summed for each block before it joins the output, so that rounding errors grow with the
      * number of blocks and not of keys. */
     float *block_outputs = space->outputs + rows * pitch;
@@ -182,7 +182,7 @@ static void decode_attend(struct job *job) {
         }
         multiply(true, job, block_outputs, &block);
         for (int32_t row = 0; row < rows; row++) {
-            for (ptrdiff_t at = row * pitch; at < row * pitch + cache->v.dim; at += LANES) {
+            for (ptrdiff_t at = row * pitch; at < row * pitch + value_dim(cache); at += LANES) {
                 vec_store(space->outputs + at,
                           vec_fma(vec_load(space->outputs + at), vec_all(rescales[row]),
                                   vec_load(block_outputs + at)));

@@ -82,5 +82,5 @@ static void job_finish_row(const struct job *job, int32_t row, struct softmax_st
                            const float *output) {
     const struct row_target target =
         finish_row(job->params, &job->item, job_row(job, row), state, true);
-    row_encode(target.dtype, output, target.factor, job->params->cache.v.dim, target.out);
+    row_encode(target.dtype, output, target.factor, value_dim(&job->params->cache), target.out);
 }

@@ -12,7 +12,7 @@ static void attend(const struct run_params *params, const struct work_item *item
     rotor_start(&rotor, &params->rope);
     struct job job = {.params = params, .item = *item, .rotor = &rotor};
     job.inputs = item_open(params, &job.item);
-    job.space = workspace_at(workspace, key_dim(&params->cache), params->cache.v.dim);
+    job.space = workspace_at(workspace, key_dim(&params->cache), value_dim(&params->cache));
     for (int32_t done = 0; done < item->rows; done += BLOCK_ROWS) {
         job.item.first_row = item->first_row + done;
         job.item.rows = min32(BLOCK_ROWS, item->rows - done);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "contract/pages.h"
-#include "cpu/kernel/convert.h"
+#include "cpu/kernel/groups.h"
 #include "cpu/kernel/job.h"
 
 enum {
@@ -75,12 +75,12 @@ INLINE void rows_decode_as(attn_dtype dtype, const struct pool_view *pool, const
     }
 }
 
-/* Whether rows of K or V need more than channels_load: they are packed, have scales by token or a
- * tail, or are rotated. */
+/* Whether rows of K or V need more than channels_load: they are packed, have scales by token or
+ * group or a tail, or are rotated. */
 INLINE bool rows_need_assembling(const struct run_params *params, bool values) {
     const struct cache_view *cache = &params->cache;
     if (values)
-        return format_is_packed(cache->v.dtype) || cache->v_slots.dtype;
+        return format_is_packed(cache->v.dtype) || cache->v_slots.dtype || cache->v_tail.dim;
     return format_is_packed(cache->k.dtype) || cache->k_slots.dtype || cache->k_tail.dim ||
            params->rope.pairs;
 }
@@ -102,15 +102,23 @@ static void row_assemble(const struct job *job, const struct block *block, bool 
     const struct cache_view *cache = &job->params->cache;
     const struct kv_place place = block->places[i];
     const int32_t head = job->item.head;
-    const int32_t dim = values ? cache->v.dim : key_dim(cache);
+    const int32_t dim = values ? value_dim(cache) : key_dim(cache);
+    const struct pool_view *front = values ? &cache->v : &cache->k;
+    const struct pool_view *tail = values ? &cache->v_tail : &cache->k_tail;
+    const struct slot_scales *slots = values ? &cache->v_slots : &cache->k_slots;
+    const bool is_grouped = rows_are_grouped(front, tail, slots);
     row_clear_end(to, dim);
-    part_decode(values ? &cache->v : &cache->k, place, head, 0, to);
-    if (!values && cache->k_tail.dim)
-        part_decode(&cache->k_tail, place, head, cache->k.dim, to);
-    const struct row_scaling scaling =
-        row_scaling_of(values ? &cache->v_slots : &cache->k_slots, place, head);
-    for (int32_t channel = 0; channel < dim; channel++)
-        to[channel] = to[channel] * scaling.scale - scaling.zero;
+    if (is_grouped)
+        groups_decode(front, slots, place, head, to);
+    else
+        part_decode(front, place, head, 0, to);
+    if (tail->dim)
+        part_decode(tail, place, head, front->dim, to);
+    if (!is_grouped) {
+        const struct row_scaling scaling = row_scaling_of(slots, place, head);
+        for (int32_t channel = 0; channel < dim; channel++)
+            to[channel] = row_scaled(scaling, to[channel]);
+    }
     if (!values)
         rotor_turn(job->rotor, key_position(&job->params->shape, &job->item, block->key_numbers[i]),
                    to);
@@ -127,7 +135,7 @@ static void rows_decode(const struct job *job, const struct block *block, bool v
         WITH_DTYPE(pool->dtype, rows_decode_as, pool, rows, count, to);
         return;
     }
-    const ptrdiff_t pitch = row_pitch(values ? cache->v.dim : key_dim(cache));
+    const ptrdiff_t pitch = row_pitch(values ? value_dim(cache) : key_dim(cache));
     for (int32_t i = 0; i < count; i++, to += pitch) {
         row_prefetch(rows[i + PREFETCH_KEYS], pool->row_bytes);
         if (rows[i] == (const char *)zero_row)

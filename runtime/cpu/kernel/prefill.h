@@ -105,7 +105,7 @@ INLINE void strip_softmax(int vectors, struct strip *strip, float *scores, int32
 INLINE void strip_step_as(int vectors, const struct job *job, struct strip *strip,
                           struct key_range keys, int32_t first) {
     const int32_t qk_dim = key_dim(&job->params->cache);
-    const int32_t v_dim = job->params->cache.v.dim;
+    const int32_t v_dim = value_dim(&job->params->cache);
     const int32_t count = keys.end - keys.begin;
     float *scores = job->space.scores; /* [count, STRIP_ROWS] */
     for (ptrdiff_t key = 0; key < count; key += PATCH) {
@@ -166,7 +166,7 @@ static void strip_find_keys(const struct job *job, struct strip *strip) {
 
 static void strip_start(const struct job *job, int32_t first_row, struct strip *strip) {
     const int32_t qk_dim = key_dim(&job->params->cache);
-    const int32_t v_dim = job->params->cache.v.dim;
+    const int32_t v_dim = value_dim(&job->params->cache);
     strip->first_row = first_row;
     strip->rows = min32(STRIP_ROWS, job->item.rows - first_row);
     strip_find_keys(job, strip);
@@ -182,7 +182,7 @@ static void strip_start(const struct job *job, int32_t first_row, struct strip *
 static void strip_finish(const struct job *job, const struct strip *strip) {
     float *output = job->space.values; /* borrowed, since the last block is done */
     for (int32_t row = 0; row < strip->rows; row++) {
-        for (ptrdiff_t channel = 0; channel < job->params->cache.v.dim; channel++)
+        for (ptrdiff_t channel = 0; channel < value_dim(&job->params->cache); channel++)
             output[channel] = strip->outputs[channel * STRIP_ROWS + row];
         const struct softmax_state state = {strip->max[row / LANES][row % LANES],
                                             strip->sum[row / LANES][row % LANES]};

@@ -6,5 +6,5 @@
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params,
                    const __grid_constant__ mla_maps maps) {
-    mla::run_block<mla::QkWarp, mla::PvWarp>(params, maps);
+    mla::run_block<mla::Loader, mla::QkWarp, mla::PvWarp>(params, maps);
 }

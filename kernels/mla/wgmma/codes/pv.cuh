@@ -159,7 +159,7 @@ class PvWarp : PvRole {
 #pragma unroll
                 for (int at = 0; at < kLaneChannels; at++)
                     values[at] = out[at / 2 * kSums + 4 * quad + at % 2 * 2 + i] * target.factor;
-                if (row < rows && channel < params_.cache.v.dim)
+                if (row < rows && channel < value_dim(&params_.cache))
                     store_eight(target, channel, values);
             }
         }

@@ -1,0 +1,115 @@
+/* Scales by group for a cache of e2m1 codes: a byte, e4m3 or e8m0, for every 16 or 32 channels. The
+ * product of a code and such a scale is exact in the operand type, so scales are applied to K and V
+ * as those are dequantised. The runtime sends other scales to the fallback. */
+#pragma once
+
+#include "common/copy.cuh"
+#include "contract/dequantise.h"
+#include "formats/codes.cuh"
+
+constexpr bool kScalesByGroup = Traits::kKvDtype == ATTN_E2M1X2;
+
+/* Bytes `low` and `high` of a word of scales, as a pair of the operand type. In bf16 the least e8m0
+ * scale, 2^-127, becomes 0. */
+DEVICE uint32_t scale_pair(attn_dtype dtype, uint32_t word, int low, int high) {
+    if (!kBf16 || dtype == ATTN_E4M3)
+        return Codes<ATTN_E4M3>::dequantised(word, low, high);
+    const uint32_t bytes = __byte_perm(word, 0, 0x4040 + low + 0x100 * high);
+    const uint32_t is_nan = (bytes + kBothHalves) >> 8 & kBothHalves;
+    return bytes << 7 | is_nan;
+}
+
+/* The scales of a decode block of kKeys keys, in shared memory. Once decoded, a key has one number
+ * of the operand type for every 16 channels. A chunk of codes has 32 channels, and the scales of
+ * every chunk's first half come before those of the second, so that one load serves a lane. */
+template <int kKeys>
+class GroupScales {
+  public:
+    static constexpr int kChunks = Traits::kQkDim <= 128 ? 4 : 8; /* of a row */
+    static constexpr int kRowBytes = 4 * kChunks;
+
+    /* Lane i passes the place of key i. A key that is not `live` gets scales of 0. */
+    static DEVICE void fetch(const slot_scales &slots, int dim, kv_place place, int head, bool live,
+                             uint32_t rows) {
+        const char *from = slot_at(&slots.scales, place.page, place.slot, head);
+        const int bytes = live ? dim >> slots.group_shift : 0;
+#pragma unroll
+        for (int at = 0; at < 2 * kChunks; at += 4)
+            if (lane_index() < kKeys)
+                copy_part_of_word(rows + lane_index() * kRowBytes + at, from + at,
+                                  max(0, min(bytes - at, 4)));
+    }
+
+    /* Follows the wait for this lane's copies. */
+    static DEVICE void decode(const slot_scales &slots, uint32_t rows) {
+        if (lane_index() >= kKeys)
+            return;
+        const uint32_t row = rows + lane_index() * kRowBytes;
+        const Half bytes = shared_at<Half>(row);
+        const bool by_32 = slots.group_shift == 5;
+        Half halves[2];
+#pragma unroll
+        for (int i = 0; i < kChunks / 2; i++) {
+            const uint32_t doubled = __byte_perm(bytes.words[i / 2], 0, i % 2 ? 0x3322 : 0x1100);
+            const uint32_t word = by_32 ? doubled : bytes.words[i];
+            halves[0].words[i] = scale_pair(slots.dtype, word, 0, 2);
+            halves[1].words[i] = scale_pair(slots.dtype, word, 1, 3);
+        }
+        shared_at<Half>(row) = halves[0];
+        shared_at<Half>(row + sizeof(Half)) = halves[1];
+    }
+
+    DEVICE explicit GroupScales(uint32_t rows) : rows_(rows) {}
+
+    /* For QK, where a lane's word has 8 channels of one of the eight keys from `first` on. */
+    DEVICE uint32_t of_keys(int first, int chunk) const {
+        const uint32_t word =
+            half_of(first + lane_index() / 4, lane_index() / 2 % 2).words[chunk / 2];
+        return __byte_perm(word, 0, chunk % 2 ? 0x3232 : 0x1010);
+    }
+
+    /* For PV, where it has 4 channels of each of two neighbouring keys. */
+    DEVICE uint32_t of_values(int first, int chunk) const {
+        const auto word = [&](int i) {
+            return half_of(first + lane_column() + i, lane_index() / 16).words[chunk / 2];
+        };
+        return __byte_perm(word(0), word(1), chunk % 2 ? 0x7632 : 0x5410);
+    }
+
+    static DEVICE uint32_t apply(uint32_t codes, uint32_t scales) {
+        return fma_pair<kOperandType>(codes, scales, kBothSigns);
+    }
+
+  private:
+    struct alignas(2 * kChunks) Half {
+        uint32_t words[kChunks / 2];
+    };
+
+    DEVICE Half half_of(int key, int half) const {
+        return shared_at<Half>(rows_ + key * kRowBytes + half * sizeof(Half));
+    }
+
+    const uint32_t rows_;
+};
+
+/* In place of GroupScales, for any other cache. */
+struct NoGroupScales {
+    static constexpr int kRowBytes = sizeof(row_scaling);
+
+    DEVICE explicit NoGroupScales(uint32_t = 0) {}
+
+    DEVICE uint32_t of_keys(int, int) const {
+        return 0;
+    }
+
+    DEVICE uint32_t of_values(int, int) const {
+        return 0;
+    }
+
+    static DEVICE uint32_t apply(uint32_t codes, uint32_t) {
+        return codes;
+    }
+};
+
+template <int kKeys>
+using BlockScales = std::conditional_t<kScalesByGroup, GroupScales<kKeys>, NoGroupScales>;
