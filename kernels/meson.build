@@ -22,6 +22,7 @@ operators = [
     'recur',
     'top_k',
     'index',
+    'compress',
 ]
 
 variants_script = find_program('variants.py')

@@ -1,6 +1,7 @@
 # Each is NAME.c, which defines NAME_suite.
 foreach name : [
     'causal_conv',
+    'compress',
     'copy',
     'gate',
     'gather',
@@ -25,4 +26,4 @@ foreach name : [
 endforeach
 
 suite_sources += files('caches.c', 'call.c', 'ranking.c', 'recurrence.c', 'state_steps.c', 'turning.c')
-suite_sources += files('index_problem.c', 'index_reference.c')
+suite_sources += files('compression.c', 'index_problem.c', 'index_reference.c')
