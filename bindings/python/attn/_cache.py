@@ -45,6 +45,7 @@ class Cache:
         k_tail: Array | None = None,
         k_min: Array | None = None,
         k_max: Array | None = None,
+        v_tail: Array | None = None,
     ) -> None:
         arrays = {
             "k": k,
@@ -58,6 +59,7 @@ class Cache:
             "k_zeros": k_zeros,
             "v_zeros": v_zeros,
             "k_tail": k_tail,
+            "v_tail": v_tail,
             "k_min": k_min,
             "k_max": k_max,
         }

@@ -10,7 +10,13 @@ from ._arrays import Array
 from ._gradients import may_be_tracked, refuse_gradients
 from ._library import call, call_for, lib, new_struct
 from ._operands import Operand
-from ._operators import CacheOperators, ModelOperators, RecurrentOperators, SamplingOperators
+from ._operators import (
+    CacheOperators,
+    ModelOperators,
+    RecurrentOperators,
+    SamplingOperators,
+    SparseOperators,
+)
 from ._streams import Graph, Stream, StreamLike, recording, stream_number
 from ._support import Target
 from ._tensor import Tensor, call_using, new_desc
@@ -19,7 +25,9 @@ from .constants import CTX_NO_DEPENDENT_LAUNCH, Arch, Device
 from .errors import Error
 
 
-class Context(CacheOperators, ModelOperators, RecurrentOperators, SamplingOperators):
+class Context(
+    CacheOperators, ModelOperators, RecurrentOperators, SamplingOperators, SparseOperators
+):
     """One device and the kernels loaded on it. Any number of threads may share one.
 
     A call without a `stream` uses the current one of its arrays' library, torch or CuPy. Failing

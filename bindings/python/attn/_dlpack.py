@@ -12,17 +12,19 @@ from .errors import InvalidArgumentError
 # By DLPack's device type. Pinned host memory is 3, and managed memory 13.
 _DEVICES = {1: Device.CPU, 2: Device.CUDA, 3: Device.CPU, 13: Device.CUDA}
 
-# By DLPack's type code and bits.
+# By DLPack's type code, bits and lanes.
 _DTYPES = {
-    (0, 8): DType.I8,
-    (0, 32): DType.I32,
-    (0, 64): DType.I64,
-    (1, 8): DType.U8,
-    (2, 16): DType.F16,
-    (2, 32): DType.F32,
-    (4, 16): DType.BF16,
-    (10, 8): DType.E4M3,
-    (12, 8): DType.E5M2,
+    (0, 8, 1): DType.I8,
+    (0, 32, 1): DType.I32,
+    (0, 64, 1): DType.I64,
+    (1, 8, 1): DType.U8,
+    (2, 16, 1): DType.F16,
+    (2, 32, 1): DType.F32,
+    (4, 16, 1): DType.BF16,
+    (10, 8, 1): DType.E4M3,
+    (12, 8, 1): DType.E5M2,
+    (14, 8, 1): DType.E8M0,
+    (17, 4, 2): DType.E2M1X2,
 }
 
 _READ_ONLY = 1
@@ -70,12 +72,12 @@ def _export(array: Any, stream: int | None) -> Any:
 
 
 def _dtype_of(tensor: _Tensor) -> DType:
-    if (tensor.code, tensor.bits) not in _DTYPES or tensor.lanes != 1:
+    if (tensor.code, tensor.bits, tensor.lanes) not in _DTYPES:
         raise InvalidArgumentError(
             f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits "
             "is not one of libattn's element types"
         )
-    return _DTYPES[tensor.code, tensor.bits]
+    return _DTYPES[tensor.code, tensor.bits, tensor.lanes]
 
 
 def dlpack_view(array: Any, dtype: DType | None, *, wait: bool = False) -> View:

@@ -53,6 +53,11 @@ class Config:
     batch_invariant: bool = False
     rope_interleaved: bool = False
     tree: bool | None = None  # None: if there are a tail mask and positions, which are then depths
+    selected_slots: bool = False
+    # For caches with scales by group, and for selections that are not of pages.
+    tail_dtype: Any = DType.DEFAULT
+    scale_group: int = 0
+    selection_size: int = 0
 
     def _struct(self) -> Any:
         fields, given = {"flags": 0}, dict(vars(self))
@@ -149,6 +154,34 @@ def recur_query(
     dtypes = {name: _dtype_of(name, value) for name, value in types.items()}
     config = new_struct("attn_recur_config", rule=rule, qk_dim=qk_dim, v_dim=v_dim, **dtypes)
     return support_from(lib.attn_recur_query, target._struct(), config)
+
+
+def index_query(
+    target: Target,
+    heads: int,
+    dim: int,
+    q_dtype: Any,
+    *,
+    max_tokens: int,
+    max_kv_len: int,
+    k_dtype: Any = DType.DEFAULT,
+    block_size: int = 0,
+) -> Support:
+    """Say how a target would run `Context.index`, and how much scratch that takes.
+
+    For calls that bring `scores`, `max_kv_len` is 0.
+    """
+    config = new_struct(
+        "attn_index_config",
+        heads=heads,
+        dim=dim,
+        q_dtype=_dtype_of("q_dtype", q_dtype),
+        k_dtype=_dtype_of("k_dtype", k_dtype),
+        block_size=block_size,
+        max_tokens=max_tokens,
+        max_kv_len=max_kv_len,
+    )
+    return support_from(lib.attn_index_query, target._struct(), config)
 
 
 def variants(target: Target) -> list[Variant]:

@@ -29,6 +29,8 @@ _DTYPES = {
     "bfloat16": DType.BF16,
     "float8_e4m3fn": DType.E4M3,
     "float8_e5m2": DType.E5M2,
+    "float4_e2m1fn_x2": DType.E2M1X2,
+    "float8_e8m0fnu": DType.E8M0,
     "int8": DType.I8,
     "uint8": DType.U8,
     "int32": DType.I32,

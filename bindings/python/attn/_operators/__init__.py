@@ -4,6 +4,7 @@ from .cache import CacheOperators
 from .model import ModelOperators, RopeOptions
 from .recurrent import RecurrentOperators, StateBatch
 from .sampling import SamplingOperators
+from .sparse import SparseOperators
 
 __all__ = [
     "CacheOperators",
@@ -11,5 +12,6 @@ __all__ = [
     "RecurrentOperators",
     "RopeOptions",
     "SamplingOperators",
+    "SparseOperators",
     "StateBatch",
 ]
