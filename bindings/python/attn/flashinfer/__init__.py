@@ -18,6 +18,7 @@ from . import (
     rope,
     sampling,
     sparse,
+    topk,
     utils,
     version,
 )
@@ -88,6 +89,7 @@ from .sampling import (
     top_p_sampling_from_probs,
 )
 from .sparse import BlockSparseAttentionWrapper, VariableBlockSparseAttentionWrapper
+from .topk import TopKTieBreak, top_k, top_k_page_table_transform, top_k_ragged_transform
 from .utils import next_positive_power_of_2
 from .version import __version__
 
@@ -106,6 +108,7 @@ __all__ = [
     "CUDAGraphBatchDecodeWithPagedKVCacheWrapper",
     "MultiLevelCascadeAttentionWrapper",
     "SegmentGEMMWrapper",
+    "TopKTieBreak",
     "VariableBlockSparseAttentionWrapper",
     "__version__",
     "activation",
@@ -164,13 +167,17 @@ __all__ = [
     "single_prefill_with_kv_cache_return_lse",
     "softmax",
     "sparse",
+    "top_k",
     "top_k_mask_logits",
+    "top_k_page_table_transform",
+    "top_k_ragged_transform",
     "top_k_renorm_probs",
     "top_k_sampling_from_probs",
     "top_k_top_p_sampling_from_logits",
     "top_k_top_p_sampling_from_probs",
     "top_p_renorm_probs",
     "top_p_sampling_from_probs",
+    "topk",
     "utils",
     "version",
 ]
