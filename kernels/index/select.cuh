@@ -116,12 +116,13 @@ DEVICE Threshold narrowed(SelectShared &shared, Threshold threshold, int pass) {
         shared.summed[pair] = sum;
         own += sum.x + sum.y;
     }
+    const int warp = warp_index();
     int32_t higher = lanes_scan(own);
     if (lane_index() == kWarp - 1)
-        shared.warp_counts[warp_index()] = higher;
+        shared.warp_counts[warp] = higher;
     __syncthreads();
     higher +=
-        warp_sum(lane_index() < threadIdx.x / kWarp ? shared.warp_counts[lane_index()] : 0) - own;
+        warp_sum(lane_index() < warp ? shared.warp_counts[lane_index()] : 0) - own;
     if (higher < threshold.ties && threshold.ties <= higher + own) {
         const int32_t *bins = &shared.summed[0].x;
         uint32_t digit = 2 * top + 1;
