@@ -8,7 +8,8 @@ enum {
     KV_HEADS = 2,
     PAGE = 16,
     PAGES = 16,
-    WIDTH = 32
+    WIDTH = 32,
+    SCRATCH_BYTES = 1 << 20
 };
 
 /* The build may hold only some head dims. */
@@ -63,6 +64,10 @@ static attn_status open_tensors(struct app *app) {
         [APP_STATES] = {.dtype = ATTN_F32, .rank = 4, .shape = {1, Q_HEADS, head_dim, WIDTH}},
         [APP_TAPS] = {.dtype = ATTN_F16, .rank = 2, .shape = {WIDTH, 4}},
         [APP_HISTORY] = {.dtype = ATTN_F16, .rank = 3, .shape = {1, 3, WIDTH}},
+        [APP_INDEX_KEYS] = {.dtype = ATTN_F16, .rank = 4, .shape = {PAGES, PAGE, 1, head_dim}},
+        [APP_INDEXED] = {.dtype = ATTN_I32, .rank = 3, .shape = {TOKENS, 1, 8}},
+        [APP_SCRATCH] = {.dtype = ATTN_U8, .rank = 1, .shape = {SCRATCH_BYTES}},
+        [APP_KEPT] = {.dtype = ATTN_F32, .rank = 4, .shape = {REQUESTS, 4, 2, WIDTH}},
     };
     for (int i = 0; i < APP_TENSORS; i++) {
         descs[i].struct_size = sizeof descs[i];
@@ -206,10 +211,36 @@ static attn_status run_a_recurrent_layer(struct app *app) {
     return attn_recur(app->ctx, &batch, &recurrence, app->stream, &app->error);
 }
 
+static attn_status compress_and_index(struct app *app) {
+    attn_tensor *const *t = app->tensors;
+    const attn_compress_args compression = {.struct_size = sizeof compression,
+                                            .kv_lens = t[APP_LENS],
+                                            .slots = t[APP_LENS],
+                                            .x = t[APP_ROWS],
+                                            .gate = t[APP_ROWS],
+                                            .state = t[APP_KEPT],
+                                            .out = t[APP_PRODUCT],
+                                            .ratio = 4};
+    const attn_cache cache = {sizeof cache, .k = t[APP_INDEX_KEYS], .pages = t[APP_TABLE]};
+    const attn_index_args indexing = {.struct_size = sizeof indexing,
+                                      .kv_lens = t[APP_LENS],
+                                      .q = t[APP_Q],
+                                      .weights = t[APP_LSE],
+                                      .selected = t[APP_INDEXED],
+                                      .scratch = t[APP_SCRATCH]};
+    const attn_top_k_args ranking = {
+        .struct_size = sizeof ranking, .scores = t[APP_ROWS], .indices = t[APP_TOKENS]};
+
+    TRY(attn_compress(app->ctx, &compression, app->stream, &app->error));
+    TRY(attn_index(app->ctx, &cache, &indexing, app->stream, &app->error));
+    return attn_top_k(app->ctx, &ranking, app->stream, &app->error);
+}
+
 attn_status app_step(struct app *app) {
     TRY(run_a_layer(app));
     TRY(run_a_recurrent_layer(app));
     TRY(rotate_and_select(app));
+    TRY(compress_and_index(app));
     return finish_the_model(app);
 }
 

@@ -11,7 +11,7 @@
 #include "core/error.h"
 
 enum {
-    APP_STEP_CALLS = 20
+    APP_STEP_CALLS = 23
 };
 
 enum app_tensor {
@@ -41,6 +41,10 @@ enum app_tensor {
     APP_STATES,
     APP_TAPS,
     APP_HISTORY,
+    APP_INDEX_KEYS,
+    APP_INDEXED,
+    APP_SCRATCH,
+    APP_KEPT,
     APP_TENSORS
 };
 

@@ -56,6 +56,9 @@ static bool cannot_use_operators(attn_ctx *ctx, attn_error *error) {
            is_refused(attn_batch_advance(ctx, NULL, 0, error)) &&
            is_refused(attn_mask_pack(ctx, NULL, 0, error)) &&
            is_refused(attn_pages_select(ctx, NULL, NULL, 0, error)) &&
+           is_refused(attn_top_k(ctx, NULL, 0, error)) &&
+           is_refused(attn_index(ctx, NULL, NULL, 0, error)) &&
+           is_refused(attn_compress(ctx, NULL, 0, error)) &&
            is_refused(attn_rope(ctx, NULL, 0, error)) &&
            is_refused(attn_rope_write(ctx, NULL, NULL, NULL, 0, error)) &&
            is_refused(attn_rms_norm(ctx, NULL, 0, error)) &&

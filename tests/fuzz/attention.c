@@ -2,7 +2,6 @@
 #include "programs.h"
 
 enum {
-    MOST_REQUESTS = 6,
     MOST_PLAN_BYTES = 16 << 20
 };
 
@@ -12,67 +11,10 @@ struct step {
     int32_t requests;
     int32_t tokens;
     int32_t most_keys;
+    int64_t pool_slots;
     int64_t q_offsets[MOST_VALUES];
     int64_t kv_lens[MOST_VALUES];
 };
-
-static uint32_t some_bits(uint32_t highest, int32_t odds) {
-    uint32_t bits = 0;
-    for (uint32_t bit = 1; bit <= highest; bit *= 2)
-        bits |= one_in(odds) ? bit : 0;
-    return bits;
-}
-
-static int32_t some_dim(attn_dtype dtype) {
-    const int32_t dim = one_in(2) ? (int32_t)PICK(16, 32, 64, 64, 128, 192, 576) : between(1, 40);
-    return dtype == ATTN_U4X2 ? dim + dim % 2 : dim;
-}
-
-static int32_t at_times(int32_t most) {
-    return one_in(4) ? between(1, most) : 0;
-}
-
-static void choose_layer(attn_config *config) {
-    const bool uniform = one_in(2);
-    config->kv_heads = between(1, 3);
-    config->q_heads = config->kv_heads * (int32_t)PICK(1, 1, 2, 4, 7);
-    config->q_dtype = one_in(8) ? (attn_dtype)between(ATTN_E4M3, ATTN_E5M2) : float_dtype();
-    config->k_dtype = uniform ? config->q_dtype : cache_dtype();
-    config->v_dtype = one_in(4) ? cache_dtype() : config->k_dtype;
-    config->out_dtype = uniform && config->q_dtype <= ATTN_BF16 ? config->q_dtype : float_dtype();
-    if (one_in(8))
-        config->out_dtype = (attn_dtype)between(ATTN_E4M3, ATTN_E5M2);
-    config->qk_dim = some_dim(config->k_dtype);
-    config->v_dim = config->v_dtype == config->k_dtype && !one_in(4) ? config->qk_dim
-                                                                     : some_dim(config->v_dtype);
-    config->page_size = (int32_t)PICK(0, 0, 1, 3, 8, 16, 40);
-}
-
-static void twist_config(attn_config *config) {
-    uint32_t *const words = (uint32_t *)config;
-    for (size_t i = 1; i < sizeof *config / sizeof *words; i++)
-        words[i] = (uint32_t)number(words[i]);
-}
-
-attn_config some_config(void) {
-    attn_config config = {.flags = some_bits(ATTN_PLAN_TREE, 3),
-                          .inputs = some_bits(ATTN_INPUT_Q_SCALES, (int32_t)PICK(2, 4, 32))};
-    choose_layer(&config);
-    config.max_requests = between(1, MOST_REQUESTS);
-    config.max_q_len = (int32_t)PICK(1, 2, 5, 9, 40);
-    config.max_tokens = config.max_q_len * config.max_requests;
-    config.window = at_times(70);
-    config.window_right = at_times(9);
-    config.chunk = at_times(70);
-    config.keep_first = at_times(20);
-    config.page_budget = config.page_size ? at_times(5) : 0;
-    if (config.inputs & ATTN_INPUT_PREFIXES) {
-        config.flags = (config.flags & ~ATTN_PLAN_BATCH_INVARIANT) | ATTN_PLAN_MASK_TAIL;
-        config.keep_first = config.page_budget = 0;
-    }
-    twist_config(&config);
-    return config;
-}
 
 /* Whether this call brings an optional input. A twist brings one that was not announced. */
 static bool brings(const attn_config *config, uint32_t input) {
@@ -181,7 +123,9 @@ static struct pool choose_pool(const struct step *step) {
                         .k_dim = config->qk_dim,
                         .v_dim = config->v_dim,
                         .k_dtype = config->k_dtype,
-                        .v_dtype = config->v_dtype};
+                        .v_dtype = config->v_dtype,
+                        .tail_dtype = config->tail_dtype,
+                        .scale_group = config->scale_group};
     if (pool.layout == ATTN_LAYOUT_RAGGED)
         pool.page_size *= step->requests;
     if (brings(config, ATTN_INPUT_SPLIT_QK))
@@ -191,11 +135,14 @@ static struct pool choose_pool(const struct step *step) {
     pool.has_zeros = one_in(2);
     pool.v_in_k =
         pool.k_dtype == pool.v_dtype && pool.v_dim <= pool.k_dim - pool.tail_dim && one_in(4);
+    if (is_grouped(&pool))
+        lay_out_groups(&pool);
     return pool;
 }
 
-static attn_cache choose_cache(const struct step *step) {
+static attn_cache choose_cache(struct step *step) {
     const struct pool pool = choose_pool(step);
+    step->pool_slots = pages_in(&pool) * pool.page_size;
     const int64_t n = step->requests;
     attn_cache cache = cache_of(&pool);
     if (pool.layout <= ATTN_LAYOUT_CSR) {
@@ -240,7 +187,15 @@ static void choose_mask(const struct step *step, attn_args *args) {
     args->mask_offsets = one_in(8) ? NULL : LIST(offsets, step->requests);
 }
 
-/* Every other page, from each request's last. */
+/* The pages, blocks, tokens or slots that a request's queries may select. */
+static int64_t entries_of(const struct step *step, int32_t request) {
+    const attn_config *config = step->config;
+    const int64_t size = config->selection_size ? config->selection_size : config->page_size;
+    return config->flags & ATTN_PLAN_SELECTED_SLOTS ? step->pool_slots
+                                                    : (step->kv_lens[request] + size - 1) / size;
+}
+
+/* Every other entry, from each request's last. */
 static attn_tensor *selection_of(const struct step *step) {
     static int64_t places[MOST_VALUES];
     const attn_config *config = step->config;
@@ -248,8 +203,7 @@ static attn_tensor *selection_of(const struct step *step) {
     int64_t at = 0;
     for (int32_t r = 0; r < step->requests; r++) {
         for (; at < smaller(step->q_offsets[r + 1] * token_places, MOST_VALUES); at++) {
-            const int64_t place =
-                pages_of(step, step->kv_lens[r]) - 1 - at % config->page_budget * 2;
+            const int64_t place = entries_of(step, r) - 1 - at % config->page_budget * 2;
             places[at] = place < 0 ? -1 : place;
         }
     }

@@ -2,7 +2,9 @@
 #include "programs.h"
 
 int64_t elements_of(attn_dtype dtype, int32_t channels) {
-    return dtype == ATTN_U4X2 ? channels / 2 : channels;
+    if (is_ggml(dtype))
+        return (int64_t)channels / 32 * (dtype == ATTN_Q8_0 ? 34 : 18);
+    return dtype == ATTN_U4X2 || dtype == ATTN_E2M1X2 ? channels / 2 : channels;
 }
 
 /* A row for each slot and head, or with no channels, one number. */
@@ -14,10 +16,17 @@ static attn_tensor *by_slot(const struct pool *pool, attn_dtype dtype, int32_t c
                   shape + first);
 }
 
-static attn_tensor *scales_of(const struct pool *pool) {
-    if (pool->scale_dtype)
+/* Of a K or V that has so many channels of `dtype` before its tail. */
+static attn_tensor *scales_of(const struct pool *pool, attn_dtype dtype, int32_t channels) {
+    if (pool->group_dtype && takes_groups(dtype)) {
+        const int64_t shape[] = {pool->pages, pool->page_size, pool->heads,
+                                 channels / pool->scale_group};
+        const int32_t first = pool->layout == ATTN_LAYOUT_RAGGED;
+        return tensor(KIND_GRID, pool->group_dtype, 4 - first, shape + first);
+    }
+    if (pool->scale_dtype && !is_ggml(dtype))
         return by_slot(pool, pool->scale_dtype, 0);
-    return one_in(4) ? GRID(ATTN_F32, one_in(2) ? 1 : pool->heads) : NULL;
+    return !pool->tail_dtype && one_in(4) ? GRID(ATTN_F32, one_in(2) ? 1 : pool->heads) : NULL;
 }
 
 static attn_tensor *zeros_of(const struct pool *pool) {
@@ -29,18 +38,38 @@ static attn_tensor *bounds_of(const struct pool *pool) {
     return pool->bound_dtype ? ROWS(pool->bound_dtype, pages, pool->heads, pool->k_dim) : NULL;
 }
 
+static void place_values_in_keys(const struct pool *pool, attn_cache *cache) {
+    const int32_t front = pool->v_dim - pool->v_tail_dim;
+    const bool by_group = pool->group_dtype && takes_groups(pool->v_dtype);
+    cache->v = leading_part(cache->k, elements_of(pool->v_dtype, front));
+    cache->v_tail = pool->v_tail_dim ? leading_part(cache->k_tail, pool->v_tail_dim) : NULL;
+    cache->v_scales =
+        by_group ? leading_part(cache->k_scales, front / pool->scale_group) : cache->k_scales;
+    cache->v_zeros = cache->k_zeros;
+}
+
+static void place_values_apart(const struct pool *pool, attn_cache *cache) {
+    const int32_t front = pool->v_dim - pool->v_tail_dim;
+    cache->v = by_slot(pool, pool->v_dtype, front);
+    cache->v_tail = pool->v_tail_dim ? by_slot(pool, pool->tail_dtype, pool->v_tail_dim) : NULL;
+    cache->v_scales = scales_of(pool, pool->v_dtype, front);
+    cache->v_zeros = zeros_of(pool);
+}
+
 attn_cache cache_of(const struct pool *pool) {
+    const int32_t front = pool->k_dim - pool->tail_dim;
+    const attn_dtype tail_dtype = pool->tail_dtype ? pool->tail_dtype : pool->k_dtype;
     attn_cache cache = {.layout = number(pool->layout)};
-    cache.k = by_slot(pool, pool->k_dtype, pool->k_dim - pool->tail_dim);
-    cache.v = pool->v_in_k ? leading_part(cache.k, elements_of(pool->v_dtype, pool->v_dim))
-                           : by_slot(pool, pool->v_dtype, pool->v_dim);
-    cache.k_tail = pool->tail_dim ? by_slot(pool, pool->k_dtype, pool->tail_dim) : NULL;
-    cache.k_scale = real(one_in(4) ? 0.5F : 0);
-    cache.v_scale = real(one_in(4) ? 3 : 0);
-    cache.k_scales = scales_of(pool);
+    cache.k = by_slot(pool, pool->k_dtype, front);
+    cache.k_tail = pool->tail_dim ? by_slot(pool, tail_dtype, pool->tail_dim) : NULL;
+    cache.k_scale = real(!pool->tail_dtype && one_in(4) ? 0.5F : 0);
+    cache.v_scale = real(!pool->tail_dtype && one_in(4) ? 3 : 0);
+    cache.k_scales = scales_of(pool, pool->k_dtype, front);
     cache.k_zeros = zeros_of(pool);
-    cache.v_scales = pool->v_in_k ? cache.k_scales : scales_of(pool);
-    cache.v_zeros = pool->v_in_k ? cache.k_zeros : zeros_of(pool);
+    if (pool->v_in_k)
+        place_values_in_keys(pool, &cache);
+    else if (pool->v_dim)
+        place_values_apart(pool, &cache);
     cache.k_min = bounds_of(pool);
     cache.k_max = bounds_of(pool);
     return cache;
@@ -65,18 +94,28 @@ static struct pool some_pool(attn_layout last_layout) {
     return pool;
 }
 
-static int64_t pages_in(const struct pool *pool) {
+static struct pool some_stored_pool(void) {
+    struct pool pool = some_pool(ATTN_LAYOUT_RAGGED);
+    if (one_in(2)) {
+        choose_grouping(&pool);
+        lay_out_groups(&pool);
+    }
+    return pool;
+}
+
+int64_t pages_in(const struct pool *pool) {
     return pool->layout == ATTN_LAYOUT_RAGGED ? 1 : pool->pages;
 }
 
 void write_cache(attn_ctx *ctx) {
-    const struct pool pool = some_pool(ATTN_LAYOUT_RAGGED);
+    const struct pool pool = some_stored_pool();
     const attn_cache cache = cache_of(&pool);
     const int32_t tokens = extent(12);
     const bool rotates = one_in(3);
-    const attn_dtype k_dtype = rotates || one_in(2) ? float_dtype() : pool.k_dtype;
-    const attn_dtype v_dtype = one_in(2) ? float_dtype() : pool.v_dtype;
     const int32_t tail = one_in(3) ? 2 * between(0, (pool.k_dim - 1) / 2) : 0;
+    const bool needs_floats = rotates || (is_grouped(&pool) && (tail || pool.tail_dim));
+    const attn_dtype k_dtype = needs_floats || one_in(2) ? float_dtype() : pool.k_dtype;
+    const attn_dtype v_dtype = pool.v_tail_dim || one_in(2) ? float_dtype() : pool.v_dtype;
     attn_kv_write_args write = {.reserved = number(0)};
     write.k = ROWS(k_dtype, tokens, pool.heads, elements_of(k_dtype, pool.k_dim - tail));
     if (tail)
@@ -97,7 +136,7 @@ void write_cache(attn_ctx *ctx) {
 }
 
 void copy_cache(attn_ctx *ctx) {
-    struct pool pool = some_pool(ATTN_LAYOUT_RAGGED);
+    struct pool pool = some_stored_pool();
     const bool whole_pages = pool.bound_dtype || one_in(2);
     const int64_t last = pages_in(&pool) * (whole_pages ? 1 : pool.page_size) - 1;
     const attn_cache from = cache_of(&pool);

@@ -66,6 +66,11 @@ void *sized(const void *value, size_t size) {
 
 /* ---- Descriptions ---- */
 
+/* The elements that the start of a row must be a multiple of. */
+static int32_t grain_of(attn_dtype dtype) {
+    return is_ggml(dtype) ? 2 : 1;
+}
+
 /* Orders and pads the axes. Products may wrap: the description is then bad, or too large. */
 static void choose_strides(attn_tensor_desc *desc, enum tensor_kind kind) {
     if (desc->rank == 0 || !one_in(3))
@@ -79,7 +84,7 @@ static void choose_strides(attn_tensor_desc *desc, enum tensor_kind kind) {
         const int32_t axis = reversed ? i : last - i;
         if (axis == innermost)
             continue;
-        next += (uint64_t)PICK(0, 0, 1, 16);
+        next += (uint64_t)PICK(0, 0, grain_of(desc->dtype), 16);
         desc->strides[axis] = (int64_t)next;
         next *= (uint64_t)desc->shape[axis];
     }
@@ -88,7 +93,7 @@ static void choose_strides(attn_tensor_desc *desc, enum tensor_kind kind) {
 static void twist_shape(attn_tensor_desc *desc) {
     const int32_t axis = between(0, desc->rank - 1);
     if (one_in(4))
-        desc->dtype = (attn_dtype)between(0, ATTN_I64 + 1);
+        desc->dtype = (attn_dtype)between(0, LAST_DTYPE + 1);
     else if (one_in(4))
         desc->rank = between(0, ATTN_MAX_RANK);
     else
@@ -141,7 +146,7 @@ static void fill(struct block block, enum tensor_kind kind, attn_dtype dtype) {
         set = one_in(2) ? 0x3D000000 : 0x3E000000;
     }
     if (dtype > ATTN_BF16 || one_in(8)) {
-        kept = dtype < ATTN_I32 ? UINT32_MAX : 0;
+        kept = dtype == ATTN_I32 || dtype == ATTN_I64 ? 0 : UINT32_MAX;
         set = 0;
         if (kind == KIND_FRACTIONS)
             expect_faults();
@@ -177,7 +182,7 @@ static attn_tensor *place(attn_tensor_desc *desc, enum tensor_kind kind, bool ov
         memory.shared = new_block(MOST_BYTES + sizeof(int64_t)).start;
         memory.until_shared = 1 + between(1, 1 << between(0, 4));
     }
-    const size_t skew = one_in(8) ? attn_dtype_size(desc->dtype) : 0;
+    const size_t skew = one_in(8) ? grain_of(desc->dtype) * attn_dtype_size(desc->dtype) : 0;
     const bool is_second = --memory.until_shared == 0;
     char *start =
         skew + (overlaps || is_second ? memory.shared : new_block(skew + (size_t)bytes).start);
@@ -306,6 +311,10 @@ attn_tensor *scratch(uint64_t bytes) {
                                          .rank = 1,
                                          .address = address,
                                          .shape = {(int64_t)bytes}});
+}
+
+bool is_ggml(attn_dtype dtype) {
+    return dtype == ATTN_Q8_0 || dtype == ATTN_Q4_0;
 }
 
 attn_dtype index_dtype(void) {

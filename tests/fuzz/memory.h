@@ -6,6 +6,7 @@
 #include "input.h"
 
 enum {
+    LAST_DTYPE = ATTN_Q4_0,
     MOST_VALUES = 4096 /* that are chosen for a tensor of integers; the rest are 0 */
 };
 
@@ -43,7 +44,8 @@ attn_tensor *scratch(uint64_t bytes);
 
 attn_dtype index_dtype(void);
 attn_dtype float_dtype(void);
-attn_dtype cache_dtype(void);
+attn_dtype cache_dtype(void); /* of a cache that is not grouped */
+bool is_ggml(attn_dtype dtype);
 
 /* A copy of a struct, with its struct_size. After a twist it is of another size, or NULL. */
 void *sized(const void *value, size_t size);

@@ -3,8 +3,8 @@ for_libfuzzer = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 fuzz_library = static_library(
     'fuzz_programs',
-    files('attention.c', 'caches.c', 'input.c', 'memory.c', 'operators.c', 'programs.c'),
-    files('recurrent.c', 'target.c', 'verdict.c'),
+    files('attention.c', 'caches.c', 'config.c', 'groups.c', 'input.c', 'memory.c'),
+    files('operators.c', 'programs.c', 'recurrent.c', 'sparse.c', 'target.c', 'verdict.c'),
     c_args: for_libfuzzer ? ['-fno-sanitize=fuzzer-no-link', '-Wno-unused-command-line-argument'] : [],
     include_directories: abi_include,
 )

@@ -146,7 +146,7 @@ void gate_rows(attn_ctx *ctx) {
 }
 
 void gather_rows(attn_ctx *ctx) {
-    const attn_dtype dtype = (attn_dtype)between(ATTN_F32, ATTN_I64);
+    const attn_dtype dtype = (attn_dtype)between(ATTN_F32, LAST_DTYPE);
     const int32_t entries = extent(9);
     const int32_t rows = extent(9);
     const int32_t width = extent(70);

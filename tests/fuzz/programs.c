@@ -23,6 +23,12 @@ static void ask_about_a_target(void) {
               .v_dim = number(between(0, 200)), .dtype = number(float_dtype()),
               .state_dtype = number(0), .channel_a_dtype = number(0), .reserved = number(0));
     ACCEPTED(attn_recur_query(target, layer, SIZED(attn_support, .tier = 0), outcome()));
+    const attn_index_config *indexer =
+        SIZED(attn_index_config, .heads = number(between(1, 64)), .dim = number(between(1, 256)),
+              .q_dtype = number(between(ATTN_F32, ATTN_E4M3)), .k_dtype = number(0),
+              .block_size = number(at_times(128)), .max_tokens = extent(9000),
+              .max_kv_len = extent(1 << 18));
+    ACCEPTED(attn_index_query(target, indexer, SIZED(attn_support, .tier = 0), outcome()));
 }
 
 static void use_a_new_context(void) {
@@ -51,7 +57,7 @@ static void use_a_new_context(void) {
 }
 
 static void copy_through_owned_memory(attn_ctx *ctx) {
-    const attn_dtype dtype = (attn_dtype)between(ATTN_F32, ATTN_I64);
+    const attn_dtype dtype = (attn_dtype)between(ATTN_F32, LAST_DTYPE);
     const int32_t rows = between(0, 9);
     const int32_t width = between(0, 40);
     attn_tensor *borrower = ROWS(dtype, rows, width);
@@ -84,7 +90,8 @@ void run_program(attn_ctx *ctx, attn_device device) {
         write_cache,     write_cache,       copy_cache,    pages_select, rotate,
         merge_states,    advance_batch,     mask_pack,     norm_rows,    gate_rows,
         gather_rows,     multiply_segments, sample_tokens, chain_verify, convolve_causally,
-        recur_on_states, use_handles};
+        recur_on_states, rank_scores,       index_keys,    index_keys,   compress_tokens,
+        use_handles};
     current_device = device;
     verdict = (struct verdict){0};
     memory_open(device);

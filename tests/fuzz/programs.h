@@ -18,7 +18,11 @@ struct pool {
     int32_t heads;
     int32_t k_dim;
     int32_t v_dim;
-    int32_t tail_dim; /* of k_dim */
+    int32_t tail_dim;   /* of k_dim */
+    int32_t v_tail_dim; /* of v_dim */
+    int32_t scale_group;
+    attn_dtype tail_dtype;  /* 0 is k_dtype */
+    attn_dtype group_dtype; /* of scales by group, or 0 */
     attn_dtype k_dtype;
     attn_dtype v_dtype;
     attn_dtype scale_dtype; /* of scales by token, or 0 */
@@ -30,12 +34,30 @@ struct pool {
 /* The elements that hold so many channels. */
 int64_t elements_of(attn_dtype dtype, int32_t channels);
 
+/* A ragged cache is one page. */
+int64_t pages_in(const struct pool *pool);
+
 /* A cache, but for the lists that lead to its pages. */
 attn_cache cache_of(const struct pool *pool);
 
+/* groups.c */
+bool is_grouped(const struct pool *pool);
+bool takes_groups(attn_dtype dtype); /* its scales by group are a tensor of their own */
+/* Chooses what a config says of a grouped cache: the types, the dims and scale_group. */
+void choose_grouping(struct pool *pool);
+/* Chooses the rest: the tails, the scales, and whether V lies in K. */
+void lay_out_groups(struct pool *pool);
+
+/* config.c */
+enum {
+    MOST_REQUESTS = 6
+};
+attn_config some_config(void);
+uint32_t some_bits(uint32_t highest, int32_t odds);
+int32_t at_times(int32_t most); /* mostly 0 */
+
 /* attention.c */
 void attend(attn_ctx *ctx);
-attn_config some_config(void);
 
 /* caches.c */
 void write_cache(attn_ctx *ctx);
@@ -57,6 +79,11 @@ void gather_rows(attn_ctx *ctx);
 void multiply_segments(attn_ctx *ctx);
 void sample_tokens(attn_ctx *ctx);
 void chain_verify(attn_ctx *ctx);
+
+/* sparse.c */
+void rank_scores(attn_ctx *ctx);
+void index_keys(attn_ctx *ctx);
+void compress_tokens(attn_ctx *ctx);
 
 /* recurrent.c */
 void convolve_causally(attn_ctx *ctx);
