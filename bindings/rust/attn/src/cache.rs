@@ -39,7 +39,8 @@ options! {
         k_scale: f32,
         /// Multiplies every value; 0 is 1.
         v_scale: f32,
-        /// f32 `[1]` or `[kv_heads]`, or by token: `k`'s shape less its last axis.
+        /// f32 `[1]` or `[kv_heads]`, or by token: `k`'s shape less its last axis. By group, it has
+        /// `k`'s rank, its last axis counts the groups, and it may be e4m3 or e8m0 too.
         k_scales: &'a Tensor<A>,
         /// Likewise for values.
         v_scales: &'a Tensor<A>,
@@ -47,8 +48,11 @@ options! {
         k_zeros: &'a Tensor<A>,
         /// Likewise for values.
         v_zeros: &'a Tensor<A>,
-        /// The last channels of each key, if `k` holds only the first.
+        /// The last channels of each key, if `k` holds only the first. Beside a quantised `k` it
+        /// may be f32, f16 or bf16, and then has no scale.
         k_tail: &'a Tensor<A>,
+        /// Likewise for values, and never of a quantised type.
+        v_tail: &'a Tensor<A>,
         /// `[pages, kv_heads, dim]`: a lower bound on each channel of a page's keys.
         k_min: &'a Tensor<A>,
         /// An upper bound.

@@ -34,7 +34,7 @@ options! {
     Config = attn_config;
     /// Attention to all keys, for batches of at most so many requests and queries.
     new(q_heads: usize, qk_dim: usize, q_dtype: DType, max_requests: usize, max_tokens: usize);
-    unlisted(flags, inputs, reserved);
+    unlisted(flags, inputs);
     set {
         /// Divides `q_heads`, which is its default.
         kv_heads: usize,
@@ -62,6 +62,13 @@ options! {
         keep_first: usize,
         /// The width of the [`selected_pages`](crate::Args::selected_pages) that every run brings.
         page_budget: usize,
+        /// The keys in each entry of `selected_pages`: 1 selects tokens. By default `page_size`.
+        selection_size: usize,
+        /// Announces scales for each group of this many channels: a power of two from 16 up.
+        scale_group: usize,
+        /// The type of [`k_tail`](crate::Cache::k_tail) and [`v_tail`](crate::Cache::v_tail); by
+        /// default `k_dtype` and `v_dtype`.
+        tail_dtype: DType,
     }
     flags {
         /// `j <= p`.
@@ -79,6 +86,8 @@ options! {
         /// Each of a request's last `q_len` keys has its own query's position, which in a tree is
         /// its depth. `mask_tail` with `takes_positions` implies it.
         tree: flags | ATTN_PLAN_TREE,
+        /// `selected_pages` holds slots of the pool. Nothing may then depend on a key's position.
+        selected_slots: flags | ATTN_PLAN_SELECTED_SLOTS,
         /// Announces [`soft_cap`](crate::Args::soft_cap).
         takes_soft_cap: inputs | ATTN_INPUT_SOFT_CAP,
         /// Announces [`sinks`](crate::Args::sinks).

@@ -65,6 +65,7 @@ mod plan;
 mod queues;
 mod recurrent;
 mod sampling;
+mod sparse;
 mod stream;
 mod support;
 mod tensor;
@@ -77,5 +78,5 @@ pub use attn_sys as sys;
 pub use self::cudarc::*;
 pub use self::{
     batch::*, buffer::*, cache::*, config::*, context::*, dtype::*, error::*, layers::*, plan::*,
-    recurrent::*, sampling::*, stream::*, support::*, tensor::*, version::*,
+    recurrent::*, sampling::*, sparse::*, stream::*, support::*, tensor::*, version::*,
 };

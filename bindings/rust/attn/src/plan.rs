@@ -66,7 +66,8 @@ options! {
         q_tail: &'a Tensor<impl Access>,
         /// f32 `[width / 2]`: rotates queries, and keys that the cache holds unrotated.
         rope_frequencies: &'a Tensor<impl Access>,
-        /// i32 `[tokens, kv_heads, page_budget]`: where in its list a query's pages are.
+        /// i32 `[tokens, kv_heads, page_budget]`: where in its list a query's pages are, or with
+        /// [`selection_size`](crate::Config::selection_size) its blocks or tokens.
         selected_pages: &'a Tensor<impl Access>,
         /// f32 `[1]` or `[q_heads]`: multiplies each query.
         q_scales: &'a Tensor<impl Access>,
