@@ -68,6 +68,16 @@ func FromSlice[E Element](dtype DType, data []E, shape ...int) (*Tensor, error) 
 // View makes another tensor within this one's memory, which it keeps alive. The offset and the
 // strides count elements, and nil strides are packed. A stride of 0 repeats an element.
 func (h *Tensor) View(offset int, shape, strides []int) (*Tensor, error) {
+	desc, err := h.Describe()
+	if err != nil {
+		return nil, err
+	}
+	return h.ViewAs(desc.DType, offset, shape, strides)
+}
+
+// ViewAs is [Tensor.View] with another type, as for the scales within a row of codes. The offset
+// counts this tensor's elements, and the shape and the strides count those of dtype.
+func (h *Tensor) ViewAs(dtype DType, offset int, shape, strides []int) (*Tensor, error) {
 	var c call
 	defer c.release()
 	h.toC(&c, shared, "tensor", "")
@@ -79,16 +89,17 @@ func (h *Tensor) View(offset int, shape, strides []int) (*Tensor, error) {
 	if offset < 0 || offset > limit {
 		return nil, invalid("offset: must be from 0 to %d, not %d", limit, offset)
 	}
-	desc.Address += uint64(offset) * uint64(desc.DType.Size())
-	desc.Shape, desc.Strides = shape, strides
+	size := int(desc.DType.Size())
+	desc.Address += uint64(offset * size)
+	desc.DType, desc.Shape, desc.Strides = dtype, shape, strides
 	view, span, err := newSpanning(&desc)
 	if err != nil {
 		return nil, err
 	}
-	if span > limit-offset {
+	if room := (limit - offset) * size / int(dtype.Size()); span > room {
 		view.Close()
 		return nil, invalid("shape: the view spans %d elements, and the tensor has %d after the offset",
-			span, limit-offset)
+			span, room)
 	}
 	view.life.keep(&h.life)
 	return view, nil
