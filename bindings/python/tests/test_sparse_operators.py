@@ -166,3 +166,35 @@ def test_torch_s_4_bit_and_scale_types_pass_as_they_are(device):
     exported = [OnlyDLPack(torch.zeros(2, dtype=torch.uint8).view(each)) for each in types]
     found = [attn.Tensor(each).describe()[1:3] for each in exported]
     assert found == [(attn.DType.E2M1X2, (2,)), (attn.DType.E8M0, (2,))]
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_compress(mutable, overlap):
+    """One request brings 6 tokens and then 5, so its second group spans the steps."""
+    width, put = 32 if overlap else 16, mutable.put
+    x, gate = normal(0, 2, 11, width, dtype=np.float32)
+    bias, state = normal(1, 4, width, dtype=np.float32), put(np.zeros((2, 8, 2, width), np.float32))
+    out, entries, positions = put(np.ones((11, 16), np.float32)), *map(put, np.zeros((2, 11), int))
+    for rows in (slice(0, 6), slice(6, 11)):
+        options = {"kv_lens": np.int32([rows.stop]), "slots": np.int32([1]), "bias": bias}
+        mutable.context.compress(
+            put(x[rows]),
+            put(gate[rows]),
+            state,
+            out[rows],
+            ratio=4,
+            overlap=overlap,
+            entries=entries[rows],
+            positions=positions[rows],
+            **mutable.place(options),
+        )
+
+    both = np.float64([x, np.exp(gate + np.tile(bias, (3, 1))[:11])])
+    want = np.zeros((11, 16))
+    for first in (0, 4):
+        earlier = both[:, : first * overlap, :16]
+        values, weights = np.concatenate([earlier, both[:, first : first + 4, -16:]], 1)
+        want[first + 3] = (values * weights).sum(0) / weights.sum(0)
+    assert_close(mutable.get(out), want, "float32")
+    assert mutable.get(entries).tolist() == [-1, -1, -1, 0, -1, -1, -1, 1, -1, -1, -1]
+    assert mutable.get(positions).tolist() == [-1, -1, -1, 0, -1, -1, -1, 4, -1, -1, -1]
