@@ -7,10 +7,11 @@ from typing import Any, Dict, Optional
 import torch
 from torch import Tensor
 
-from ._attention import most_tokens
+from ._attention import _announced, most_tokens
 from ._autocast import register_autocast
 from ._autograd import register_refusal
 from ._kept import capacity_for, kept_plan
+from ._masks import mask_options
 from .constants import Input, Layout
 from .torch import (
     State,
@@ -31,6 +32,7 @@ def _attend(
     scale: Optional[float],
     soft_cap: float,
     batch: Dict[str, Any],
+    options: Any,
     **config: Any,
 ) -> State:
     """Schedule `batch` and run it. The keys are padded if they have a batch axis, else ragged."""
@@ -43,9 +45,8 @@ def _attend(
     q, k, v = map(_channels_last, (q.flatten(0, -3), k, v))
     starts = batch.get("kv_offsets")
     bounds = {} if starts is None else {"starts": starts, "ends": starts[1:]}
-    inputs = Input.KEY_RANGES if "key_ranges" in batch else 0
-    inputs |= Input.SOFT_CAP if soft_cap else 0
-    inputs |= 0 if sinks is None else Input.SINKS
+    options = {"scale": scale, "soft_cap": soft_cap, "sinks": sinks, **options}
+    inputs = _announced(options) | (Input.KEY_RANGES if "key_ranges" in batch else 0)
     plan, cache = kept_plan(
         context,
         Layout.PADDED if k.dim() == 4 else Layout.RAGGED,
@@ -69,10 +70,8 @@ def _attend(
         out.flatten(0, -3),
         stream=stream,
         lse=lse.flatten(0, -2),
-        scale=scale,
-        soft_cap=soft_cap,
-        sinks=sinks,
         zero_padding="q_offsets" in batch,
+        **options,
     )
     if not q.is_cuda:
         plan.check()
@@ -94,7 +93,7 @@ def _ranged(
     batch = {"requests": requests, "q_len": queries, "kv_len": k.shape[1], "key_ranges": ranges}
     tokens = min(capacity_for(requests * queries), most_tokens(heads))  # a plan stores each range
     return _attend(
-        q, k, v, sinks, scale, soft_cap, batch, max_tokens=tokens, max_q_len=int(queries == 1)
+        q, k, v, sinks, scale, soft_cap, batch, {}, max_tokens=tokens, max_q_len=int(queries == 1)
     )
 
 
@@ -113,11 +112,35 @@ def _ragged(
     batch = {"requests": len(q_offsets) - 1, "q_offsets": q_offsets, "kv_offsets": kv_offsets}
     tokens = most_tokens(q.shape[1])
     return _attend(
-        q, k, v, sinks, scale, soft_cap, batch, max_tokens=tokens, causal=True, window=window
+        q, k, v, sinks, scale, soft_cap, batch, {}, max_tokens=tokens, causal=True, window=window
     )
 
 
-for _name, _op in (("ranged_attention", _ranged), ("ragged_attention", _ragged)):
+@torch.library.custom_op("libattn::selected_attention", mutates_args=())
+def _selected(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    indices: Tensor,
+    mask: Optional[Tensor],
+    sinks: Optional[Tensor],
+    scale: Optional[float],
+    soft_cap: float,
+) -> State:
+    requests, queries, heads, _ = q.shape
+    budget = capacity_for(indices.shape[2])  # lists grow with the keys, and each width is a plan
+    lists = torch.nn.functional.pad(indices.int(), (0, budget - indices.shape[2]), value=-1)
+    options = {"selected_pages": lists.reshape(-1, 1, budget).expand(-1, k.shape[2], -1)}
+    if mask is not None:
+        options.update(mask_options(_context("q", q), mask, q, k))
+    batch = {"requests": requests, "q_len": queries, "kv_len": k.shape[1]}
+    tokens = min(capacity_for(requests * queries), most_tokens(heads))
+    config = {"max_tokens": tokens, "page_budget": budget, "selection_size": 1}
+    return _attend(q, k, v, sinks, scale, soft_cap, batch, options, **config)
+
+
+_OPS = {"ranged_attention": _ranged, "ragged_attention": _ragged, "selected_attention": _selected}
+for _name, _op in _OPS.items():
     _op.register_fake(_new_state)
     register_refusal(_op)
     register_autocast(_name, _cast_attention)
@@ -157,4 +180,24 @@ def ragged_attention(
     """Causal, on [tokens, heads, dim] of requests laid end to end. Spare rows of q give zeros."""
     state: State = _ragged(q, k, v, q_offsets, kv_offsets, window, sinks, scale, soft_cap)
     _refuse_gradients(state, (q, k, v, sinks, scale, soft_cap))
+    return state
+
+
+def selected_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    indices: Tensor,
+    mask: Optional[Tensor],
+    scale: Optional[float],
+    soft_cap: float,
+    sinks: Optional[Tensor],
+) -> State:
+    """On [batch, tokens, heads, dim], where each query sees the keys that it lists.
+
+    `indices` is [batch, queries, count], and -1 is padding. `mask` applies on top of it.
+    """
+    state: State = _selected(q, k, v, indices, mask, sinks, scale, soft_cap)
+    _refuse_gradients(state, (q, k, v, mask, sinks, scale, soft_cap))
     return state

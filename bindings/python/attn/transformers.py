@@ -16,8 +16,9 @@ from transformers.utils.import_utils import is_tracing
 
 from ._eager_mask import EagerMask, Pattern, eager_mask
 from ._transformers_batching import paged_forward
-from ._transformers_ops import ranged_attention
+from ._transformers_ops import ranged_attention, selected_attention
 from ._transformers_options import refuse_unknown
+from ._transformers_selection import fold_mask
 from .errors import InvalidArgumentError, UnsupportedError
 from .torch import attention
 
@@ -146,11 +147,13 @@ def _forward(
     position_bias: Tensor | None = None,
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
+    indices: Tensor | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """From [batch, heads, tokens, dim] to [batch, tokens, heads, dim], and no weights.
 
-    As in eager, the mask alone says which keys a query sees.
+    As in eager, the mask alone says which keys a query sees. A model with an indexer narrows those
+    to its `indices`.
     """
     refuse_unknown(options)
     if s_aux is not None and sinks is not None:
@@ -163,6 +166,8 @@ def _forward(
         causal = getattr(module, "is_causal", False) if is_causal is None else is_causal
         _refuse_unmasked(queries, keys, causal, sliding_window)
 
+    if indices is not None and isinstance(attention_mask, EagerMask):
+        attention_mask = attention_mask.additive()  # whose values the indexer has read anyway
     pattern, bias = _read_mask(attention_mask, queries, keys)
     keys -= pattern.spare
     if cu_seq_lens_q is not None:
@@ -173,7 +178,11 @@ def _forward(
     by_head = sinks.float() if sinks is not None and sinks.dim() == 1 else None
     scores: dict[str, Any] = {"scale": scaling, "soft_cap": softcap or 0.0, "sinks": by_head}
     needs_mask = not (pattern.visible is None and bias is None and position_bias is None)
-    if pattern.ranges is not None and not needs_mask:
+    if indices is not None:
+        mask = _one_mask(pattern.bits(keys), keys, bias, position_bias)
+        indices, mask = fold_mask(indices, mask, len(q), queries, keys)
+        out, lse = selected_attention(q, k, v, indices=indices, mask=mask, **scores)
+    elif pattern.ranges is not None and not needs_mask:
         out, lse = ranged_attention(q, k, v, ranges=pattern.ranges, **scores)
     else:
         mask = _one_mask(pattern.bits(keys), keys, bias, position_bias)

@@ -31,7 +31,7 @@ INSENSITIVE = "INSENSITIVE"  # wrong attention would have passed
 UNDOCUMENTED = "UNDOCUMENTED REFUSAL"  # such as of a new keyword, which may be harmless
 FAILURES = (WRONG, INSENSITIVE, UNDOCUMENTED)
 
-REFUSALS = ("do not use the attention interface", "indices:", "it needs a mask")
+REFUSALS = ("do not use the attention interface", "block_indices:", "it needs a mask")
 
 
 def prompts(model, padding):
@@ -134,6 +134,7 @@ def intercepted(change=lambda q: q):
         return call
 
     entries = {"attention": attn.torch.attention, "ranged_attention": ops.ranged_attention}
+    entries["selected_attention"] = ops.selected_attention
     with mock.patch.multiple(attn.transformers, **{x: watched(entries[x]) for x in entries}):
         yield calls
 

@@ -22,7 +22,6 @@ KNOWN = {
     "modernbert": sweep.RIGHT,  # a window on both sides
     "t5": sweep.RIGHT,  # cross-attention and a position bias
     "bloom": sweep.REFUSED,
-    "deepseek_v32": sweep.REFUSED,
     "deberta": sweep.OWN_ATTENTION,
     "gpt_neo": sweep.NO_BACK_END,
 }
