@@ -2,7 +2,9 @@
 #include "programs.h"
 
 enum {
-    MOST_PLAN_BYTES = 16 << 20
+    MOST_PLAN_BYTES = 16 << 20,
+    /* A query walks page_budget * selection_size keys, however few its request has. */
+    MOST_SELECTED_KEYS = 1 << 14
 };
 
 /* The lengths that a step means to have. */
@@ -289,6 +291,9 @@ void attend(attn_ctx *ctx) {
         excuse(); /* a build need not have every kernel */
     const bool supported = ACCEPTED(attn_query(&target, given, &support, outcome()));
     if (target.arch == ATTN_ARCH_CPU && support.scratch_bytes > MOST_PLAN_BYTES)
+        return;
+    if (target.arch == ATTN_ARCH_CPU && supported &&
+        (int64_t)config.page_budget * config.selection_size > MOST_SELECTED_KEYS)
         return;
     if (support.state_bytes > MOST_PLAN_BYTES)
         return;
