@@ -61,17 +61,17 @@ backend = shared_library(
 )
 
 if get_option('tests')
-    test_op = executable(
-        'test-op',
-        'tests/test_op.c',
-        dependencies: [
-            ggml,
-            cc.find_library('ggml', dirs: ggml_libraries),
-            cc.find_library('m'),
-            dependency('check'),
-        ],
-    )
+    whole_ggml = [ggml, cc.find_library('ggml', dirs: ggml_libraries), cc.find_library('m')]
+    check = dependency('check')
+    test_op = executable('test-op', 'tests/test_op.c', dependencies: [whole_ggml, check])
     test('op', test_op, args: backend, timeout: 600)
+    test_blocks = executable(
+        'test-blocks',
+        'tests/test_blocks.c',
+        dependencies: [whole_ggml, attn, check],
+    )
+    test('blocks', test_blocks, timeout: 300)
+    executable('op-time', 'bench/op_time.c', dependencies: whole_ggml)
 endif
 
 summary('ggml', built_for.stdout())

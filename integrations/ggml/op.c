@@ -34,6 +34,10 @@ attn_dtype dtype_of(const struct ggml_tensor *tensor) {
         return ATTN_F16;
     case GGML_TYPE_BF16:
         return ATTN_BF16;
+    case GGML_TYPE_Q8_0:
+        return ATTN_Q8_0;
+    case GGML_TYPE_Q4_0:
+        return ATTN_Q4_0;
     default:
         return ATTN_DTYPE_DEFAULT;
     }
@@ -76,10 +80,11 @@ static bool has_unknown_parts(const struct ggml_tensor *node) {
 }
 
 static bool has_whole_rows(const struct ggml_tensor *tensor) {
+    /* A quantised block is aligned as its f16 scale is. */
     const size_t element = ggml_element_size(tensor);
-    return tensor->nb[CHANNELS] == element && tensor->nb[TOKENS] % element == 0 &&
-           tensor->nb[HEADS] % element == 0 && tensor->nb[STREAMS] % element == 0 &&
-           tensor->view_offs % element == 0;
+    const size_t alignment = ggml_is_quantized(tensor->type) ? sizeof(ggml_fp16_t) : element;
+    const size_t steps = tensor->nb[TOKENS] | tensor->nb[HEADS] | tensor->nb[STREAMS];
+    return tensor->nb[CHANNELS] == element && (steps | tensor->view_offs) % alignment == 0;
 }
 
 static bool is_too_large(const struct op *op) {
@@ -106,7 +111,7 @@ static const char *obstacle_in(const struct op *op) {
     if (q->type != GGML_TYPE_F32 || op->out->type != GGML_TYPE_F32)
         return "q and the output must be f32";
     if (!dtype_of(k) || !dtype_of(v))
-        return "k and v must be f32, f16 or bf16";
+        return "k and v must be f32, f16, bf16, q8_0 or q4_0";
     if (ggml_is_empty(q) || ggml_is_empty(k) || ggml_is_empty(v))
         return "q, k or v is empty";
     if (!has_whole_rows(q) || !has_whole_rows(k) || !has_whole_rows(v))

@@ -33,8 +33,13 @@ static const attn_tensor *view(struct call *call, attn_dtype dtype, const void *
     return *tensor;
 }
 
+/* In libattn's elements, which in a quantised tensor are bytes. */
 static int64_t stride(const struct ggml_tensor *tensor, int axis) {
-    return tensor->nb[axis] / tensor->nb[CHANNELS];
+    return tensor->nb[axis] / attn_dtype_size(dtype_of(tensor));
+}
+
+static int64_t row_elements(const struct ggml_tensor *tensor) {
+    return ggml_row_size(tensor->type, tensor->ne[CHANNELS]) / attn_dtype_size(dtype_of(tensor));
 }
 
 /* A mask may have fewer streams and heads than q, and then repeats. */
@@ -49,7 +54,7 @@ static const attn_tensor *rows(struct call *call, const struct ggml_tensor *tens
                                const void *data, int64_t tokens, int64_t heads) {
     const attn_tensor_desc desc = {
         .rank = 3,
-        .shape = {tokens, heads, tensor->ne[CHANNELS]},
+        .shape = {tokens, heads, row_elements(tensor)},
         .strides = {stride(tensor, TOKENS), stride(tensor, HEADS), 1},
     };
     return view(call, dtype_of(tensor), data, desc);
@@ -105,7 +110,7 @@ static const attn_tensor *pool(struct call *call, const struct ggml_tensor *cach
     const struct piece *piece = call->piece;
     const attn_tensor_desc desc = {
         .rank = 4,
-        .shape = {cache->ne[TOKENS], 1, piece->kv_heads, cache->ne[CHANNELS]},
+        .shape = {cache->ne[TOKENS], 1, piece->kv_heads, row_elements(cache)},
         .strides = {stride(cache, TOKENS), stride(cache, TOKENS), stride(cache, HEADS), 1},
     };
     return view(call, dtype_of(cache), row_at(cache, piece->stream, piece->first_kv_head, 0), desc);

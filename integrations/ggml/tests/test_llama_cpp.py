@@ -191,8 +191,11 @@ def test_the_pages_example(with_model):
         ("1, 2, 3, 4, 5, 6,", [], 1, "7, 8, 9, 10, 11,"),
         (RECALL, [], 1, RECALLED),
         (RECALL, ["--ubatch-size", "64", "-ctk", "bf16", "-ctv", "bf16"], 2, RECALLED),
+        (RECALL, ["-ctk", "q8_0", "-ctv", "q8_0"], 1, RECALLED),
+        (RECALL, ["-ctk", "q4_0", "-ctv", "q4_0"], 1, RECALLED),
+        (RECALL, ["-ctk", "q8_0", "-ctv", "q4_0"], 1, RECALLED),
     ],
-    ids=["counting", "recall", "recall_in_two_batches_from_bf16"],
+    ids=["counting", "recall", "recall_in_two_batches_from_bf16", "q8_0", "q4_0", "mixed"],
 )
 def test_the_same_greedy_tokens(with_model, prompt, options, prompt_steps, answer):
     stock = complete(prompt, options, with_model, back_end=False)
@@ -224,8 +227,8 @@ def test_the_same_greedy_tokens_in_several_sequences(with_model, cache):
 
 
 @pytest.mark.download
-def test_a_quantised_cache_is_left_to_ggml(with_model):
-    result = complete(RECALL, ["-ctk", "q8_0"], with_model, back_end=True)
+def test_another_quantised_type_is_left_to_ggml(with_model):
+    result = complete(RECALL, ["-ctv", "q5_0"], with_model, back_end=True)
     assert RECALLED in result.stdout
-    assert "k and v must be f32, f16 or bf16" in result.stderr
+    assert "k and v must be f32, f16, bf16, q8_0 or q4_0" in result.stderr
     assert runs_in(result.stderr) == 0

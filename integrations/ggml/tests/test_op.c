@@ -14,6 +14,10 @@
 static const double our_tolerance = 1e-5;
 static const double ggml_tolerance = 2e-2;
 
+enum {
+    BLOCK = 32 /* the channels that share a scale in q8_0 and q4_0 */
+};
+
 enum pattern {
     CAUSAL,
     EVERYTHING,
@@ -107,6 +111,11 @@ static void *address(const struct ggml_tensor *t, int64_t i0, int64_t i1, int64_
 }
 
 static double load(const struct ggml_tensor *t, int64_t i0, int64_t i1, int64_t i2, int64_t i3) {
+    if (ggml_is_quantized(t->type)) {
+        float block[BLOCK];
+        ggml_get_type_traits(t->type)->to_float(address(t, i0 / BLOCK, i1, i2, i3), block, BLOCK);
+        return block[i0 % BLOCK];
+    }
     const void *at = address(t, i0, i1, i2, i3);
     if (t->type == GGML_TYPE_F32)
         return *(const float *)at;
@@ -165,12 +174,25 @@ static void fill_mask(const struct problem *p, const struct ggml_tensor *mask) {
     }
 }
 
+/* The block that starts at an element. Blocks differ in size, so that a wrong scale shows. */
+static void store_random_block(const struct ggml_tensor *t, const int64_t i[4]) {
+    const float size = random_value();
+    float block[BLOCK];
+    for (int c = 0; c < BLOCK; c++)
+        block[c] = size * random_value();
+    ggml_quantize_chunk(t->type, block, address(t, i[0] / BLOCK, i[1], i[2], i[3]), 0, 1, BLOCK,
+                        NULL);
+}
+
 static void fill(const struct problem *p, const struct ggml_tensor *node) {
     for (int source = 0; source < 5; source++) {
         const struct ggml_tensor *t = node->src[source];
         for (int64_t element = 0, i[4]; t && element < ggml_nelements(t); element++) {
             unravel(t, element, i);
-            store(t, i, random_value());
+            if (!ggml_is_quantized(t->type))
+                store(t, i, random_value());
+            else if (i[0] % BLOCK == 0)
+                store_random_block(t, i);
         }
     }
     if (node->src[3])
@@ -289,11 +311,12 @@ END_TEST
 static const enum pattern paths[] = {SEQUENCES, BIAS, NO_MASK};
 
 START_TEST(types) {
-    const enum ggml_type all[] = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16};
+    const enum ggml_type all[] = {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0,
+                                  GGML_TYPE_Q4_0};
     struct problem p = usual;
-    p.k_type = all[_i % 3];
-    p.v_type = all[_i / 3 % 3];
-    p.pattern = paths[_i / 9];
+    p.k_type = all[_i % 5];
+    p.v_type = all[_i / 5 % 5];
+    p.pattern = paths[_i / 25];
     check(&p);
 }
 END_TEST
@@ -308,6 +331,27 @@ START_TEST(strides) {
     p.mask_padding = 3;
     for (p.queries = 1; p.queries < 10; p.queries += 8)
         check(&p);
+}
+END_TEST
+
+/* In each layout, with keys cut into slices, and with V as a view of K. */
+START_TEST(quantised_caches) {
+    struct problem p = usual;
+    p.k_type = p.v_type = _i % 2 ? GGML_TYPE_Q4_0 : GGML_TYPE_Q8_0;
+    p.kv_layout = _i / 2 % LAYOUTS;
+    p.pattern = paths[_i / 2 / LAYOUTS];
+    p.streams = p.mask_streams = 2;
+    p.queries = 9;
+    p.qk_dim = 96;
+    check(&p);
+    p.queries = 1;
+    p.heads = 16;
+    p.kv_heads = 1;
+    p.qk_dim = 576;
+    p.v_dim = 512;
+    p.v_in_k = true;
+    p.scale = 0.1F;
+    check(&p);
 }
 END_TEST
 
@@ -454,8 +498,8 @@ static void check_declined(struct ggml_tensor *node, const char *reason) {
 
 START_TEST(declines) {
     struct problem p[] = {usual, usual, usual, usual, usual, usual, usual, usual, usual};
-    p[0].k_type = GGML_TYPE_Q8_0;
-    p[1].v_type = GGML_TYPE_Q4_0;
+    p[0].k_type = GGML_TYPE_Q5_0;
+    p[1].v_type = GGML_TYPE_Q4_1;
     p[2].q_type = GGML_TYPE_F16;
     p[3].max_bias = 8;
     p[4].mask_heads = 2;
@@ -493,8 +537,9 @@ int main(int count, char **arguments) {
     tcase_set_timeout(tests, 120);
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, masks, 0, 4 * PATTERNS);
-    tcase_add_loop_test(tests, types, 0, 9 * COUNT(paths));
+    tcase_add_loop_test(tests, types, 0, 25 * COUNT(paths));
     tcase_add_loop_test(tests, strides, 0, LAYOUTS * LAYOUTS * COUNT(paths));
+    tcase_add_loop_test(tests, quantised_caches, 0, 2 * LAYOUTS * COUNT(paths));
     tcase_add_loop_test(tests, sinks_and_soft_caps, 0, 6);
     tcase_add_loop_test(tests, scales, 0, 2);
     tcase_add_loop_test(tests, masks_by_head, 0, 4);
