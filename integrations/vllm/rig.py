@@ -64,9 +64,8 @@ class Rig:
         self.table = pages.int().view(REQUESTS, columns)
         # As in a hybrid model, each page is padded. What is never written is NaN.
         shape = len(pages), block + 3, KV_HEADS, DIM + v_dim
-        pool = torch.full(
-            shape, 255 if dtype == torch.uint8 else torch.nan, dtype=dtype, device=DEVICE
-        )
+        unwritten = torch.nan if dtype.is_floating_point else torch.iinfo(dtype).max
+        pool = torch.full(shape, unwritten, dtype=dtype, device=DEVICE)
         self.layer.kv_cache = pool[:, :block].transpose(1, 2)
         self.make_builder()
 

@@ -83,6 +83,16 @@ def test_latent_fp8_cache_and_lse(tmp_path, monkeypatch):
     assert checked == [21, 21, 22, 22]
 
 
+def test_pools_have_room_for_scales_by_token(tmp_path, configs):
+    model, prompt = save_tiny("qwen3", tmp_path), random_prompts()[0][:20]
+    with engine(tmp_path, kv_cache_dtype="int8_per_token_head") as llm:
+        answer = list(generate(llm, [prompt], 3)[0].outputs[0].token_ids)
+        layers = llm.llm_engine.vllm_config.compilation_config.static_forward_context.values()
+        assert {layer.kv_cache.shape[3] for layer in layers} == {264}
+    assert answer == greedy(model, prompt, answer)
+    assert {config.k_dtype for config in configs} == {torch.int8}
+
+
 def convolve_one_token(x, states, weights, bias, activation, conv_state_indices):
     """In place of a compiled op. `states` is [requests, channels, earlier tokens]."""
     assert (bias, activation) == (None, None)

@@ -85,6 +85,26 @@ def test_fp8_cache(configure, name, stored, scales):
         assert_matches(rig.run(step), reference(step, k=k, v=v))
 
 
+@pytest.mark.parametrize(
+    ("name", "stored"),
+    [("fp8_per_token_head", torch.float8_e4m3fn), ("int8_per_token_head", torch.int8)],
+)
+def test_cache_with_scales_by_token_and_head(configure, name, stored):
+    rig = Rig(configure(kv_cache_dtype=name))
+    pool = torch.full((9, 2, 16, 40), -1, dtype=torch.int8, device=DEVICE)
+    rig.layer.kv_cache = pool.view(rig.layer.kv_cache_torch_dtype)
+    outs = [rig.run(step) for step in STEPS]
+
+    rows = pool.cpu()[rig.table].transpose(2, 3).flatten(1, 2)  # as K is: [request, token, head]
+    k, v = (
+        x[..., :16].view(stored).float() * x[..., 16:].view(torch.float32) for x in rows.chunk(2, 3)
+    )
+    for got, given in ((k, K), (v, V)):
+        assert (got[0, :42] - given[0, :42]).norm() < 0.04 * given[0, :42].norm()
+    for step, out in zip(STEPS, outs):
+        assert_matches(out, reference(step, k=k, v=v))
+
+
 def test_encoder_with_a_window_and_alibi(configure):
     rig = Rig(configure(), EncoderOnlyAttention, per_layer_sliding_window=5, alibi_slopes=SLOPES)
     expected = reference(STEPS[0], lambda _, p, j: (j - p).abs() < 5, alibi)

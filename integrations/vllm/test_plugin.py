@@ -71,9 +71,10 @@ def test_an_unknown_release_is_refused_once_selected(configure, monkeypatch):
     ("layer", "reason"),
     [
         ({"head_size": 640}, "head_size not supported"),
-        ({"kv_cache_dtype": "int8_per_token_head"}, "kv_cache_dtype not supported"),
+        ({"kv_cache_dtype": "int4_per_token_head"}, "kv_cache_dtype not supported"),
         ({"use_mla": True, "kv_cache_dtype": "fp8_ds_mla"}, "kv_cache_dtype not supported"),
-        ({"use_mla": True, "use_sparse": True}, "sparse not supported"),
+        ({"use_sparse": True}, "sparse not supported"),
+        ({"use_mla": True, "use_sparse": True, "kv_cache_dtype": "nvfp4_ds_mla"}, "kv_cache_dtype"),
         ({"use_mla": True, "has_sliding_window": True}, "sliding window not supported"),
     ],
 )

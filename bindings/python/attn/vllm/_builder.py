@@ -15,7 +15,7 @@ from .._support import Config
 from ..constants import Input
 from ..errors import UnsupportedError
 from . import logger
-from ._pools import FP8
+from ._formats import BY_TOKEN, plan_types
 from ._ranges import Shard, image_spans, key_ranges
 from ._steps import capacities, note_requests, widest_replay
 
@@ -107,17 +107,21 @@ class Builder(AttentionMetadataBuilder):
 
     def _kind(self, layer: Any) -> Kind:
         impl, spec = layer.impl, self.kv_cache_spec
+        types = {} if impl.is_encoder else plan_types(impl.kv_cache_dtype, spec.dtype)
+        # Across ranks, the layer adds its sinks once the parts are merged.
+        inputs = impl.inputs & ~Input.SINKS if self.shard.ranks > 1 else impl.inputs
+        if impl.kv_cache_dtype in BY_TOKEN and not impl.is_encoder:
+            inputs |= Input.TOKEN_SCALES
         config = Config(
             q_heads=impl.num_heads * self.shard.ranks,
             kv_heads=impl.num_kv_heads,
             qk_dim=impl.head_size,
             v_dim=layer.head_size_v,
             q_dtype=layer.dtype,
-            k_dtype=layer.dtype if impl.is_encoder else FP8.get(impl.kv_cache_dtype, spec.dtype),
             page_size=0 if impl.is_encoder else spec.block_size,
-            # Across ranks, the layer adds its sinks once the parts are merged.
-            inputs=impl.inputs & ~Input.SINKS if self.shard.ranks > 1 else impl.inputs,
+            inputs=inputs,
             batch_invariant=self._is_invariant,
+            **types,
             **capacities(self.vllm_config, getattr(layer, "attention_chunk_size", 0)),
         )
         is_prefix_lm = self.vllm_config.model_config.is_mm_prefix_lm

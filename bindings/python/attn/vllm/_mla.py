@@ -19,7 +19,8 @@ from .._engines import Watch
 from .._support import Config
 from ..errors import UnsupportedError
 from . import NAME, logger
-from ._pools import FP8, Pool
+from ._formats import plan_types
+from ._pools import Pool
 from ._steps import capacities, note_requests
 
 
@@ -61,12 +62,12 @@ class MLABuilder(MLACommonMetadataBuilder):
             qk_dim=first.head_size,
             v_dim=first.kv_lora_rank,
             q_dtype=first.act_dtype,
-            k_dtype=FP8.get(first.kv_cache_dtype, kv_cache_spec.dtype),
             page_size=kv_cache_spec.block_size,
             causal=True,
             max_requests=limits["max_requests"],
             max_tokens=limits["max_requests"] * width,
             max_q_len=width,
+            **plan_types(first.kv_cache_dtype, kv_cache_spec.dtype),
         )
         self.plan = self.watch.plan(config)
 
@@ -96,23 +97,18 @@ class MLABuilder(MLACommonMetadataBuilder):
         self.scheduled = decode
 
 
-class MLAImpl(MLACommonImpl):
-    can_return_lse_for_decode = True
-    supports_dcp = True
-    supports_pcp = False
+class LatentWrites:
+    """What dense and sparse latent attention share."""
 
-    def __init__(self, **layer: Any) -> None:
+    qk_rope_head_dim: int
+    watch: Watch | None = None  # its builder's
+    _pool: Pool
+
+    @staticmethod
+    def _refuse_options(layer: dict[str, Any]) -> None:
         for name in ("alibi_slopes", "sliding_window", "logits_soft_cap", "sinks"):
             if layer.get(name) is not None:
                 raise UnsupportedError(f"libattn's back end has no {name} in latent attention")
-        super().__init__(**layer)
-        self.supports_quant_query_input = False  # queries keep 16 bits over an fp8 cache
-        self.watch: Watch | None = None  # its builder's
-        self._pool = Pool(self.kv_cache_dtype, self.head_size, self.kv_lora_rank)
-        # vLLM reads this next. Unless the user chose otherwise, the one flag selects prefill too.
-        choices = get_current_vllm_config().attention_config
-        if choices.mla_prefill_backend is None:
-            choices.mla_prefill_backend = MLAPrefillBackendEnum[NAME]
 
     def do_kv_cache_update(
         self,
@@ -133,6 +129,22 @@ class MLAImpl(MLACommonImpl):
         watch = self.watch = self.watch or Watch(kv_cache.device, logger)
         with watch:
             watch.context.kv_write(cache, latents, None, slots, k_tail=rotary)
+
+
+class MLAImpl(LatentWrites, MLACommonImpl):
+    can_return_lse_for_decode = True
+    supports_dcp = True
+    supports_pcp = False
+
+    def __init__(self, **layer: Any) -> None:
+        self._refuse_options(layer)
+        super().__init__(**layer)
+        self.supports_quant_query_input = False  # queries keep 16 bits over an fp8 cache
+        self._pool = Pool(self.kv_cache_dtype, self.head_size, self.kv_lora_rank)
+        # vLLM reads this next. Unless the user chose otherwise, the one flag selects prefill too.
+        choices = get_current_vllm_config().attention_config
+        if choices.mla_prefill_backend is None:
+            choices.mla_prefill_backend = MLAPrefillBackendEnum[NAME]
 
     def forward_mqa(
         self,

@@ -8,20 +8,19 @@ import torch
 
 from .._cache import Cache
 from .._tensor import Tensor
-
-# vLLM keeps these pools as bytes.
-FP8 = {"fp8": torch.float8_e4m3fn, "fp8_e4m3": torch.float8_e4m3fn, "fp8_e5m2": torch.float8_e5m2}
+from ._formats import latent_parts, parts
 
 
 class Pool:
     """It describes a pool once, and again only if vLLM replaces the pool or its scales.
 
-    A pool is [blocks, heads, block size, channels], with keys and then values in its channels. A
-    latent pool has no axis of heads, and its values are the first `v_dim` channels of its keys.
+    If a latent pool `is_split`, runs bring the rotary channels of their queries as `q_tail`.
     """
 
-    def __init__(self, cache_dtype: str, qk_dim: int, latent_v_dim: int = 0) -> None:
-        self._fp8 = FP8.get(cache_dtype)
+    def __init__(
+        self, cache_dtype: str, qk_dim: int, latent_v_dim: int = 0, is_split: bool = False
+    ) -> None:
+        self._type, self._is_split = cache_dtype, is_split
         self._qk_dim, self._latent_v_dim = qk_dim, latent_v_dim
         self._table = Tensor(torch.zeros(1, 1, dtype=torch.int32, device="cpu"))
         self._identity: Any = None
@@ -40,16 +39,10 @@ class Pool:
         identity = pool.data_ptr(), pool.shape, k_scale.data_ptr(), v_scale.data_ptr()
         if identity == self._identity:
             return
-        scales: dict[str, Any] = {}
-        if self._fp8:
-            pool = pool.view(self._fp8)
-            scales = {"k_scales": k_scale.view(-1), "v_scales": v_scale.view(-1)}
         if self._latent_v_dim:
-            k = pool.unsqueeze(2)
-            v = k[..., : self._latent_v_dim]
+            fields = latent_parts(self._type, pool, self._latent_v_dim, k_scale, self._is_split)
         else:
-            pool = pool.transpose(1, 2)
-            k, v = pool[..., : self._qk_dim], pool[..., self._qk_dim :]
-        self._unpaged = Cache(k, v, **scales)
-        self._paged = Cache(k, v, pages=self._table, **scales)
+            fields = parts(self._type, pool, self._qk_dim, k_scale, v_scale)
+        self._unpaged = Cache(**fields)
+        self._paged = Cache(**fields, pages=self._table)
         self._identity = identity
