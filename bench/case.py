@@ -6,7 +6,24 @@ import dataclasses
 from typing import NamedTuple
 
 RAGGED = 0  # as a page size
-BITS = {"f32": 32, "bf16": 16, "f16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "u4x2": 4}
+BITS = {"f32": 32, "bf16": 16, "f16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "u4x2": 4, "e2m1x2": 4, "e8m0": 8}
+
+
+class Layout(NamedTuple):
+    """A cache whose pages hold its scales too: see layouts.py."""
+
+    code: str
+    scale: str
+    group: int = 0  # 0 is a scale for each token and head
+    tail: str = ""  # the type of MLA's rotary channels
+
+
+LAYOUTS = {
+    "deepseek": Layout("e4m3", "f32", 128, "bf16"),
+    "fp8-by-token": Layout("e4m3", "f32"),
+    "nvfp4": Layout("e2m1x2", "e4m3", 16),
+    "mxfp4": Layout("e2m1x2", "e8m0", 32),
+}
 
 
 class Trace(NamedTuple):
@@ -30,7 +47,7 @@ class Case:
     page_size: int = 16
     causal: bool = True
     q_dtype: str = "bf16"
-    kv_dtype: str = "bf16"  # u4x2 has an f16 scale and zero for each token and head
+    kv_dtype: str = "bf16"  # or one of LAYOUTS; u4x2 has an f16 scale and zero by token
     trace: Trace | None = None  # where the requests come from
     v_dim: int = 0  # if it is not dim
     mla: bool = False  # the values are the keys' first channels
@@ -89,13 +106,23 @@ class Case:
         return min(keys, self.page_budget * self.page_size or self.top_k * queries or keys)
 
     @property
+    def key_bytes(self) -> int:
+        """Of one token and KV head, with its value and their scales."""
+        dims = [self.dim] if self.mla else [self.dim, self.out_dim]
+        layout = LAYOUTS.get(self.kv_dtype)
+        if layout is None:
+            return sum(dims) * BITS[self.kv_dtype] // 8 + (8 if self.kv_dtype == "u4x2" else 0)
+        tail = self.dim - self.out_dim if layout.tail else 0
+        codes = sum(dims) - tail
+        scales = codes // layout.group if layout.group else len(dims)
+        return (codes * BITS[layout.code] + scales * BITS[layout.scale]) // 8 + 2 * tail
+
+    @property
     def cache_bytes(self) -> int:
         """Of the distinct keys and values that a call needs."""
         tokens = self.shared + sum(self._keys_read(*r) - self.shared for r in self.requests)
-        channels = self.dim if self.mla else self.dim + self.out_dim
-        row = channels * BITS[self.kv_dtype] // 8 + (8 if self.kv_dtype == "u4x2" else 0)
         bounds = sum(keys // self.page_size for _, keys in self.requests) if self.quest else 0
-        return self.kv_heads * (tokens * row + bounds * 4 * self.dim)
+        return self.kv_heads * (tokens * self.key_bytes + bounds * 4 * self.dim)
 
     @property
     def moved_bytes(self) -> int:

@@ -65,6 +65,7 @@ CASES = {
     "s1": Case("sparse MLA 128 heads 64x16384", decodes(64, 16384), 128, **SPARSE_MLA),
     "s2": Case("sparse MLA 64 heads 1x(2048 on 16384)", [(2048, 16384)], 64, **SPARSE_MLA),
     "s3": Case("sparse MLA 16 heads 8x32768", decodes(8, 32768), 16, **SPARSE_MLA),
+    "s4": Case("sparse MLA fp8 rows 128 heads 64x16384", decodes(64, 16384), 128, **SPARSE_MLA, kv_dtype="deepseek"),
     "f1": Case("fp8 paged 8x2048", prompts(8, 2048), **FP8),
     "f2": Case("fp8 paged 1x16384", prompts(1, 16384), **FP8),
     "f3": Case("fp8 decode 64/4 64x8192", decodes(64, 8192), 64, 4, **FP8),

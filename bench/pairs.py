@@ -54,8 +54,8 @@ def _tiers() -> Iterator[tuple[str, Pair]]:
         f16 = replace(base, title=f"f16 {base.title}", q_dtype="f16", kv_dtype="f16")
         for arch in (75, 80, 86):
             yield f"sm{arch}-{phase}", _with(f16, f"the sm{arch} kernels", arch_cap=arch)
-    for name, base in (("e4m3", CASES["d10"]), ("mla", CASES["l2"])):
-        yield f"sm80-{name}", _with(base, "the sm80 kernels", arch_cap=80)
+    for name, key in {"e4m3": "d10", "mla": "l2", "s1": "s1", "s2": "s2", "s4": "s4"}.items():
+        yield f"sm80-{name}", _with(CASES[key], "the sm80 kernels", arch_cap=80)
 
 
 def _scores() -> Iterator[tuple[str, Pair]]:
@@ -97,6 +97,8 @@ def _formats() -> Iterator[tuple[str, Pair]]:
         yield f"cache-prefill-{kind}", _with(CASES["p5"], f"{kind} cache", kv_dtype=kind)
     yield "cache-mixed-u4x2", _with(CASES["m2"], "u4x2 cache", kv_dtype="u4x2")
     for phase, base in (("decode", CASES["d4"]), ("prefill", CASES["p5"])):
+        for kind in ("nvfp4", "mxfp4", "fp8-by-token"):
+            yield f"{kind}-{phase}", _with(base, f"{kind} cache", kv_dtype=kind)
         yield f"atom-{phase}", _with(base, "u4x2 cache and fused RoPE", kv_dtype="u4x2", rope=True)
 
 

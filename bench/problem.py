@@ -11,8 +11,9 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from case import RAGGED, Case
+from case import LAYOUTS, RAGGED, Case
 from job import Job, Run, layer_count, relative_error, rotate, spread
+from layouts import random_layer
 from pool import FLOATS, Pool, normal, random_pool
 
 FREED = -1  # in a list of pages
@@ -92,6 +93,8 @@ class Problem:
 
     def _layer(self, rows: tuple[int, ...]) -> tuple[Pool, Pool]:
         case = self.case
+        if case.kv_dtype in LAYOUTS:
+            return random_layer(case, rows[:-1], self.device)
         k = random_pool(rows, case.dim, case.kv_dtype, self.device)
         if case.mla:
             return k, k._replace(codes=k.codes[..., : case.out_dim])
@@ -118,11 +121,14 @@ class Problem:
             chosen.append(luck.topk(self.case.top_k).indices)
         return torch.cat(chosen).int()
 
-    def token_table(self) -> Tensor:
-        """[requests, keys]: each key's row in a pool whose pages lie end to end."""
+    def chosen_slots(self) -> Tensor:
+        """[tokens, 1, top_k]: the slots of the keys that each query sees, for equal requests."""
+        assert self.chosen is not None
         size = self.case.page_size
         within = torch.arange(size, device=self.device)
-        return (self.index.table[..., None] * size + within).flatten(1).int()
+        slots = (self.index.table[..., None] * size + within).flatten(1).int()
+        places = self.chosen.view(len(slots), -1).long()
+        return slots.gather(1, places).view_as(self.chosen)[:, None]
 
     def by_request(self, tokens: Tensor) -> Tensor:
         """[requests, tokens, heads, dim], for a batch of equal requests."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import attn
-from case import RAGGED, Case
+from case import LAYOUTS, RAGGED, Case
 from contenders import Ways
 from job import Run, frequencies
 from pool import Pool
@@ -37,6 +37,11 @@ def import_build(package: Path, library: Path) -> Any:
 
 
 def config_of(case: Case, api: Any = attn) -> Any:
+    """It names no field of 1.1 that the case does not need, so that 1.0 can be a baseline."""
+    layout = LAYOUTS.get(case.kv_dtype)
+    later: dict[str, Any] = {"selected_slots": True} if case.top_k else {}
+    if layout is not None and layout.group:
+        later.update(scale_group=layout.group, tail_dtype=layout.tail or 0)
     inputs = {
         api.Input.SOFT_CAP: case.soft_cap,
         api.Input.SINKS: case.sinks,
@@ -45,7 +50,7 @@ def config_of(case: Case, api: Any = attn) -> Any:
         api.Input.MASK: case.mask == "bits",
         api.Input.MASK | api.Input.POSITIONS: case.tree,
         api.Input.PREFIXES: case.shared,
-        api.Input.TOKEN_SCALES: case.kv_dtype == "u4x2",
+        api.Input.TOKEN_SCALES: case.kv_dtype in ("u4x2", "fp8-by-token"),
         api.Input.ROPE: case.rope,
     }
     return api.Config(
@@ -54,8 +59,8 @@ def config_of(case: Case, api: Any = attn) -> Any:
         qk_dim=case.dim,
         v_dim=case.out_dim,
         q_dtype=case.q_dtype,
-        k_dtype=case.kv_dtype,
-        page_size=1 if case.top_k else case.page_size,  # it selects pages, not keys
+        k_dtype=layout.code if layout else case.kv_dtype,
+        page_size=case.page_size,
         max_requests=max(len(case.requests), MAX_REQUESTS),
         max_tokens=max(case.tokens, MAX_TOKENS),
         max_q_len=case.max_q_len if case.max_q_len <= MOST_DRAFTED else 0,
@@ -63,9 +68,10 @@ def config_of(case: Case, api: Any = attn) -> Any:
         page_budget=case.top_k or case.page_budget,
         inputs=sum(flags for flags, wanted in inputs.items() if wanted),
         keep_first=case.kept,
-        causal=case.causal and not case.mask,
+        causal=case.causal and not case.mask and not case.top_k,
         mask_tail=case.tree,
         batch_invariant=case.invariant,
+        **later,
     )
 
 
@@ -112,7 +118,7 @@ class Libattn:
         case, batch = p.case, {}
         args: dict[str, Any] = {"selected_pages": p.selected}
         if p.chosen is not None:
-            args["selected_pages"] = p.chosen[:, None]
+            args["selected_pages"] = p.chosen_slots()
         if case.shared:
             group = [0, len(case.requests), case.shared]
             batch["prefixes"] = torch.tensor([group], dtype=torch.int32, device=p.device)
@@ -139,17 +145,19 @@ class Libattn:
 
     def _fields(self, name: str, pool: Pool) -> dict[str, Any]:
         """A cache's fields for its "k" or "v"."""
-        codes = pool.codes if pool.scales is None else self._api.Tensor(pool.codes, dtype="u4x2")
-        factors = {"scale": pool.scale, "scales": pool.scales, "zeros": pool.zeros}
-        return {name: codes, **{f"{name}_{field}": value for field, value in factors.items()}}
+        codes = self._typed(pool.codes, pool.packed)
+        scales = self._typed(pool.scales, pool.scale_dtype)
+        rest = {"scale": pool.scale, "scales": scales, "zeros": pool.zeros, "tail": pool.tail}
+        return {name: codes, **{f"{name}_{field}": x for field, x in rest.items() if x is not None}}
+
+    def _typed(self, array: Tensor | None, dtype: str) -> Any:
+        return self._api.Tensor(array, dtype=dtype) if dtype else array
 
     def _caches(self, p: Problem) -> Iterator[Any]:
         more: dict[str, Any] = {"layout": self._api.Layout.RAGGED}
         if p.case.page_size != RAGGED:
-            more = {"pages": p.token_table() if p.case.top_k else p.index.table}
+            more = {"pages": p.index.table}
         for k, v in p.pools:
-            if p.case.top_k:
-                k, v = (pool._replace(codes=pool.codes.flatten(0, 1)[:, None]) for pool in (k, v))
             if p.case.quest:
                 more["k_min"], more["k_max"] = k.codes.aminmax(dim=1)
             yield self._api.Cache(**self._fields("k", k), **self._fields("v", v), **more)

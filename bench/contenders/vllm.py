@@ -90,6 +90,8 @@ class FlashMla:
         return cls(module, torch.ops._flashmla_extension_C)
 
     def ways(self, case: Case) -> Ways:
+        if case.kv_dtype == "deepseek" and case.top_k and case.max_q_len == 1:
+            return {"sparse fp8": self._sparse_fp8}
         if not case.mla or case.q_dtype != case.kv_dtype:
             return {}
         if case.top_k:
@@ -113,8 +115,15 @@ class FlashMla:
         return lambda i: operators.fwd_kvcache_mla_fp8(q[i], p.k[i], *batch)[0]
 
     def _sparse(self, p: Problem) -> Run:
-        assert p.chosen is not None
-        places = p.chosen.view(len(p.case.requests), -1).long()
-        slots = p.token_table().gather(1, places).view_as(p.chosen)[:, None]
-        call = self._module.flash_mla_sparse_fwd
+        slots, call = p.chosen_slots(), self._module.flash_mla_sparse_fwd
         return lambda i: call(p.q[i], p.k[i].flatten(0, 1), slots, p.scale, out=p.out[i])[0]
+
+    def _sparse_fp8(self, p: Problem) -> Run:
+        call = functools.partial(
+            self._module.flash_mla_with_kvcache,
+            softmax_scale=p.scale,
+            is_fp8_kvcache=True,
+            indices=p.chosen_slots(),
+        )
+        batch = (None, None, p.case.v_dim, self._module.get_mla_metadata()[0])
+        return lambda i: call(p.q[i][:, None], p.pools[i][0].rows, *batch)[0]

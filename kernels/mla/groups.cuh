@@ -61,13 +61,18 @@ DEVICE void dequantise_groups(const cache_view &cache, int lane, Place place) {
     const int byte = (lane * kLineDim >> slots.group_shift) * scale_bytes(slots.dtype);
     const uint32_t word = shared_at<uint32_t>(place(kScaleLine, byte / 4 * kChunkBytes));
     const float own = scale_decode(word >> byte % 4 * 8, slots.dtype);
+    const auto codes_of = [&](int line, int half) {
+        return shared_at<uint2>(place(line, half * kLineDim + lane * 8));
+    };
+    uint2 next[2] = {codes_of(kCodeLines - 1, 0), codes_of(kCodeLines - 1, 1)};
 #pragma unroll
     for (int from = kCodeLines - 1; from >= 0; from--) {
-        uint2 codes[2];
+        const uint2 codes[2] = {next[0], next[1]};
         float scales[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            codes[half] = shared_at<uint2>(place(from, half * kLineDim + lane * 8));
+            if (from > 0)
+                next[half] = codes_of(from - 1, half);
             scales[half] = __shfl_sync(kAllLanes, own, 2 * from + half, kRowLanes);
         }
         __syncwarp();
