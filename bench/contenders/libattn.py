@@ -41,7 +41,7 @@ def config_of(case: Case, api: Any = attn) -> Any:
     layout = LAYOUTS.get(case.kv_dtype)
     later: dict[str, Any] = {"selected_slots": True} if case.top_k else {}
     if layout is not None and layout.group:
-        later.update(scale_group=layout.group, tail_dtype=layout.tail or 0)
+        later.update(scale_group=layout.group, tail_dtype=layout.tail or api.DType.DEFAULT)
     inputs = {
         api.Input.SOFT_CAP: case.soft_cap,
         api.Input.SINKS: case.sinks,

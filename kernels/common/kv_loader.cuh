@@ -161,7 +161,7 @@ class CodeLoader {
                 {live ? row : nullptr, pool_at(&cache.k_tail, place_.page, place_.slot, head_)},
                 pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache), cache.by_words);
         else if (kMayGoByWords && RARELY(cache.by_words))
-            copy_rows_by_words<Tile, kRows>(tile, first_row_, live ? row : nullptr, pool.row_bytes);
+            copy_rows_by_words<Tile, kRows>(tile, live ? row : nullptr, pool.slot_stride, pool.row_bytes);
         else
             copy_rows<Tile, kRows>(tile, first_row_, live ? row : nullptr, 0, pool.row_bytes,
                                    policy_);
@@ -214,7 +214,7 @@ class CodeLoader {
 
   private:
     static constexpr bool kConverts = Format::kPacked == 1;
-    static constexpr bool kMayGoByWords = Format::kPacked == 2 && MAY_HAVE(ATTN_INPUT_TOKEN_SCALES);
+    static constexpr bool kMayGoByWords = Format::kPacked == 2 && kRows == kKeys && MAY_HAVE(ATTN_INPUT_TOKEN_SCALES);
 
     DEVICE const pool_view &pool_of(int index) const {
         return index % 2 ? params_.cache.v : params_.cache.k;

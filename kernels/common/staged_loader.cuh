@@ -108,7 +108,7 @@ class StagedLoader {
 
     DEVICE uint4 scaled_by_group(int index, uint4 chunk) const {
         const uint32_t scale = scale_pair(slots_of(index).dtype, chunk.y * 0x101, 0, 1);
-        const auto scaled = [&](uint32_t codes) { return GroupScales<kKeys>::apply(codes, scale); };
+        const auto scaled = [&](uint32_t codes) { return multiply_pair(codes, scale); };
         const uint4 codes = dequantised<Format>(chunk);
         return {scaled(codes.x), scaled(codes.y), scaled(codes.z), scaled(codes.w)};
     }

@@ -13,7 +13,7 @@ static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memo
  * 8-bit decode would just miss that, so it is capped. 4-bit and converting decode need all the
  * registers. */
 #if VARIANT_DECODE_KEYS == 32
-#define BOUNDS __maxnreg__(Traits::kKvDtype == ATTN_U4X2 || Traits::kConverts ? 255 : 192)
+#define BOUNDS __maxnreg__(format_is_packed(Traits::kKvDtype) || Traits::kConverts ? 255 : 192)
 #else
 #define BOUNDS __launch_bounds__(Traits::kThreads, 1)
 #endif

@@ -222,6 +222,7 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
             }
         });
         unscale.apply(scores[0]);
+        BlockScales<kKeys>::restore(scores[0]);
         const float scale = ScorePolicy(params, job, 0).apply(scores, key);
         const Rescale rescale = softmax.step(scores[0], scale);
         rescale.apply(out[0]);
@@ -238,6 +239,7 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
     loader.close();
     if (Correction::applies(params.cache.v_slots))
         correction.finish(out[0]);
+    BlockScales<kKeys>::restore(out[0]);
     job.merge_stretches(carry, out[0], softmax);
     store_result<Format::kPacked>(ring.result, out[0], softmax, item);
 }

@@ -160,16 +160,21 @@ struct Codes<ATTN_E2M1X2> {
     static constexpr int kOffset = 0;
     static constexpr int kDivisor = 1;
 
-    static DEVICE uint32_t pair(uint32_t word, int i) {
+    static constexpr int kLostExponent = kMmaBias - 1;
+
+    /* The codes times 2^-kLostExponent. */
+    static DEVICE uint32_t tiny_pair(uint32_t word, int i) {
         constexpr int kShift = kMmaMantissa - 1;
         constexpr uint32_t kMagnitudes = 7 * kBothHalves << kShift;
         const int low = i % 2 * 4;
         word >>= i / 2 * 8;
-        const uint32_t moved =
-            kBf16 ? (word & 0xF * kBothHalves << low) * ((1 << kShift | 1 << 12) >> low) &
+        return kBf16 ? (word & 0xF * kBothHalves << low) * ((1 << kShift | 1 << 12) >> low) &
                         (kBothSigns | kMagnitudes)
                   : (word << (kShift - low) & kMagnitudes) | (word << (12 - low) & kBothSigns);
-        return fma_pair<kOperandType>(moved, power_of_two_pair(kMmaBias - 1), kBothSigns);
+    }
+
+    static DEVICE uint32_t pair(uint32_t word, int i) {
+        return fma_pair<kOperandType>(tiny_pair(word, i), power_of_two_pair(kLostExponent), kBothSigns);
     }
 };
 

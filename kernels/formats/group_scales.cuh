@@ -19,14 +19,24 @@ DEVICE uint32_t scale_pair(attn_dtype dtype, uint32_t word, int low, int high) {
     return bytes << 7 | is_nan;
 }
 
+DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b) {
+    return fma_pair<kOperandType>(a, b, kBothSigns);
+}
+
 /* The scales of a decode block of kKeys keys, in shared memory. Once decoded, a key has one number
  * of the operand type for every 16 channels. A chunk of codes has 32 channels, and the scales of
- * every chunk's first half come before those of the second, so that one load serves a lane. */
+ * every chunk's first half come before those of the second, so that one load serves a lane.
+ *
+ * One multiplication both corrects a code's exponent and scales it, so the scales are stored times a
+ * large power of two. To leave them room, K and V come out 2^kHeadroom too small, which `restore`
+ * undoes in fp32. An e8m0 scale above 2^64 would still overflow, and is read as NaN. */
 template <int kKeys>
 class GroupScales {
   public:
     static constexpr int kChunks = Traits::kQkDim <= 128 ? 4 : 8; /* of a row */
     static constexpr int kRowBytes = 4 * kChunks;
+
+    static constexpr int kHeadroom = kBf16 ? 63 : 7;
 
     /* Lane i passes the place of key i. A key that is not `live` gets scales of 0. */
     static DEVICE void fetch(const slot_scales &slots, int dim, kv_place place, int head, bool live,
@@ -52,8 +62,8 @@ class GroupScales {
         for (int i = 0; i < kChunks / 2; i++) {
             const uint32_t doubled = __byte_perm(bytes.words[i / 2], 0, i % 2 ? 0x3322 : 0x1100);
             const uint32_t word = by_32 ? doubled : bytes.words[i];
-            halves[0].words[i] = scale_pair(slots.dtype, word, 0, 2);
-            halves[1].words[i] = scale_pair(slots.dtype, word, 1, 3);
+            halves[0].words[i] = raised(scale_pair(slots.dtype, word, 0, 2));
+            halves[1].words[i] = raised(scale_pair(slots.dtype, word, 1, 3));
         }
         shared_at<Half>(row) = halves[0];
         shared_at<Half>(row + sizeof(Half)) = halves[1];
@@ -76,11 +86,27 @@ class GroupScales {
         return __byte_perm(word(0), word(1), chunk % 2 ? 0x7632 : 0x5410);
     }
 
-    static DEVICE uint32_t apply(uint32_t codes, uint32_t scales) {
-        return fma_pair<kOperandType>(codes, scales, kBothSigns);
+    /* Format::pair, with the scales applied. */
+    template <class Format>
+    static DEVICE uint32_t pair(uint32_t word, int i, uint32_t scales) {
+        return multiply_pair(Format::tiny_pair(word, i), scales);
+    }
+
+    template <int kCount>
+    static DEVICE void restore(float (&sums)[kCount]) {
+#pragma unroll
+        for (float &sum : sums)
+            sum *= static_cast<float>(uint64_t{1} << kHeadroom);
     }
 
   private:
+    /* Zero times the product turns an infinity into NaN, and adds nothing to any other number. */
+    static DEVICE uint32_t raised(uint32_t scales) {
+        constexpr int kExponent = Codes<ATTN_E2M1X2>::kLostExponent - kHeadroom;
+        const uint32_t product = multiply_pair(scales, power_of_two_pair(kExponent));
+        return kBf16 ? fma_pair<kOperandType>(product, 0, product) : product;
+    }
+
     struct alignas(2 * kChunks) Half {
         uint32_t words[kChunks / 2];
     };
@@ -106,9 +132,13 @@ struct NoGroupScales {
         return 0;
     }
 
-    static DEVICE uint32_t apply(uint32_t codes, uint32_t) {
-        return codes;
+    template <class Format>
+    static DEVICE uint32_t pair(uint32_t word, int i, uint32_t) {
+        return Format::pair(word, i);
     }
+
+    template <int kCount>
+    static DEVICE void restore(float (&)[kCount]) {}
 };
 
 template <int kKeys>

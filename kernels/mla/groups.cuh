@@ -21,38 +21,37 @@ constexpr int kCodeLines = 4;
 constexpr int kScaleLine = kCodeLines;
 constexpr int kFirstTailLine = 2 * kCodeLines - 1;
 
-/* Where a key is. With a null `codes` it is a row of zeros. */
-struct GroupedRow {
-    const char *codes;
-    const char *tail;
-    const char *scales;
-
-    static DEVICE GroupedRow at(const cache_view &cache, kv_place place, int head) {
-        return {place.slot < 0 ? nullptr : pool_at(&cache.k, place.page, place.slot, head),
-                pool_at(&cache.k_tail, place.page, place.slot, head),
-                slot_at(&cache.k_slots.scales, place.page, place.slot, head)};
-    }
-
-    /* `lane` is this one's place among the row's eight. */
-    template <class Place, class Policy>
-    DEVICE void copy(const cache_view &cache, int lane, Place place, Policy policy) const {
-        const int at = lane * kChunkBytes;
+/* Copies the codes and the tail of a key_row. `lane` is this one's place among the row's eight. */
+template <class Place, class Policy>
+DEVICE void copy_codes_and_tail(const Row &row, int lane, Place place, Policy policy) {
+    const int at = lane * kChunkBytes;
+    const bool exists = row.front != nullptr;
 #pragma unroll
-        for (int line = 0; line < kCodeLines; line++)
-            copy_chunk(place(line), codes + line * kLineBytes + at,
-                       codes && (line + 1 < kCodeLines || line * kLineBytes + at < cache.k.dim),
-                       policy);
+    for (int line = 0; line < kCodeLines; line++)
+        copy_chunk(place(line), row.front + at + line * kLineBytes,
+                   exists && (line + 1 < kCodeLines || line * kLineBytes + at < row.front_bytes),
+                   policy);
 #pragma unroll
-        for (int line = kFirstTailLine; line < kKeyDim / kLineDim; line++) {
-            const int in_tail = line * kLineBytes + at - 2 * cache.k.dim;
-            copy_chunk(place(line), tail + in_tail, codes && in_tail < cache.k_tail.row_bytes,
-                       policy, in_tail >= 0);
-        }
-        const slot_scales &slots = cache.k_slots;
-        const int bytes = codes ? (cache.k.dim >> slots.group_shift) * scale_bytes(slots.dtype) : 0;
-        copy_part_of_word(place(kScaleLine), scales + 4 * lane, max(0, min(bytes - 4 * lane, 4)));
+    for (int line = kFirstTailLine; line < kKeyDim / kLineDim; line++) {
+        const int in_row = line * kLineBytes + at - row.front_bytes;
+        copy_chunk(place(line), row.tail + in_row, exists && in_row < row.bytes, policy,
+                   in_row >= row.front_bytes);
     }
-};
+}
+
+/* Copies every `step`th word of a key's scales, from `first` on, each to a chunk of its own. A key
+ * that does not exist gets zeros. */
+template <class Place>
+DEVICE void copy_scales(const cache_view &cache, kv_place key, int head, bool exists, int first,
+                        int step, Place place) {
+    const slot_scales &slots = cache.k_slots;
+    const char *scales = slot_at(&slots.scales, key.page, key.slot, head);
+    const int bytes = (cache.k.dim >> slots.group_shift) * scale_bytes(slots.dtype);
+#pragma unroll 1
+    for (int word = first; 4 * word < bytes; word += step)
+        copy_part_of_word(place(kScaleLine, word * kChunkBytes), scales + 4 * word,
+                          exists ? min(bytes - 4 * word, 4) : 0);
+}
 
 /* The whole warp calls this, for four rows. Lane i of a row first decodes the scale of line i. */
 template <class Place>

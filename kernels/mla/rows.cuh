@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/copy.cuh"
-#include "common/rows.cuh"
+#include "common/job.cuh"
 #include "formats/codes.cuh"
 
 namespace mla {
@@ -73,6 +73,16 @@ DEVICE Row key_row(const run_params &params, const work_item &item, kv_place pla
 DEVICE Row value_row(const run_params &params, const work_item &item, kv_place place) {
     const pool_view &pool = params.cache.v;
     return {key_address(params, pool, item, place), nullptr, pool.row_bytes, pool.row_bytes};
+}
+
+/* Brings the selected pages of 32 keys into the L1 cache. A loader cannot ask for a key's page id
+ * until it has read that entry. */
+DEVICE void prefetch_selection(const run_params &params, const Job &job, int first_key) {
+    const key_order &order = job.inputs.source.order;
+    const int key = first_key + lane_index();
+    if (pages_are_selected(&params.shape) && key < job.item.keys.end)
+        prefetch_to_l1(order.selected +
+                       int64_t{divide(key, params.cache.by_selection_size)} * order.stride);
 }
 
 /* Whether V is the first channels of K, as in MLA, so that one load brings both. The runtime

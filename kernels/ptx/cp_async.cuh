@@ -94,6 +94,19 @@ DEVICE void copy_word(uint32_t to, const char *from, bool half, bool read, bool 
 #endif
 }
 
+/* Copies 4 or 8 bytes, or if `read` is false writes zeros. */
+template <int kBytes>
+DEVICE void copy_small(uint32_t to, const char *from, bool read) {
+#if PTX_ARCH >= 800
+    asm volatile("{.reg .pred zeros; setp.eq.b32 zeros, %3, 0;"
+                 "cp.async.ca.shared.global [%0], [%1], %2, zeros;}" ::"r"(to),
+                 "l"(from), "n"(kBytes), "r"(int{read}));
+#else
+    using Piece = std::conditional_t<kBytes == 4, uint32_t, uint2>;
+    shared_at<Piece>(to) = read ? __ldca(reinterpret_cast<const Piece *>(from)) : Piece{};
+#endif
+}
+
 /* Copies the first 0 to 4 `bytes` of an aligned word, and fills the rest with zeros. */
 DEVICE void copy_part_of_word(uint32_t to, const char *from, int bytes) {
 #if PTX_ARCH >= 800

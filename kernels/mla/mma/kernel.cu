@@ -100,10 +100,8 @@ class Loader {
                     dequantise(next_slot(slot));
                 hand_over();
             }
-            if (kGrouped && index < loads)
-                load_groups(slot);
-            else if (index < loads)
-                load(slots_ + slot * kSlotBytes, !separate_values_ || index % 2 == 0);
+            if (index < loads)
+                load(slot, !separate_values_ || index % 2 == 0);
             copies_commit();
         }
     }
@@ -133,46 +131,45 @@ class Loader {
         }
     };
 
-    DEVICE Place place_in(int slot) const {
-        static_assert(!kGrouped || kOwnRows == 1, "a grouped block has 16 keys");
-        return {slots_ + slot * kSlotBytes + Slot::offset(row_number(0), 0)};
-    }
-
-    DEVICE void load_groups(int slot) {
-        kv_place place = places_[0];
-        if (place.slot >= 0 && !page_is_valid(params_, job_.item, place.page))
-            place.slot = -1;
-        first_key_ += kKeys;
-        find_places();
-        GroupedRow::at(params_.cache, place, job_.item.head)
-            .copy(params_.cache, threadIdx.x % kRowLanes, place_in(slot), NoPolicy{});
+    DEVICE Place place_in(int slot, int own) const {
+        return {slots_ + slot * kSlotBytes + Slot::offset(row_number(own), 0)};
     }
 
     DEVICE void dequantise(int slot) const {
         __syncwarp();
-        dequantise_groups(params_.cache, threadIdx.x % kRowLanes, place_in(slot));
+#pragma unroll 1
+        for (int own = 0; own < kOwnRows; own++)
+            dequantise_groups(params_.cache, threadIdx.x % kRowLanes, place_in(slot, own));
     }
 
-    DEVICE void load(uint32_t slot, bool keys) {
-        Row rows[kOwnRows];
+    DEVICE void load(int slot, bool keys) {
+        const int lane = threadIdx.x % kRowLanes;
 #pragma unroll
-        for (int own = 0; own < kOwnRows; own++)
-            rows[own] = keys ? key_row(params_, job_.item, places_[own])
-                             : value_row(params_, job_.item, places_[own]);
+        for (int own = 0; own < kOwnRows; own++) {
+            const Place place = place_in(slot, own);
+            const Row row = keys ? key_row(params_, job_.item, places_[own])
+                                 : value_row(params_, job_.item, places_[own]);
+            if constexpr (kGrouped) {
+                copy_codes_and_tail(row, lane, place, policy_);
+                copy_scales(params_.cache, places_[own], job_.item.head, row.front, lane, kRowLanes,
+                            place);
+            } else {
+#pragma unroll
+                for (int line = 0; line < kRowChunks / kRowLanes; line++)
+                    row.copy(place(line), line * kLineBytes + lane * kChunkBytes, policy_);
+            }
+        }
         if (!keys || !separate_values_) {
             first_key_ += kKeys;
+            prefetch_selection(params_, job_, first_key_ + 4 * kKeys);
             find_places();
-        }
-#pragma unroll
-        for (int i = 0; i < kOwnRows * kRowChunks; i += kRowLanes) {
-            const int chunk = i % kRowChunks + threadIdx.x % kRowLanes;
-            rows[i / kRowChunks].copy(slot + Slot::offset(row_number(i / kRowChunks), chunk),
-                                      chunk * kChunkBytes);
         }
     }
 
     const run_params &params_;
     const Job &job_;
+    /* Other queries select the same keys. */
+    const L2Policy policy_ = pages_are_selected(&params_.shape) ? evict_normal() : evict_first();
     const uint32_t slots_;
     const bool separate_values_;
     int first_key_;             /* the first key of the next load */

@@ -130,15 +130,14 @@ class Gatherer {
         copy_stage_rows(shared_address(shared_.ring[at_.stage()]), own, first, step, policy);
     }
 
-    DEVICE void copy_groups(const work_item &item, kv_place own) const {
-        if (own.slot >= 0 && !page_is_valid(params_, item, own.page))
-            own.slot = -1;
-#pragma unroll 1
-        for (int row = lane_index() / kRowLanes; row < kKeys; row += kRowsAtOnce) {
-            const kv_place place = {__shfl_sync(kAllLanes, own.page, row),
-                                    __shfl_sync(kAllLanes, own.slot, row)};
-            GroupedRow::at(params_.cache, place, item.head)
-                .copy(params_.cache, lane_index() % kRowLanes, place_of(at_, row), key_policy());
+    DEVICE void copy_groups(const work_item &item, kv_place place) const {
+        const Row own = key_row(params_, item, place);
+        copy_scales(params_.cache, place, item.head, own.front, 0, 1, place_of(at_, lane_index()));
+#pragma unroll 2
+        for (int first = 0; first < kKeys; first += kRowsAtOnce) {
+            const int row = first + lane_index() / kRowLanes;
+            copy_codes_and_tail(own.of_lane(row), lane_index() % kRowLanes, place_of(at_, row),
+                                key_policy());
         }
     }
 

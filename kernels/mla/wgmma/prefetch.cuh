@@ -26,16 +26,6 @@ DEVICE void prefetch_queries(const run_params &params, const work_item &item) {
     __syncwarp();
 }
 
-/* Brings the selected pages of 32 keys into the L1 cache. A loader cannot ask for a key's page id
- * until it has read that entry. */
-DEVICE void prefetch_selection(const run_params &params, const Job &job, int first_key) {
-    const key_order &order = job.inputs.source.order;
-    const int key = first_key + lane_index();
-    if (pages_are_selected(&params.shape) && key < job.item.keys.end)
-        prefetch_to_l1(order.selected +
-                       int64_t{divide(key, params.cache.by_page_size)} * order.stride);
-}
-
 /* Prefetches the first item's Q and first 128 keys into the L2 cache. All PV warps call it. Keys
  * that are renumbered can be found only once the job is open. */
 DEVICE void prefetch_start(const run_params &params, Shared &shared, int warp) {
