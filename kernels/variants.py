@@ -396,14 +396,15 @@ def sparse_mla_variants(layer: Layer) -> Iterator[Variant]:
 
 
 def fp4_variants(layer: Layer) -> Iterator[Variant]:
-    """For e2m1 codes with scales by group. Prefill is on mma.sync on every GPU."""
+    """For e2m1 codes with scales by group, which may need the range of bf16."""
     if layer.qk_dim not in (128, 256):
         return
     features = (*BASIC, "FEATURE_GROUPS")
-    if layer.gpu.shared_kib >= DECODE_KIB:
+    if layer.gpu.wgmma:
         yield decode_variant(layer, "decode", "TUNED", features)
-    mixed = mma_variant(layer, "general", features, warp_rows=4096 // layer.qk_dim)
-    yield mixed._replace(decode_items=1)
+        yield wgmma_variant(layer, "mixed", features)._replace(mma_type=layer.q, pv_type=layer.q)
+    else:
+        yield mma_variant(layer, "general", features, warp_rows=4096 // layer.qk_dim)
 
 
 def variants_of(layer: Layer) -> list[Variant]:

@@ -69,11 +69,12 @@ class StagedLoader {
             tile, first_row, [](int row) { return row; },
             [&](uint32_t to, int, int) {
                 if constexpr (Format::kPacked == 1)
-                    shared_at<uint4>(to) = *chunk++;
+                    shared_at<uint4>(to) = *chunk;
                 else if constexpr (kScalesByGroup)
-                    shared_at<uint4>(to) = scaled_by_group(index, *chunk++);
+                    shared_at<uint4>(to) = scaled_e2m1(chunk->x, slots_of(index).dtype, chunk->y);
                 else
-                    shared_at<uint4>(to) = dequantised<Format>(*chunk++);
+                    shared_at<uint4>(to) = dequantised<Format>(*chunk);
+                chunk++;
             });
     }
 
@@ -104,13 +105,6 @@ class StagedLoader {
                 load_or_zero<1>(scale, row.tail + (channel >> slots.group_shift), read);
                 chunk++->y = scale.x;
             });
-    }
-
-    DEVICE uint4 scaled_by_group(int index, uint4 chunk) const {
-        const uint32_t scale = scale_pair(slots_of(index).dtype, chunk.y * 0x101, 0, 1);
-        const auto scaled = [&](uint32_t codes) { return multiply_pair(codes, scale); };
-        const uint4 codes = dequantised<Format>(chunk);
-        return {scaled(codes.x), scaled(codes.y), scaled(codes.z), scaled(codes.w)};
     }
 
     DEVICE kv_place next_place() {

@@ -152,7 +152,7 @@ struct Codes<ATTN_U4X2> {
 };
 
 /* As for e4m3 before sm89, a code's exponent and mantissa go to the low end of the operand type's
- * exponent, and a power of two corrects the bias. In bf16 a nibble's two places do not overlap, so
+ * exponent, and group_scales.cuh corrects the bias. In bf16 a nibble's two places do not overlap, so
  * one multiplication puts it in both. */
 template <>
 struct Codes<ATTN_E2M1X2> {
@@ -171,10 +171,6 @@ struct Codes<ATTN_E2M1X2> {
         return kBf16 ? (word & 0xF * kBothHalves << low) * ((1 << kShift | 1 << 12) >> low) &
                         (kBothSigns | kMagnitudes)
                   : (word << (kShift - low) & kMagnitudes) | (word << (12 - low) & kBothSigns);
-    }
-
-    static DEVICE uint32_t pair(uint32_t word, int i) {
-        return fma_pair<kOperandType>(tiny_pair(word, i), power_of_two_pair(kLostExponent), kBothSigns);
     }
 };
 

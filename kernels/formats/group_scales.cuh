@@ -23,6 +23,37 @@ DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b) {
     return fma_pair<kOperandType>(a, b, kBothSigns);
 }
 
+/* A word's 8 codes in their order, times the scale in the low byte of `scale`. Each code's three
+ * low bits select the bytes of its magnitude from a table. */
+DEVICE uint4 scaled_e2m1(uint32_t codes, attn_dtype scale_dtype, uint32_t scale) {
+    constexpr uint64_t kHighBytes = kBf16 ? 0x404040403F3F3F00 : 0x464442403E3C3800;
+    constexpr uint64_t kLowBytes = kBf16 ? 0xC0804000C0800000 : 0;
+    const uint32_t factor = scale_pair(scale_dtype, scale, 0, 0);
+    uint32_t pairs[4];
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const auto look_up = [&](uint64_t table) {
+            return permute_bytes(static_cast<uint32_t>(table), table >> 32,
+                                 (codes & 0x77777777) >> 16 * half);
+        };
+        const uint32_t signs = permute_bytes(codes << 4, codes, half ? 0xFBEA : 0xD9C8);
+        const uint32_t high = look_up(kHighBytes) | (signs & 0x80808080);
+        const uint32_t low = kBf16 ? look_up(kLowBytes) : 0;
+        pairs[2 * half] = multiply_pair(__byte_perm(low, high, 0x5140), factor);
+        pairs[2 * half + 1] = multiply_pair(__byte_perm(low, high, 0x7362), factor);
+    }
+    return {pairs[0], pairs[1], pairs[2], pairs[3]};
+}
+
+/* Copies a row's bytes of scales to shared memory, of which there are at most kMost. The rest of
+ * those become 0. */
+template <int kMost>
+DEVICE void copy_scale_bytes(uint32_t to, const char *from, int bytes) {
+#pragma unroll
+    for (int at = 0; at < kMost; at += 4)
+        copy_part_of_word(to + at, from + at, max(0, min(bytes - at, 4)));
+}
+
 /* The scales of a decode block of kKeys keys, in shared memory. Once decoded, a key has one number
  * of the operand type for every 16 channels. A chunk of codes has 32 channels, and the scales of
  * every chunk's first half come before those of the second, so that one load serves a lane.
@@ -42,12 +73,9 @@ class GroupScales {
     static DEVICE void fetch(const slot_scales &slots, int dim, kv_place place, int head, bool live,
                              uint32_t rows) {
         const char *from = slot_at(&slots.scales, place.page, place.slot, head);
-        const int bytes = live ? dim >> slots.group_shift : 0;
-#pragma unroll
-        for (int at = 0; at < 2 * kChunks; at += 4)
-            if (lane_index() < kKeys)
-                copy_part_of_word(rows + lane_index() * kRowBytes + at, from + at,
-                                  max(0, min(bytes - at, 4)));
+        if (lane_index() < kKeys)
+            copy_scale_bytes<2 * kChunks>(rows + lane_index() * kRowBytes, from,
+                                          live ? dim >> slots.group_shift : 0);
     }
 
     /* Follows the wait for this lane's copies. */

@@ -44,13 +44,17 @@ DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t bits) {
     return word;
 }
 
+/* prmt itself. Unlike __byte_perm, it fills a byte with its source's sign if the top bit of its
+ * nibble of `selector` is set. */
+DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
+    return bytes;
+}
+
 /* Bytes `low` and `high` of a word, each sign-extended to 16 bits. */
 DEVICE uint32_t sign_extended_bytes(uint32_t word, int low, int high) {
-    uint32_t pair;
-    asm("prmt.b32 %0, %1, 0, %2;"
-        : "=r"(pair)
-        : "r"(word), "r"(0x8080 + 0x11 * low + 0x1100 * high));
-    return pair;
+    return permute_bytes(word, 0, 0x8080 + 0x11 * low + 0x1100 * high);
 }
 
 /* base + index * stride as one instruction. Written in C++, the compiler would add up the terms of

@@ -34,10 +34,15 @@ struct Barrier {
             : "memory");
     }
 
-    /* The warp arrives, and the phase does not complete until its cp.async copies have landed. */
-    DEVICE void arrive_after_copies() {
+    /* The phase does not complete until the warp's cp.async copies have landed. The warp must still
+     * arrive. */
+    DEVICE void expect_copies() {
         asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(shared_address(this))
                      : "memory");
+    }
+
+    DEVICE void arrive_after_copies() {
+        expect_copies();
         arrive();
     }
 

@@ -1,4 +1,4 @@
-/* The dequantiser warps, which convert tiles of 8-bit codes to 16 bits in place. Warp w takes the
+/* The dequantiser warps, which convert tiles of 8-bit or e2m1 codes to 16 bits in place. Warp w takes the
  * rows w, w + 4, w + 8 and so on. Every eighth row is swizzled alike, so a lane then needs only one
  * address to read from and one to write to, and constant offsets. */
 #pragma once
@@ -12,8 +12,8 @@ static_assert(!kDequantises || Traits::kQkDim == Traits::kVDim, "one layout serv
 
 class Dequantiser {
   public:
-    DEVICE Dequantiser(Buffers &buffers, Signals &signals, int warp)
-        : buffers_(buffers), signals_(signals),
+    DEVICE Dequantiser(const run_params &params, Buffers &buffers, Signals &signals, int warp)
+        : params_(params), buffers_(buffers), signals_(signals),
           row_(warp + kDequantisers * (lane_index() / kLanes)), chunk_(lane_index() % kLanes) {}
 
     DEVICE void run() {
@@ -26,11 +26,16 @@ class Dequantiser {
                 convert<QueryTile, QueryLanding, Traits::kQkType>(
                     buffers_.queries, signals_.queries, Cursor<1>{count % 2 * 8});
             for (int left = blocks; left > 0; left--, at = at.next()) {
+                if constexpr (kScalesByGroup) {
+                    convert_groups(buffers_.keys[at.stage()], params_.cache.k_slots, signals_.keys, at);
+                    convert_groups(buffers_.values[at.stage()], params_.cache.v_slots, signals_.values, at);
+                } else {
                 if constexpr (kConvertsKeys)
                     convert<KeyTile, KeyLanding, Traits::kQkType>(buffers_.keys[at.stage()],
                                                                   signals_.keys, at);
                 convert<ValueTile, ValueLanding, Traits::kPvType>(buffers_.values[at.stage()],
                                                                   signals_.values, at);
+                }
             }
         }
     }
@@ -44,7 +49,7 @@ class Dequantiser {
     /* Codes 2i and 2i + 1 of a word, as a pair of kType. */
     template <attn_dtype kType>
     static DEVICE uint32_t pair(uint32_t codes, int i) {
-        constexpr attn_dtype kFormat = kDequantises ? Traits::kKvDtype : ATTN_E4M3;
+        constexpr attn_dtype kFormat = kDequantises && !kScalesByGroup ? Traits::kKvDtype : ATTN_E4M3;
         return Codes<kFormat, kType>::dequantised(codes, 2 * i, 2 * i + 1);
     }
 
@@ -81,6 +86,46 @@ class Dequantiser {
         pipe.full[at.stage()].arrive();
     }
 
+    /* The same for e2m1, where a piece is a word of codes in each lane, with its scale. */
+    DEVICE void convert_groups(char *tile, const slot_scales &slots, BlockPipe &pipe,
+                               Cursor<kStages> at) const {
+        pipe.landed(at).wait(at.parity());
+        if (!kBf16 || slots.dtype == ATTN_E4M3)
+            scale_rows<ATTN_E4M3>(shared_address(tile), slots.group_shift);
+        else
+            scale_rows<ATTN_E8M0>(shared_address(tile), slots.group_shift);
+        fence_async_proxy();
+        __syncwarp();
+        pipe.full[at.stage()].arrive();
+    }
+
+    template <attn_dtype kScale>
+    DEVICE void scale_rows(uint32_t tile, int group_shift) const {
+        constexpr int kPieces = 4;
+        constexpr int kRowPieces = (Traits::kVDim + 127) / 128;
+        constexpr int kBytesAtOnce = kPieces / kRowPieces * kPitch * KeyTile::kLineBytes;
+        const uint32_t codes_at =
+            KeyTile::kBytes - KeyLanding::kBytes + KeyLanding::byte_offset(row_, 4 * chunk_);
+        const uint32_t scale_at = KeyTile::offset(row_, 0) + (8 * chunk_ >> group_shift);
+        const uint32_t to = KeyTile::byte_offset(row_, kChunkBytes * chunk_);
+#pragma unroll 1
+        for (const uint32_t end = tile + KeyTile::kSlabBytes; tile < end; tile += kBytesAtOnce) {
+            const auto rows = [&](int i) { return tile + i / kRowPieces * kPitch * KeyTile::kLineBytes; };
+            uint32_t codes[kPieces], scales[kPieces];
+#pragma unroll
+            for (int i = 0; i < kPieces; i++) {
+                codes[i] = shared_at<uint32_t>(rows(i) + (codes_at ^ i % kRowPieces * 64));
+                scales[i] = shared_at<uint8_t>(rows(i) + scale_at + (i % kRowPieces * 128 >> group_shift));
+            }
+            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < kPieces; i++)
+                shared_at<uint4>(rows(i) + to + i % kRowPieces * 2 * KeyTile::kSlabBytes) =
+                    scaled_e2m1(codes[i], kScale, scales[i]);
+        }
+    }
+
+    const run_params &params_;
     Buffers &buffers_;
     Signals &signals_;
     const int row_;   /* the lane's first */

@@ -17,8 +17,9 @@ struct Shared {
 };
 
 constexpr int kHandoverBarrier = 1;
-using Registers =
-    prefill::Registers<prefill::kConsumers == 3 ? 56 : 40, prefill::kDequantises ? 24 : 0>;
+constexpr int kDequantiserRegisters = kScalesByGroup ? 40 : 24;
+using Registers = prefill::Registers<prefill::kConsumers == 3 ? 56 : 40,
+                                     prefill::kDequantises ? kDequantiserRegisters : 0>;
 constexpr int kProducerWarps = 4 * prefill::kProducers;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
@@ -87,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         if constexpr (prefill::kDequantises) {
             shrink_registers<Registers::kDequantiser>();
             serve_prefill(queues, [&] {
-                prefill::Dequantiser(shared->buffers, shared->signals, warp - 4).run();
+                prefill::Dequantiser(params, shared->buffers, shared->signals, warp - 4).run();
             });
         }
     } else {

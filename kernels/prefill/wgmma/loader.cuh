@@ -186,6 +186,36 @@ DEVICE bool load_small_pages(const run_params &params, const pool_view &pool, co
     return true;
 }
 
+/* Loads a block's scales by group, before its codes. A key that is not live, or whose page is bad,
+ * gets scales of 0. Each lane has a few neighbouring rows, and if the block comes `in_boxes` those
+ * share a page, so it looks up only the first. */
+DEVICE void load_group_scales(const run_params &params, bool keys, const Job &job, int first_key,
+                              bool in_boxes, uint32_t tile, BlockPipe &pipe, Cursor<kStages> at) {
+    constexpr int kOwn = kKeys > 2 * kWarp ? 4 : 2;
+    const cache_view &cache = params.cache;
+    const slot_scales &slots = keys ? cache.k_slots : cache.v_slots;
+    const int first = kOwn * lane_index();
+    const auto copy = [&](int row, int rows) {
+        const kv_place place = key_place(params, job.item, job.inputs.source, job.live,
+                                         first_key + min(row, kKeys - 1));
+        pipe.wait_empty(at);
+        const bool live = place.slot >= 0 && kv_page_is_valid(&cache, place.page, 0, nullptr);
+        const int bytes = live ? (keys ? cache.k : cache.v).dim >> slots.group_shift : 0;
+        const char *from = slot_at(&slots.scales, place.page, place.slot, job.item.head);
+#pragma unroll
+        for (int i = 0; i < kOwn; i++, from += slots.scales.slot_stride)
+            if (i < rows && row < kKeys)
+                copy_scale_bytes<Traits::kQkDim / LEAST_GROUP>(tile + Slab::offset(row + i, 0), from,
+                                                               bytes);
+    };
+    const int rows = in_boxes ? kOwn : 1;
+#pragma unroll 1
+    for (int done = 0; done < kOwn; done += rows)
+        copy(first + done, rows);
+    __syncwarp();
+    pipe.landed(at).expect_copies();
+}
+
 /* The K warp asks for the next job when so many blocks remain after the one that it loads. Finding
  * a job takes the scheduler about as long as they do. */
 constexpr int kNotice = 2;
@@ -228,6 +258,9 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
             const bool live = uniform(job.is_live(block));
             if constexpr (Traits::kConverts)
                 scales.fetch(job, number, live && maps.box_keys);
+            if constexpr (kScalesByGroup)
+                load_group_scales(params, keys, job, number, live && maps.box_keys,
+                                  tile + Tile::kBytes - KeyTile::kBytes, pipe, at);
             if (Traits::kConverts && RARELY(maps.in_pieces)) {
                 load_pieces<Tile>(params, keys, job, number, tile, pipe, at);
             } else if (RARELY(!live || !maps.box_keys)) {

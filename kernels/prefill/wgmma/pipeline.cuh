@@ -6,7 +6,7 @@
  *   K and V warps load its blocks, last first: by TMA if all of a block's keys are live and the
  *                 page size allows, and otherwise row by row, with zeros for the other keys
  *   dequantisers  a second producer warpgroup converts in place each tile that wgmma does not take
- *                 as it is stored: dequantiser.cuh for one 8-bit format, converter.cuh for any
+ *                 as it is stored: dequantiser.cuh for one format, converter.cuh for any
  *   consumers     take 64 rows each through QK, softmax and PV */
 #pragma once
 
@@ -15,6 +15,7 @@
 #include "common/job_ring.cuh"
 #include "common/mask_spans.cuh"
 #include "common/pipe.cuh"
+#include "formats/group_scales.cuh"
 
 namespace prefill {
 
@@ -42,11 +43,13 @@ using ValueTile = TileOf<kKeys, Traits::kVDim, Traits::kPvType>;
 
 /* The part of each tile that its copy from memory fills. That is all of it, or if the tile is
  * dequantised, its last slabs: so each row's codes lie within that row's own lines. A kernel for
- * any format uses the first slabs instead, as many as the run's format needs. */
+ * any format uses the first slabs instead, as many as the run's format needs. A row's scales by
+ * group land in its first chunk. */
 constexpr attn_dtype kLandingType = Traits::kConverts ? Traits::kQkType : Traits::kKvDtype;
 using QueryLanding = TileOf<Traits::kTileRows, Traits::kQkDim, Traits::kQDtype>;
-using KeyLanding = TileOf<kKeys, Traits::kQkDim, kLandingType>;
-using ValueLanding = TileOf<kKeys, Traits::kVDim, kLandingType>;
+constexpr int kLandingCodes = kScalesByGroup ? 2 : 1; /* in an element */
+using KeyLanding = TileOf<kKeys, Traits::kQkDim / kLandingCodes, kLandingType>;
+using ValueLanding = TileOf<kKeys, Traits::kVDim / kLandingCodes, kLandingType>;
 
 /* The slabs of a landing that rows of `dtype` fill, and the elements in each line of them. */
 struct Lines {
