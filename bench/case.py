@@ -6,7 +6,17 @@ import dataclasses
 from typing import NamedTuple
 
 RAGGED = 0  # as a page size
-BITS = {"f32": 32, "bf16": 16, "f16": 16, "e4m3": 8, "e5m2": 8, "i8": 8, "u4x2": 4, "e2m1x2": 4, "e8m0": 8}
+BITS = {
+    "f32": 32,
+    "bf16": 16,
+    "f16": 16,
+    "e4m3": 8,
+    "e5m2": 8,
+    "i8": 8,
+    "u4x2": 4,
+    "e2m1x2": 4,
+    "e8m0": 8,
+}
 
 
 class Layout(NamedTuple):

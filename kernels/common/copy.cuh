@@ -41,46 +41,6 @@ DEVICE void copy_rows(uint32_t tile, int first_row, const char *address, int fir
         });
 }
 
-/* Copies 8 rows of a tile that lie `stride` bytes apart, kBytes to a lane. `top` is the shared
- * address of the first, whose index is a multiple of 8. */
-template <class Tile, int kBytes>
-DEVICE void copy_eight_rows(uint32_t top, const char *first, int64_t stride, int row_bytes) {
-    constexpr int kLanes = Tile::kLineBytes / kBytes; /* to a line */
-    const int at = lane_index() % kLanes * kBytes;
-    first += lane_index() / kLanes * stride + at;
-#pragma unroll
-    for (int rows = 0; rows < 8; rows += kWarp / kLanes, first += kWarp / kLanes * stride) {
-#pragma unroll
-        for (int line = 0; line < Tile::kSlabs * Tile::kLineBytes; line += Tile::kLineBytes)
-            copy_small<kBytes>(top + Tile::byte_offset(rows + lane_index() / kLanes, line + at),
-                               first + line, line + at < row_bytes);
-    }
-}
-
-/* copy_rows for rows that start on any multiple of 4 bytes. Mostly each eight of them lie `stride`
- * bytes apart, and then one address serves them all. */
-template <class Tile, int kCount>
-DEVICE void copy_rows_by_words(uint32_t tile, const char *address, int64_t stride, int row_bytes) {
-    const char *first = lane_address(address, lane_index() & -8);
-    const bool in_runs = __all_sync(kAllLanes, first && address == first + lane_index() % 8 * stride);
-    const bool by_eight_bytes = __all_sync(kAllLanes, reinterpret_cast<uintptr_t>(address) % 8 == 0);
-#pragma unroll 1
-    for (int row = 0; in_runs && row < kCount; row += 8) {
-        const uint32_t top = tile + row * Tile::kLineBytes;
-        if (by_eight_bytes)
-            copy_eight_rows<Tile, 8>(top, lane_address(address, row), stride, row_bytes);
-        else
-            copy_eight_rows<Tile, 4>(top, lane_address(address, row), stride, row_bytes);
-    }
-#pragma unroll 1
-    for (int row = 0; !in_runs && row < kCount; row++) {
-        const char *from = lane_address(address, row);
-        for (int at = 4 * lane_index(); at < Tile::kChunks * kChunkBytes; at += 4 * kWarp)
-            copy_small<4>(tile + Tile::byte_offset(row, at), from + at, from && at < row_bytes);
-        __syncwarp();
-    }
-}
-
 /* If `wanted`, a warp copies kCount rows that lie `stride` bytes apart. It has no branch, so its
  * address arithmetic can fill the gaps between the MMAs around it. */
 template <class Tile, int kCount, class Policy>

@@ -13,6 +13,7 @@
 
 #include <type_traits>
 
+#include "common/shifted_rows.cuh"
 #include "common/staged_loader.cuh"
 
 /* Whether the kernel gets requests that are taller than a decode item: see queue_of. */
@@ -139,7 +140,10 @@ class RunLoader {
 template <class Tile, int kKeys, int kRows, class Format>
 class CodeLoader {
   public:
-    static constexpr int kSlotBytes = Tile::kBytes + kKeys * BlockScales<kKeys>::kRowBytes;
+    static constexpr bool kMayGoByWords = Format::kPacked == 2 && MAY_HAVE(ATTN_INPUT_TOKEN_SCALES);
+    static constexpr int kSparesAt = Tile::kBytes + kKeys * BlockScales<kKeys>::kRowBytes;
+    static constexpr int kSlotBytes =
+        kSparesAt + (kMayGoByWords ? ShiftedRows<Tile, kRows>::kSpareBytes : 0);
 
     DEVICE CodeLoader(const run_params &params, const Job &job, int first_key, int first_row)
         : params_(params), job_(job), first_row_(first_row), head_(job.item.head),
@@ -161,7 +165,7 @@ class CodeLoader {
                 {live ? row : nullptr, pool_at(&cache.k_tail, place_.page, place_.slot, head_)},
                 pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache), cache.by_words);
         else if (kMayGoByWords && RARELY(cache.by_words))
-            copy_rows_by_words<Tile, kRows>(tile, live ? row : nullptr, pool.slot_stride, pool.row_bytes);
+            shifted_.copy(tile, tile + kSparesAt, live ? row : nullptr, pool.row_bytes, policy_);
         else
             copy_rows<Tile, kRows>(tile, first_row_, live ? row : nullptr, 0, pool.row_bytes,
                                    policy_);
@@ -186,6 +190,8 @@ class CodeLoader {
     /* `first_key` is the first key of the block that load `index` brought. */
     DEVICE void finish(int index, uint32_t tile, int first_key) {
         using Nibbles = Codes<ATTN_U4X2>;
+        if (kMayGoByWords && RARELY(params_.cache.by_words))
+            shifted_.shift(tile, tile + kSparesAt);
         if constexpr (kScalesByGroup)
             GroupScales<kKeys>::decode(slots_of(index), scales_in(tile));
         else if (has_scales(index))
@@ -214,7 +220,6 @@ class CodeLoader {
 
   private:
     static constexpr bool kConverts = Format::kPacked == 1;
-    static constexpr bool kMayGoByWords = Format::kPacked == 2 && kRows == kKeys && MAY_HAVE(ATTN_INPUT_TOKEN_SCALES);
 
     DEVICE const pool_view &pool_of(int index) const {
         return index % 2 ? params_.cache.v : params_.cache.k;
@@ -261,4 +266,5 @@ class CodeLoader {
     kv_place next_place_; /* the same in the next block */
     kv_place bad_place_ = {0, -1};
     ScaleQueue<kRows> scales_;
+    ShiftedRows<Tile, kRows> shifted_;
 };

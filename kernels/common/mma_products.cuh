@@ -45,7 +45,8 @@ DEVICE void mma_qk(float (&scores)[kBlocks][kCount], uint32_t tile, Query query,
 #pragma unroll
                 for (int eight = 0; eight < 2; eight++) {
                     const auto pair = [&](int i) {
-                        return Scales::template pair<Format>(k[2 * eight + i / kPacked], i % kPacked,
+                        return Scales::template pair<Format>(
+                            k[2 * eight + i / kPacked], i % kPacked,
                             scales.of_keys(keys + 8 * eight, 2 * load + i / kPacked));
                     };
                     const uint32_t b0 = pair(2 * step);
@@ -76,7 +77,8 @@ DEVICE void mma_pv(float (&out)[kBlocks][kCount], uint32_t tile,
 #pragma unroll
             for (int i = 0; i < 2 * kPacked; i++) {
                 const auto pair = [&](int eight) {
-                    return Scales::template pair<Format>(v[i / kPacked * 2 + eight], i % kPacked,
+                    return Scales::template pair<Format>(
+                        v[i / kPacked * 2 + eight], i % kPacked,
                         scales.of_values(16 * step + 8 * eight, chunks + i / kPacked));
                 };
                 const uint32_t early = pair(0);

@@ -32,7 +32,9 @@ DEVICE bool has_this_warp() {
  * query operands that do not fit in registers. No ring exceeds its warp's share of shared memory,
  * less 256 bytes for the job. */
 constexpr int kTileBytes = Traits::kSharedBytes / kWarps > 16384 ? 16384 : 12288;
-constexpr int kSpareBytes = Traits::kQkDim < 256 ? 2048 : (Traits::kCombinesSplits ? 8704 : 4096);
+constexpr int kScaleBytes = MAY_HAVE(ATTN_INPUT_TOKEN_SCALES) ? 3072 : 2048;
+constexpr int kSpareBytes =
+    Traits::kQkDim < 256 ? kScaleBytes : (Traits::kCombinesSplits ? 8704 : 4096);
 constexpr int kRingBytes = std::min(kTileBytes + kSpareBytes, Traits::kSharedBytes / kWarps - 256);
 constexpr int kMostSlots = 8;
 

@@ -152,8 +152,8 @@ struct Codes<ATTN_U4X2> {
 };
 
 /* As for e4m3 before sm89, a code's exponent and mantissa go to the low end of the operand type's
- * exponent, and group_scales.cuh corrects the bias. In bf16 a nibble's two places do not overlap, so
- * one multiplication puts it in both. */
+ * exponent, and group_scales.cuh corrects the bias. In bf16 a nibble's two places do not overlap,
+ * so one multiplication puts it in both. */
 template <>
 struct Codes<ATTN_E2M1X2> {
     static constexpr int kPacked = 4;
@@ -169,8 +169,8 @@ struct Codes<ATTN_E2M1X2> {
         const int low = i % 2 * 4;
         word >>= i / 2 * 8;
         return kBf16 ? (word & 0xF * kBothHalves << low) * ((1 << kShift | 1 << 12) >> low) &
-                        (kBothSigns | kMagnitudes)
-                  : (word << (kShift - low) & kMagnitudes) | (word << (12 - low) & kBothSigns);
+                           (kBothSigns | kMagnitudes)
+                     : (word << (kShift - low) & kMagnitudes) | (word << (12 - low) & kBothSigns);
     }
 };
 

@@ -28,7 +28,7 @@ DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b) {
 DEVICE uint4 scaled_e2m1(uint32_t codes, attn_dtype scale_dtype, uint32_t scale) {
     constexpr uint64_t kHighBytes = kBf16 ? 0x404040403F3F3F00 : 0x464442403E3C3800;
     constexpr uint64_t kLowBytes = kBf16 ? 0xC0804000C0800000 : 0;
-    const uint32_t factor = scale_pair(scale_dtype, scale, 0, 0);
+    const uint32_t factor = scale_pair(scale_dtype, scale * 0x101, 0, 1);
     uint32_t pairs[4];
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -58,8 +58,8 @@ DEVICE void copy_scale_bytes(uint32_t to, const char *from, int bytes) {
  * of the operand type for every 16 channels. A chunk of codes has 32 channels, and the scales of
  * every chunk's first half come before those of the second, so that one load serves a lane.
  *
- * One multiplication both corrects a code's exponent and scales it, so the scales are stored times a
- * large power of two. To leave them room, K and V come out 2^kHeadroom too small, which `restore`
+ * One multiplication both corrects a code's exponent and scales it, so the scales are stored times
+ * a large power of two. To leave them room, K and V come out 2^kHeadroom too small, which `restore`
  * undoes in fp32. An e8m0 scale above 2^64 would still overflow, and is read as NaN. */
 template <int kKeys>
 class GroupScales {

@@ -35,7 +35,10 @@ DEVICE void load_or_zero(uint4 &to, const char *from, bool read) {
                      : "l"(from), "r"(int{read}));
 }
 
-/* If `wanted`, copies 16 bytes, or if `read` is false writes zeros and reads nothing. */
+/* If `wanted`, copies 16 bytes, or if `read` is false writes zeros and reads nothing.
+ *
+ * If there is a policy and ptxas 13.0 takes part of `to` from a uniform register, it emits an
+ * instruction that sm90 refuses. make_opaque prevents that, and ./dev test looks for it. */
 template <class Policy = NoPolicy>
 DEVICE void copy_chunk(uint32_t to, const char *from, bool read, Policy policy = {},
                        bool wanted = true) {
@@ -94,16 +97,16 @@ DEVICE void copy_word(uint32_t to, const char *from, bool half, bool read, bool 
 #endif
 }
 
-/* Copies 4 or 8 bytes, or if `read` is false writes zeros. */
-template <int kBytes>
-DEVICE void copy_small(uint32_t to, const char *from, bool read) {
+/* Copies the first 0 to 4 words of a chunk, which are `bytes`, and fills the rest with zeros. */
+DEVICE void copy_part_of_chunk(uint32_t to, const char *from, int bytes, L2Policy policy) {
 #if PTX_ARCH >= 800
-    asm volatile("{.reg .pred zeros; setp.eq.b32 zeros, %3, 0;"
-                 "cp.async.ca.shared.global [%0], [%1], %2, zeros;}" ::"r"(to),
-                 "l"(from), "n"(kBytes), "r"(int{read}));
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(to),
+                 "l"(from), "r"(bytes), "l"(policy.word));
 #else
-    using Piece = std::conditional_t<kBytes == 4, uint32_t, uint2>;
-    shared_at<Piece>(to) = read ? __ldca(reinterpret_cast<const Piece *>(from)) : Piece{};
+    const auto word = [&](int at) {
+        return at < bytes ? __ldca(reinterpret_cast<const uint32_t *>(from + at)) : 0;
+    };
+    shared_at<uint4>(to) = {word(0), word(4), word(8), word(12)};
 #endif
 }
 

@@ -66,6 +66,8 @@ def row(fatbin: Path) -> str:
     # An older kernel is also built for sm90, but only to be tested there.
     usage = min(usages, key=lambda usage: int(usage["arch"]))
     code = disassemble(fatbin, usage["arch"])
+    if re.search(r"desc\[UR\d*[13579]\]", code):  # a descriptor takes an aligned pair of registers
+        sys.exit(f"dev: {fatbin.stem} has an illegal instruction: see copy_chunk in cp_async.cuh")
     traded = sorted({int(count, 16) for count in re.findall(r"USETMAXREG.*?(0x\w+)", code)})
     live = max(map(int, re.findall(r"; *// \| *(\d+)", code)))
     cells = [f"`{usage['kernel']}`", usage["launch"], ", ".join(map(str, traded)), str(live)]

@@ -132,7 +132,9 @@ class Loader {
     };
 
     DEVICE Place place_in(int slot, int own) const {
-        return {slots_ + slot * kSlotBytes + Slot::offset(row_number(own), 0)};
+        int row = slots_ + slot * kSlotBytes + Slot::offset(row_number(own), 0);
+        make_opaque(row); /* see copy_chunk */
+        return {static_cast<uint32_t>(row)};
     }
 
     DEVICE void dequantise(int slot) const {

@@ -7,7 +7,7 @@
 namespace mla {
 
 constexpr int kLaunchRegisters = 65536 / Traits::kThreads;
-constexpr int kProducerRegisters = kGrouped ? 48 : 40;
+constexpr int kProducerRegisters = kGrouped ? 32 : 40;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 static_assert(Traits::kThreads == 4 * kGroupWarps * kWarp, "four warpgroups");

@@ -3,9 +3,7 @@
  *
  * The loaders take turns. One finds all of a block's keys, a lane each, and copies them, so it has
  * three blocks' time for its lookups. It tells the QK warpgroup which keys are to be seen. The
- * other loaders only pass the stage's barriers, so that none falls a lap behind.
- *
- * All loaders share the dequantising of a grouped block, kLag blocks after its copies began. */
+ * other loaders only pass the stage's barriers, so that none falls a lap behind. */
 #pragma once
 
 #include "mla/wgmma/prefetch.cuh"
@@ -36,21 +34,6 @@ class Gatherer {
   private:
     static constexpr int kRowsAtOnce = kWarp / kRowLanes;
     static constexpr int kNotice = 6; /* as in Loader */
-    static constexpr int kLag = kGrouped ? 2 : 0;
-
-    /* A lane's addresses in one row of a stage, as groups.cuh wants them. */
-    struct Place {
-        uint32_t row; /* of chunk 0, which the swizzle has moved */
-
-        DEVICE uint32_t operator()(int line,
-                                   int byte = lane_index() % kRowLanes * kChunkBytes) const {
-            return (row ^ byte) + line * StageTile::kSlabBytes;
-        }
-    };
-
-    DEVICE Place place_of(Cursor<kStages> at, int row) const {
-        return {shared_address(shared_.ring[at.stage()]) + StageTile::offset(row, 0)};
-    }
 
     DEVICE void load_keys(const BlockedJob &job) {
         const int blocks = uniform(job.blocks);
@@ -58,20 +41,13 @@ class Gatherer {
             shared_.jobs.ask_for_next();
         int own = loader_; /* the next block that this warp copies */
         kv_place place = find_block(job, own);
-        Cursor<kStages> behind = at_;
 #pragma unroll 1
-        for (int block = 0; block < blocks + kLag; block++) {
+        for (int block = 0; block < blocks; block++) {
             if (blocks - block == kNotice)
                 shared_.jobs.ask_for_next();
-            if (block < blocks)
-                load_block(job.item, place, block == own);
-            const int turn = own - block;
-            if (turn == 0)
+            load_block(job.item, place, block == own);
+            if (block == own)
                 place = find_block(job, own += kLoaderWarps);
-            if (kGrouped && block >= kLag) {
-                dequantise_block(behind, turn);
-                behind = behind.next();
-            }
         }
     }
 
@@ -93,12 +69,12 @@ class Gatherer {
             else
                 copy_rows(key_row(params_, item, place), 0, kRowsAtOnce, key_policy());
         }
-        end_stage(kGrouped ? shared_.landed[at_.stage()] : shared_.loaded.full[at_.stage()]);
+        end_stage();
         if (separate_values_) {
             shared_.loaded.wait_empty(at_);
             if (is_own)
                 copy_rows(value_row(params_, item, place), 0, kRowsAtOnce, key_policy());
-            end_stage(shared_.loaded.full[at_.stage()]);
+            end_stage();
         }
     }
 
@@ -107,8 +83,8 @@ class Gatherer {
         return {};
     }
 
-    DEVICE void end_stage(Barrier &barrier) {
-        barrier.arrive_after_copies();
+    DEVICE void end_stage() {
+        (kGrouped ? shared_.landed : shared_.loaded.full)[at_.stage()].arrive_after_copies();
         at_ = at_.next();
     }
 
@@ -119,9 +95,7 @@ class Gatherer {
             const Row own = query_row(params_, item, first + lane_index());
             shared_.loaded.wait_empty(at_);
             copy_rows(own, loader_ * kRowsAtOnce, kLoaderWarps * kRowsAtOnce, evict_first());
-            if constexpr (kGrouped) /* which keeps both barriers in the same phase */
-                shared_.landed[at_.stage()].arrive();
-            end_stage(shared_.loaded.full[at_.stage()]);
+            end_stage();
         }
     }
 
@@ -132,25 +106,14 @@ class Gatherer {
 
     DEVICE void copy_groups(const work_item &item, kv_place place) const {
         const Row own = key_row(params_, item, place);
-        copy_scales(params_.cache, place, item.head, own.front, 0, 1, place_of(at_, lane_index()));
+        copy_scales(params_.cache, place, item.head, own.front, 0, 1,
+                    shared_.place_of(at_, lane_index()));
 #pragma unroll 2
         for (int first = 0; first < kKeys; first += kRowsAtOnce) {
             const int row = first + lane_index() / kRowLanes;
-            copy_codes_and_tail(own.of_lane(row), lane_index() % kRowLanes, place_of(at_, row),
-                                key_policy());
+            copy_codes_and_tail(own.of_lane(row), lane_index() % kRowLanes,
+                                shared_.place_of(at_, row), key_policy());
         }
-    }
-
-    /* The warp whose `turn` to copy is 0 takes two of the eight passes, and the others three. A
-     * half of a warp has rows that are four apart, whose codes lie in different banks. */
-    DEVICE void dequantise_block(Cursor<kStages> at, int turn) {
-        const int own_row = lane_index() / kRowLanes % 2 * 4 + lane_index() / 16;
-        shared_.landed[at.stage()].wait(at.parity());
-#pragma unroll 1
-        for (int pass = kLoaderWarps - 1 - turn; pass < kKeys / kRowsAtOnce; pass += kLoaderWarps)
-            dequantise_groups(params_.cache, lane_index() % kRowLanes,
-                              place_of(at, pass / 2 * 8 + pass % 2 * 2 + own_row));
-        shared_.loaded.full[at.stage()].arrive();
     }
 
     const run_params &params_;

@@ -19,7 +19,7 @@
 
 namespace mla {
 
-/* Whether stages hold codes. Those of a grouped cache are dequantised by the loaders. */
+/* Whether stages hold codes. Those of a grouped cache are dequantised by the PV warps. */
 constexpr bool kHasCodes = kBytesOf<Traits::kKvDtype> == 1 && !kGrouped;
 /* Whether the loaders are gatherer.cuh's. */
 constexpr bool kGathers = !kHasCodes && ScorePolicy<Job>::kTakesSeenKeys;
@@ -75,6 +75,15 @@ union RowStats {
     softmax_state states[kRows];
 };
 
+/* A lane's addresses in one row of a stage, as groups.cuh wants them. */
+struct RowPlace {
+    uint32_t row; /* of chunk 0, which the swizzle has moved */
+
+    DEVICE uint32_t operator()(int line, int byte = lane_index() % kRowLanes * kChunkBytes) const {
+        return (row ^ byte) + line * StageTile::kSlabBytes;
+    }
+};
+
 struct Shared {
     char ring[kStages][StageTile::kBytes];
     char queries[QueryTile::kBytes];
@@ -84,7 +93,7 @@ struct Shared {
     RowStats stats[kProbStages];
     Pipe<kStages> loaded;
     Pipe<kProbStages> scored;
-    Barrier landed[kStages]; /* if kGrouped: a stage's codes are there to be dequantised */
+    Barrier landed[kStages]; /* if kGrouped: the PV warps may take a stage, and make it full */
     uint32_t seen[kStages];  /* if kGathers: a bit for each of a stage's keys that the query sees */
     JobRing<BlockedJob, kJobs> jobs;
     Queues queues;
@@ -94,7 +103,7 @@ struct Shared {
 
     DEVICE void init() {
         for (int stage = 0; stage < kStages; stage++) {
-            loaded.full[stage].init(kLoaderWarps);
+            loaded.full[stage].init(kGrouped ? kPvWarps : kLoaderWarps);
             loaded.empty[stage].init(kPvWarps);
             if constexpr (kGrouped)
                 landed[stage].init(kLoaderWarps);
@@ -105,6 +114,10 @@ struct Shared {
         }
         first_found.init(1);
         jobs.init(kAskingWarps);
+    }
+
+    DEVICE RowPlace place_of(Cursor<kStages> at, int row) const {
+        return {shared_address(ring[at.stage()]) + StageTile::offset(row, 0)};
     }
 
     /* The item of job 0, which is known before the prior kernel ends and so can be prefetched. It

@@ -8,7 +8,7 @@ namespace mla {
 
 class PvWarp : PvRole {
   public:
-    static constexpr int kRegisters = 160;
+    static constexpr int kRegisters = kGrouped ? 168 : 160;
 
     DEVICE PvWarp(const run_params &params, Shared &shared, int warp)
         : PvRole(params, shared), first_row_(warp % kGroupWarps * 16),
@@ -23,11 +23,17 @@ class PvWarp : PvRole {
                 return;
             wait_for_prior_kernel();
 #pragma unroll
-            for (int stage = 0; stage < kQueryStages; stage++)
-                at_ = at_.next();
+            for (int stage = 0; stage < kQueryStages; stage++, at_ = at_.next())
+                if constexpr (kGrouped)
+                    fill_stage(at_, false);
+#pragma unroll 1
+            for (int block = 0; kGrouped && block < min(blocks, kLead); block++)
+                fill_stage(block ? at_.next() : at_, true);
             Accumulator out = {};
 #pragma unroll 1
             for (int left = blocks; left > 0;) {
+                if (kGrouped && left > kLead)
+                    fill_stage(at_.next().next(), true);
                 add_block(out, carry, job);
                 end_stretch(out, carry, job, --left);
             }
@@ -43,6 +49,21 @@ class PvWarp : PvRole {
 
     using Accumulator = float[kChannels / 2];
     using Run = float[kRunDim / 2];
+
+    /* Every stage of a grouped cache passes through these warps, which would otherwise wait for
+     * most of each block. They work kLead blocks ahead of their PV. */
+    static constexpr int kLead = 2;
+
+    /* Dequantises this warp's four rows, if the stage `has_codes`. A half of the warp has rows that
+     * are four apart, whose codes lie in different banks. */
+    DEVICE void fill_stage(Cursor<kStages> at, bool has_codes) const {
+        const int warp = warp_index() % kPvWarps, lane = fresh_lane();
+        const int row = warp / 2 * 8 + warp % 2 * 2 + lane / kRowLanes % 2 * 4 + lane / 16;
+        shared_.landed[at.stage()].wait(at.parity());
+        if (has_codes)
+            dequantise_groups(params_.cache, lane % kRowLanes, shared_.place_of(at, row));
+        shared_.loaded.full[at.stage()].arrive();
+    }
 
     DEVICE void add_block(Accumulator &out, Carry &carry, const BlockedJob &job) {
         if (separate_values_)

@@ -1,6 +1,6 @@
-/* The dequantiser warps, which convert tiles of 8-bit or e2m1 codes to 16 bits in place. Warp w takes the
- * rows w, w + 4, w + 8 and so on. Every eighth row is swizzled alike, so a lane then needs only one
- * address to read from and one to write to, and constant offsets. */
+/* The dequantiser warps, which convert tiles of 8-bit or e2m1 codes to 16 bits in place. Warp w
+ * takes the rows w, w + 4, w + 8 and so on. Every eighth row is swizzled alike, so a lane then
+ * needs only one address to read from and one to write to, and constant offsets. */
 #pragma once
 
 #include "formats/codes.cuh"
@@ -27,14 +27,16 @@ class Dequantiser {
                     buffers_.queries, signals_.queries, Cursor<1>{count % 2 * 8});
             for (int left = blocks; left > 0; left--, at = at.next()) {
                 if constexpr (kScalesByGroup) {
-                    convert_groups(buffers_.keys[at.stage()], params_.cache.k_slots, signals_.keys, at);
-                    convert_groups(buffers_.values[at.stage()], params_.cache.v_slots, signals_.values, at);
+                    convert_groups(buffers_.keys[at.stage()], params_.cache.k_slots, signals_.keys,
+                                   at);
+                    convert_groups(buffers_.values[at.stage()], params_.cache.v_slots,
+                                   signals_.values, at);
                 } else {
-                if constexpr (kConvertsKeys)
-                    convert<KeyTile, KeyLanding, Traits::kQkType>(buffers_.keys[at.stage()],
-                                                                  signals_.keys, at);
-                convert<ValueTile, ValueLanding, Traits::kPvType>(buffers_.values[at.stage()],
-                                                                  signals_.values, at);
+                    if constexpr (kConvertsKeys)
+                        convert<KeyTile, KeyLanding, Traits::kQkType>(buffers_.keys[at.stage()],
+                                                                      signals_.keys, at);
+                    convert<ValueTile, ValueLanding, Traits::kPvType>(buffers_.values[at.stage()],
+                                                                      signals_.values, at);
                 }
             }
         }
@@ -49,7 +51,8 @@ class Dequantiser {
     /* Codes 2i and 2i + 1 of a word, as a pair of kType. */
     template <attn_dtype kType>
     static DEVICE uint32_t pair(uint32_t codes, int i) {
-        constexpr attn_dtype kFormat = kDequantises && !kScalesByGroup ? Traits::kKvDtype : ATTN_E4M3;
+        constexpr attn_dtype kFormat =
+            kDequantises && !kScalesByGroup ? Traits::kKvDtype : ATTN_E4M3;
         return Codes<kFormat, kType>::dequantised(codes, 2 * i, 2 * i + 1);
     }
 
@@ -110,12 +113,15 @@ class Dequantiser {
         const uint32_t to = KeyTile::byte_offset(row_, kChunkBytes * chunk_);
 #pragma unroll 1
         for (const uint32_t end = tile + KeyTile::kSlabBytes; tile < end; tile += kBytesAtOnce) {
-            const auto rows = [&](int i) { return tile + i / kRowPieces * kPitch * KeyTile::kLineBytes; };
+            const auto rows = [&](int i) {
+                return tile + i / kRowPieces * kPitch * KeyTile::kLineBytes;
+            };
             uint32_t codes[kPieces], scales[kPieces];
 #pragma unroll
             for (int i = 0; i < kPieces; i++) {
                 codes[i] = shared_at<uint32_t>(rows(i) + (codes_at ^ i % kRowPieces * 64));
-                scales[i] = shared_at<uint8_t>(rows(i) + scale_at + (i % kRowPieces * 128 >> group_shift));
+                scales[i] =
+                    shared_at<uint8_t>(rows(i) + scale_at + (i % kRowPieces * 128 >> group_shift));
             }
             __syncwarp();
 #pragma unroll

@@ -205,8 +205,8 @@ DEVICE void load_group_scales(const run_params &params, bool keys, const Job &jo
 #pragma unroll
         for (int i = 0; i < kOwn; i++, from += slots.scales.slot_stride)
             if (i < rows && row < kKeys)
-                copy_scale_bytes<Traits::kQkDim / LEAST_GROUP>(tile + Slab::offset(row + i, 0), from,
-                                                               bytes);
+                copy_scale_bytes<Traits::kQkDim / LEAST_GROUP>(tile + Slab::offset(row + i, 0),
+                                                               from, bytes);
     };
     const int rows = in_boxes ? kOwn : 1;
 #pragma unroll 1
