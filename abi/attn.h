@@ -366,7 +366,7 @@ typedef struct attn_config {
     int32_t keep_first;   /* leading keys that `window` and the start of a chunk do not hide */
     int32_t page_budget;  /* if above 0, every run brings args.selected_pages of this width */
     /* The rest since 1.1. */
-    attn_dtype tail_dtype; /* of cache.k_tail and cache.v_tail; 0 is k_dtype and v_dtype */
+    attn_dtype tail_dtype; /* of cache.k_tail and v_tail, if their own; 0 is k_dtype */
     /* If above 0, the cache may have a scale for each group of this many channels, which is a
      * power of two from 16 up. */
     int32_t scale_group;
@@ -413,7 +413,8 @@ attn_status attn_variant_describe(const attn_target *target, int32_t index, attn
  * All tensors of a call are on its context's device. Unless a field says otherwise, a tensor of
  * lengths, offsets, rows or slots is i32 or i64, with any strides; a tensor of channels has stride
  * 1 on its last axis and any strides on the others. Tensor cores need the channels of each row to
- * start on a 16-byte boundary: other views get the plain tier. A row has fewer than 2^30 channels.
+ * start on a 16-byte boundary: other views may get the plain tier. A row has fewer than 2^30
+ * channels.
  */
 
 enum {
@@ -487,14 +488,15 @@ typedef struct attn_cache {
      * less its last axis and any strides. A key is k_scale * (code * k_scales - k_zeros).
      *
      * Since 1.1, scales by group have k's rank and any strides, and their last axis counts the
-     * groups of channels in k. They may be e4m3 or e8m0 too, and have no zeros. */
+     * groups of channels in k. They may be e4m3 or e8m0 too, and have no zeros. An e8m0 scale
+     * above 2^64 may be read as NaN. */
     const attn_tensor *k_scales;
     const attn_tensor *v_scales;
     const attn_tensor *k_zeros; /* by token, beside scales by token of the same type */
     const attn_tensor *v_zeros;
     /* The last channels of each key, if `k` holds only the first. It has k's type and scales. Since
-     * 1.1 it may instead be f32, f16 or bf16 beside a quantised `k`, and then no scale applies to
-     * it. A tail of k's type takes no scales by group. */
+     * 1.1 it may instead be f32, f16 or bf16 beside a quantised `k`, as it must beside scales by
+     * group. Then no scale applies to it, and k has no scales but those by token or group. */
     const attn_tensor *k_tail;
     /* Optional, f32, f16 or bf16 [pool pages, kv_heads, dim]: bounds on each channel of a page's
      * keys, which attn_kv_write keeps up and attn_pages_select reads. */
@@ -504,7 +506,7 @@ typedef struct attn_cache {
      * past its request's end is ATTN_FAULT_TABLE. If it is NULL, nothing but the end of the list or
      * pool stops a request that outgrows its part from using the next request's. */
     const attn_tensor *ends;
-    const attn_tensor *v_tail; /* since 1.1: as k_tail, for `v`, and never of a quantised type */
+    const attn_tensor *v_tail; /* since 1.1: as a k_tail of its own type, for a quantised `v` */
 } attn_cache;
 
 enum {
@@ -635,7 +637,9 @@ typedef struct attn_kv_write_args {
  * NaN; in a cache without such scales it is ATTN_FAULT_NAN.
  *
  * Scales and zeros by token are outputs here: each row gets those that span its values. Those of
- * input that is copied as codes are left to the caller.
+ * input that is copied as codes are left to the caller. So are scales by group: each is the least
+ * of its type at which no code saturates, or NaN if the group has one. ggml's blocks follow ggml's
+ * rules. A cache with a tail of its own type takes no input as codes.
  *
  * k_min and k_max are computed anew for each page written to, over its slots up to the last one
  * written, and rounded outwards. For that, a page's tokens must be neighbours in `slots`, in
@@ -655,8 +659,8 @@ typedef struct attn_kv_copy_args {
 } attn_kv_copy_args;
 
 /* Copies slots or pages, bit for bit, within a cache or between two of the same types, with their
- * tails and their scales and zeros by token. Caches with k_min and k_max are copied by whole pages
- * alone. A page or slot outside its pool is ATTN_FAULT_SLOT. */
+ * tails, and scales and zeros by token or group. Caches with k_min and k_max are copied by whole
+ * pages alone. A page or slot outside its pool is ATTN_FAULT_SLOT. */
 attn_status attn_kv_copy(attn_ctx *ctx, const attn_cache *from, const attn_cache *to,
                          const attn_kv_copy_args *copy, attn_stream stream, attn_error *error);
 

@@ -427,7 +427,9 @@ func (ctx *Context) CacheSlots(cache *Cache, places *CacheSlotsArgs, stream *Str
 // NaN; in a cache without such scales it is [FaultNaN].
 //
 // Scales and zeros by token are outputs here: each row gets those that span its values. Those
-// of input that is copied as codes are left to the caller.
+// of input that is copied as codes are left to the caller. So are scales by group: each is the
+// least of its type at which no code saturates, or NaN if the group has one. ggml's blocks
+// follow ggml's rules. A cache with a tail of its own type takes no input as codes.
 //
 // KMin and KMax are computed anew for each page written to, over its slots up to the last one
 // written, and rounded outwards. For that, a page's tokens must be neighbours in Slots, in
@@ -446,8 +448,8 @@ func (ctx *Context) KVWrite(cache *Cache, write *KVWriteArgs, stream *Stream) er
 }
 
 // KVCopy (attn_kv_copy) copies slots or pages, bit for bit, within a cache or between two of
-// the same types, with their tails and their scales and zeros by token. Caches with KMin and
-// KMax are copied by whole pages alone. A page or slot outside its pool is [FaultSlot].
+// the same types, with their tails, and scales and zeros by token or group. Caches with KMin
+// and KMax are copied by whole pages alone. A page or slot outside its pool is [FaultSlot].
 func (ctx *Context) KVCopy(from *Cache, to *Cache, copy *KVCopyArgs, stream *Stream) error {
 	var c call
 	defer c.release()

@@ -52,8 +52,8 @@
 // All tensors of a call are on its context's device. Unless a field says otherwise, a tensor of
 // lengths, offsets, rows or slots is i32 or i64, with any strides; a tensor of channels has
 // stride 1 on its last axis and any strides on the others. Tensor cores need the channels of
-// each row to start on a 16-byte boundary: other views get the plain tier. A row has fewer than
-// 2^30 channels.
+// each row to start on a 16-byte boundary: other views may get the plain tier. A row has fewer
+// than 2^30 channels.
 //
 // # Stateless operators
 //

@@ -179,7 +179,7 @@ type Config struct {
 	KeepFirst int32
 	// if above 0, every run brings Args.SelectedPages of this width
 	PageBudget int32
-	// The rest since 1.1. of Cache.KTail and Cache.VTail; 0 is KDType and VDType
+	// The rest since 1.1. of Cache.KTail and VTail, if their own; 0 is KDType
 	TailDType DType
 	// If above 0, the cache may have a scale for each group of this many channels, which is a power
 	// of two from 16 up.
@@ -347,15 +347,16 @@ type Cache struct {
 	// less its last axis and any strides. A key is KScale * (code * KScales - KZeros).
 	//
 	// Since 1.1, scales by group have k's rank and any strides, and their last axis counts the
-	// groups of channels in k. They may be e4m3 or e8m0 too, and have no zeros.
+	// groups of channels in k. They may be e4m3 or e8m0 too, and have no zeros. An e8m0 scale above
+	// 2^64 may be read as NaN.
 	KScales *Tensor
 	VScales *Tensor
 	// by token, beside scales by token of the same type
 	KZeros *Tensor
 	VZeros *Tensor
 	// The last channels of each key, if K holds only the first. It has k's type and scales. Since
-	// 1.1 it may instead be f32, f16 or bf16 beside a quantised K, and then no scale applies to it.
-	// A tail of k's type takes no scales by group.
+	// 1.1 it may instead be f32, f16 or bf16 beside a quantised K, as it must beside scales by
+	// group. Then no scale applies to it, and k has no scales but those by token or group.
 	KTail *Tensor
 	// Optional, f32, f16 or bf16 [pool pages, KVHeads, dim]: bounds on each channel of a page's
 	// keys, which [Context.KVWrite] keeps up and [Context.PagesSelect] reads.
@@ -365,7 +366,7 @@ type Cache struct {
 	// its request's end is [FaultTable]. If it is nil, nothing but the end of the list or pool
 	// stops a request that outgrows its part from using the next request's.
 	Ends *Tensor
-	// since 1.1: as KTail, for V, and never of a quantised type
+	// since 1.1: as a KTail of its own type, for a quantised V
 	VTail *Tensor
 }
 

@@ -16,9 +16,11 @@
 #include "common/shifted_rows.cuh"
 #include "common/staged_loader.cuh"
 
-/* Whether the kernel gets requests that are taller than a decode item: see queue_of. */
+/* Whether the kernel gets requests that are taller than a decode item: see queue_of. Where keys are
+ * selected, each query of a request has items of its own. */
 constexpr bool kTallRequests =
-    kHasPdl && (Traits::kTileRows > 0 || kBytesOf<Traits::kKvDtype> == 1);
+    kHasPdl &&
+    (Traits::kTileRows > 0 || kBytesOf<Traits::kKvDtype> == 1 || MAY_HAVE(FEATURE_SELECTED_PAGES));
 
 /* A decode item's keys leave the L2 cache first, unless the request is tall. Its other items then
  * read the same keys, and would often find them gone. */
@@ -26,8 +28,7 @@ template <Reuse kReuse>
 DEVICE auto policy_of(const run_params &params, const work_item &item) {
     if constexpr (kReuse == Reuse::kLikely)
         return NoPolicy{};
-    else if (kTallRequests && uniform(item.rows < item.lengths.q_len * params.shape.group) &&
-             !pages_are_selected(&params.shape))
+    else if (kTallRequests && uniform(item.rows < item.lengths.q_len * params.shape.group))
         return evict_normal();
     else
         return evict_first();

@@ -63,8 +63,8 @@ class StagedLoader {
 
     DEVICE void finish(int index, uint32_t tile, int) const {
         const uint4 *chunk = chunks_[index % 2];
-        int first_row = first_row_;
-        make_opaque(first_row); /* or the addresses would be hoisted into registers */
+        /* Opaque, or the addresses would be hoisted into registers. */
+        const int first_row = opaque(first_row_);
         for_lane_chunks<Tile, kRows>(
             tile, first_row, [](int row) { return row; },
             [&](uint32_t to, int, int) {

@@ -9,6 +9,10 @@ DEVICE int32_t opaque(int32_t value) {
     return value;
 }
 
+DEVICE uint32_t opaque(uint32_t value) {
+    return opaque(static_cast<int32_t>(value));
+}
+
 DEVICE int64_t opaque(int64_t value) {
     asm volatile("" : "+l"(value));
     return value;

@@ -17,11 +17,6 @@ DEVICE uint32_t read_thread_id() {
     return thread;
 }
 
-/* Hides what the compiler knows about a value. */
-DEVICE void make_opaque(int &value) {
-    asm volatile("" : "+r"(value));
-}
-
 /* Both reductions give their result to every lane. */
 DEVICE int32_t warp_max(int32_t value) {
 #if PTX_ARCH >= 800

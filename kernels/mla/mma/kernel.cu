@@ -132,9 +132,8 @@ class Loader {
     };
 
     DEVICE Place place_in(int slot, int own) const {
-        int row = slots_ + slot * kSlotBytes + Slot::offset(row_number(own), 0);
-        make_opaque(row); /* see copy_chunk */
-        return {static_cast<uint32_t>(row)};
+        return {opaque(slots_ + slot * kSlotBytes +
+                       Slot::offset(row_number(own), 0))}; /* see copy_chunk */
     }
 
     DEVICE void dequantise(int slot) const {

@@ -35,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     for (int late = 0; late < 2; late++) {
         /* If it knew `late`, the compiler would peel the loop and make two copies after all. */
         if constexpr (kCopies == 1)
-            make_opaque(late);
+            late = opaque(late);
         if (late ? queues.decode_rank < 0 && decode::has_this_warp() : started)
             decode::run(params, queues, shared->decode, carry, !late);
         if (!late)
