@@ -166,7 +166,7 @@ class CodeLoader {
                 {live ? row : nullptr, pool_at(&cache.k_tail, place_.page, place_.slot, head_)},
                 pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache), cache.by_words);
         else if (kMayGoByWords && RARELY(cache.by_words))
-            shifted_.copy(tile, tile + kSparesAt, live ? row : nullptr, pool.row_bytes, policy_);
+            shifted_.copy(tile, tile + kSparesAt, live ? row : nullptr, pool.row_bytes);
         else
             copy_rows<Tile, kRows>(tile, first_row_, live ? row : nullptr, 0, pool.row_bytes,
                                    policy_);

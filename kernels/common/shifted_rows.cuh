@@ -12,12 +12,11 @@ class ShiftedRows {
     static constexpr int kSpareBytes = kRows * kChunkBytes;
 
     /* As copy_rows. `spares` is the shared address of the spare chunks. */
-    DEVICE void copy(uint32_t tile, uint32_t spares, const char *own, int row_bytes,
-                     L2Policy policy) {
+    DEVICE void copy(uint32_t tile, uint32_t spares, const char *own, int row_bytes) {
         const auto copy_part = [&](uint32_t to, const char *row, int at) {
             const int skipped = reinterpret_cast<uintptr_t>(row) % kChunkBytes;
             const int left = row ? skipped + row_bytes - at : 0;
-            copy_part_of_chunk(to, row - skipped + at, max(0, min(left, kChunkBytes)), policy);
+            copy_part_of_chunk(to, row - skipped + at, max(0, min(left, kChunkBytes)));
         };
         for_lane_chunks<Tile, kRows>(
             tile, 0, [&](int row) { return lane_address(own, row); }, copy_part);

@@ -4,6 +4,7 @@
 #include "common/job.cuh"
 #include "formats/convert.cuh"
 #include "formats/group_scales.cuh"
+#include "ptx/opaque.cuh"
 
 /* Stages rows in registers: `load` starts ordinary loads, and `finish` stores what they brought,
  * dequantised from `Format`. That overlaps loads with MMAs on sm75, which has no cp.async. It also

@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "ptx/global.cuh"
-#include "ptx/opaque.cuh"
 #include "ptx/shared.cuh"
 
 constexpr bool kHasCpAsync = PTX_ARCH >= 800;
@@ -39,7 +38,7 @@ DEVICE void load_or_zero(uint4 &to, const char *from, bool read) {
 /* If `wanted`, copies 16 bytes, or if `read` is false writes zeros and reads nothing.
  *
  * If there is a policy and ptxas 13.0 takes part of `to` from a uniform register, it emits an
- * instruction that sm90 refuses. An opaque() address prevents that, and ./dev test looks for it. */
+ * instruction that sm90 refuses. ./dev test looks for that in the tuned kernels. */
 template <class Policy = NoPolicy>
 DEVICE void copy_chunk(uint32_t to, const char *from, bool read, Policy policy = {},
                        bool wanted = true) {
@@ -99,11 +98,9 @@ DEVICE void copy_word(uint32_t to, const char *from, bool half, bool read, bool 
 }
 
 /* Copies the first 0 to 4 words of a chunk, which are `bytes`, and fills the rest with zeros. */
-DEVICE void copy_part_of_chunk(uint32_t to, const char *from, int bytes, L2Policy policy) {
+DEVICE void copy_part_of_chunk(uint32_t to, const char *from, int bytes) {
 #if PTX_ARCH >= 800
-    asm volatile(
-        "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(opaque(to)),
-        "l"(from), "r"(bytes), "l"(policy.word));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
 #else
     const auto word = [&](int at) {
         return at < bytes ? __ldca(reinterpret_cast<const uint32_t *>(from + at)) : 0;

@@ -9,6 +9,7 @@
 #include "common/mma_products.cuh"
 #include "mla/claims.cuh"
 #include "mla/groups.cuh"
+#include "ptx/opaque.cuh"
 
 using namespace mla;
 

@@ -2,6 +2,7 @@
  * and prefill loops use the same shared memory. */
 #include "decode/team.cuh"
 #include "prefill/mma/mainloop.cuh"
+#include "ptx/opaque.cuh"
 
 struct Shared {
     union {
