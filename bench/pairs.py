@@ -72,6 +72,8 @@ def _scores() -> Iterator[tuple[str, Pair]]:
     for count in (1, 8):
         base = Case(f"decode {count}x32768", decodes(count, 32768))
         yield f"selected-{count}", _with(base, "1/8 of the pages", page_budget=256)
+    base = Case("16/2 dim 256 append 1x(2048 on 32768)", [(2048, 32768)], 16, 2, 256, 64)
+    yield "selected-tokens", _with(base, "2048 of the keys for each query", top_k=2048)
     yield "invariant", _with(CASES["t1"], "batch invariance", invariant=True)
 
 

@@ -118,7 +118,7 @@ class Libattn:
         case, batch = p.case, {}
         args: dict[str, Any] = {"selected_pages": p.selected}
         if p.chosen is not None:
-            args["selected_pages"] = p.chosen_slots()
+            args["selected_pages"] = p.chosen_slots().expand(-1, case.kv_heads, -1)
         if case.shared:
             group = [0, len(case.requests), case.shared]
             batch["prefixes"] = torch.tensor([group], dtype=torch.int32, device=p.device)

@@ -201,7 +201,8 @@ static bool may_go_by_words(const struct variant *variant, const struct cache_vi
     const uint64_t bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v);
     return cache->k_slots.dtype && !cache->is_grouped && !cache->k_tail.dim &&
            format_bits(cache->k.dtype) == 8 && format_bits(cache->v.dtype) == 8 && bits % 4 == 0 &&
-           bits % 16 != 0 && cache->k.row_bytes % piece_bytes(variant, cache->k.dtype) == 0;
+           bits % piece_bytes(variant, cache->k.dtype) != 0 &&
+           cache->k.row_bytes % piece_bytes(variant, cache->k.dtype) == 0;
 }
 
 /* Every row must be aligned for the kernel's loads. Where Q or K comes as two tensors, so must the
