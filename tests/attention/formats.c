@@ -58,6 +58,15 @@ static const struct problem formats_in_each_shape[] = {
     {WHOLE, CAUSAL, .token_scales = ATTN_F32, .zeros = ZEROS_APART, SMALL},
 };
 
+/* With scales by token, tensor cores take 8-bit rows that start on any word. */
+#define ON_WORDS CAUSAL | SHIFT_KV | NO_SPARE, .dtype = ATTN_BF16, .token_scales = ATTN_F32
+static const struct problem rows_on_words[] = {
+    {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, SMALL, .page_size = 3},
+    {BRIEF, ON_WORDS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 96, .window = 50},
+    {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 256},
+    {BRIEF, ON_WORDS, .k_dtype = ATTN_E5M2, .q_heads = 2, .dim = 72, .rope = 32},
+};
+
 static const struct problem k_and_v_differ[] = {
     {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .pool = POOL_LAST_AXIS, SMALL},
     {WHOLE, CAUSAL, .v_dtype = ATTN_E4M3, SMALL},
@@ -206,6 +215,7 @@ Suite *formats_suite(void) {
     suite_add(suite, each_format_with_each_scaling, COUNT(formats) * COUNT(scalings));
     SUITE_ADD_PROBLEMS(suite, formats_in_each_kind_of_batch);
     SUITE_ADD_PROBLEMS(suite, formats_in_each_shape);
+    SUITE_ADD_SANITIZED_PROBLEMS(suite, rows_on_words);
     SUITE_ADD_PROBLEMS(suite, k_and_v_differ);
     SUITE_ADD_PROBLEMS(suite, fp8_queries);
     SUITE_ADD_PROBLEMS(suite, fp8_output);

@@ -58,7 +58,7 @@ void survey_add_target(struct survey *survey, attn_arch arch, int32_t workers) {
 struct probe complete_probe(struct probe probe) {
     attn_config *config = &probe.config;
     config->struct_size = sizeof *config;
-    config->flags |= ATTN_PLAN_CAUSAL;
+    config->flags |= config->flags & ATTN_PLAN_SELECTED_SLOTS ? 0 : ATTN_PLAN_CAUSAL;
     config->q_heads = 32;
     config->kv_heads = 8;
     config->q_dtype = config->q_dtype ? config->q_dtype : ATTN_F16;
