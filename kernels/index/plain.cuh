@@ -38,7 +38,7 @@ DEVICE float plain_score(const index_params &params, const index_query &query, i
 }
 
 DEVICE void score_plainly(const index_params &params) {
-    const radix columns = radix_of(ceil_div(params.max_kv_len, params.column_keys.length));
+    const radix columns = radix_of(params.most_columns);
     for_each_in_grid(params.tokens * params.lists.length, columns, [&](coordinates score) {
         const coordinates at = coordinates_of(score.outer, params.lists);
         const index_query query = params.queries[at.outer];

@@ -4,11 +4,12 @@
 
 #include "common/warp.cuh"
 #include "contract/ops/index.h"
+#include "ptx/wgmma.cuh"
 
 /* The cost of a unit of keys, in the times that one group of heads takes to multiply it. Loading
  * the unit takes about five. */
-DEVICE int32_t unit_cost(const index_tiling &tiling, int32_t queries) {
-    return max(index_groups(&tiling, queries), 5);
+DEVICE int32_t unit_cost(const index_tiling &tiling, const index_tile &tile) {
+    return max(index_groups(&tiling, tile.queries, tile.is_wide), 5);
 }
 
 /* Two prefix scans in one: a maximum or a count, and a sum. */
@@ -106,19 +107,23 @@ DEVICE void record_queries(const index_params &params) {
 DEVICE index_tile tile_from(const index_params &params, int32_t number) {
     const index_tiling &tiling = params.tiling;
     const index_query head = params.queries[number];
-    if (coordinates_of(head.earlier, tiling.queries).inner)
+    const radix full = (kHasWgmma ? tiling.sm90_block : tiling.block).queries;
+    if (coordinates_of(head.earlier, full).inner)
         return {};
     index_tile tile = {0,
                        number,
-                       min(head.later + 1, tiling.queries.length),
+                       static_cast<int16_t>(min(head.later + 1, full.length)),
+                       head.is_wide,
                        head.request,
                        head.kv_start,
                        INT32_MAX,
                        0,
                        0,
                        INT32_MAX};
-#pragma unroll 4
-    for (int32_t i = 0; i < tile.queries; i++) {
+    /* Under causality the ranges only grow, so the first and the last query tell all. */
+    const int32_t apart = params.key_his.dtype ? 1 : max(1, tile.queries - 1);
+#pragma unroll 2
+    for (int32_t i = 0; i < tile.queries; i += apart) {
         const index_query &query = params.queries[number + i];
         tile.lo = query.hi ? min(tile.lo, query.lo) : tile.lo;
         tile.hi = max(tile.hi, query.hi);
@@ -138,7 +143,7 @@ DEVICE void list_tiles(const index_params &params) {
     for (int32_t first = 0; first < params.tokens; first += INDEX_PLAN_THREADS) {
         const int32_t number = first + threadIdx.x;
         index_tile tile = number < params.tokens ? tile_from(params, number) : index_tile{};
-        const int64_t cost = int64_t{tile.units} * unit_cost(params.tiling, tile.queries);
+        const int64_t cost = int64_t{tile.units} * unit_cost(params.tiling, tile);
         const auto before =
             Running<false>{cost, tile.units > 0}.before_thread(carry, params.tokens - first);
         tile.work_before = before.sum;
@@ -146,14 +151,14 @@ DEVICE void list_tiles(const index_params &params) {
             params.tiles[before.mark] = tile;
     }
     if (threadIdx.x == 0)
-        *params.totals = {carry.sum, carry.mark};
+        *params.totals = {carry.sum / params.workers + 1, carry.mark};
 }
 
 DEVICE void plan_round(const index_params &params) {
     wait_for_prior_kernel();
     release_next_kernel();
     record_queries(params);
-    if (params.tiling.groups) {
+    if (params.tiling.block.threads) {
         __syncthreads();
         list_tiles(params);
     }

@@ -2,6 +2,7 @@
 #include "index/plain.cuh"
 #include "index/plan.cuh"
 #include "index/select.cuh"
+#include "index/tiles.cuh"
 
 #define INDEX_KERNEL(name, threads)                                                                \
     extern "C" __global__ __launch_bounds__(threads, 1) void name(                                 \
@@ -11,17 +12,38 @@ INDEX_KERNEL(attn_index_plan, INDEX_PLAN_THREADS) {
     plan_round(params);
 }
 
-INDEX_KERNEL(attn_index_score_plain, OPERATOR_THREADS) {
+INDEX_KERNEL(attn_index_plain, OPERATOR_THREADS) {
     score_plainly(params);
 }
 
 INDEX_KERNEL(attn_index_select, SELECT_MOST_THREADS) {
     __shared__ SelectShared shared;
-    clear_counts(shared);
-    wait_for_prior_kernel();
-    release_next_kernel();
-    const index_list list = index_list_of(&params, blockIdx.x / cluster_size());
+    const SelectTeam team = begin_selection(shared, params.most_columns);
+    const int32_t lists = params.tokens * params.lists.length;
+    if (team.list >= lists)
+        return;
+    const index_list list = index_list_of(&params, team.list);
+    const bool has_later = !params.by_blocks && team.list + params.workers < lists;
+    const int64_t ahead = has_later ? params.workers * params.scores.rows.token_stride : 0;
     select_list(
-        shared, list.candidates, params.selected.columns,
+        shared, team, list.candidates, params.selected.columns, ahead,
         [&](int32_t place, int32_t chosen) { index_list_store(&params, &list, place, chosen); });
 }
+
+/* Where the GPU lacks its instructions, a kernel is empty, and is never launched. */
+#define TILE_KERNEL(name, Unit, type, dim, is_possible)                                            \
+    INDEX_KERNEL(attn_index_##name##_d##dim,                                                       \
+                 INDEX_MOST_THREADS((dim) * ((type) == ATTN_E4M3 ? 1 : 2))) {                      \
+        if constexpr (is_possible)                                                                 \
+            score_tiles<Unit<type, dim>>(params);                                                  \
+    }
+#define TILE_KERNELS(name, Unit, type, is_possible)                                                \
+    TILE_KERNEL(name, Unit, type, 64, is_possible)                                                 \
+    TILE_KERNEL(name, Unit, type, 128, is_possible)                                                \
+    TILE_KERNEL(name, Unit, type, 256, is_possible)
+
+TILE_KERNELS(mma_f16, OnMma, ATTN_F16, true)
+TILE_KERNELS(mma_bf16, OnMma, ATTN_BF16, PTX_HAS_BF16_CVT)
+TILE_KERNELS(wgmma_f16, OnWgmma, ATTN_F16, kHasWgmma)
+TILE_KERNELS(wgmma_bf16, OnWgmma, ATTN_BF16, kHasWgmma)
+TILE_KERNELS(wgmma_e4m3, OnWgmma, ATTN_E4M3, kHasWgmma)

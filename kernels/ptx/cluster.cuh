@@ -20,28 +20,51 @@ DEVICE int cluster_rank() {
     return rank;
 }
 
-/* __syncthreads, for the whole cluster. */
-DEVICE void cluster_sync() {
+/* The two halves of a barrier of the whole cluster, which orders no memory. */
+DEVICE void cluster_arrive() {
 #if PTX_ARCH >= 900
-    if (cluster_size() > 1) {
-        asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-        return;
-    }
+    if (cluster_size() > 1)
+        asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 #endif
-    __syncthreads();
 }
 
-/* Reads the copy of a shared variable that block `rank` has. That block must not have exited. */
-DEVICE int2 cluster_load(const int2 &own, int rank) {
+DEVICE void cluster_wait() {
 #if PTX_ARCH >= 900
-    int2 value;
-    asm volatile("{.reg .b32 at; mapa.shared::cluster.u32 at, %2, %3;"
-                 "ld.shared::cluster.v2.b32 {%0, %1}, [at];}"
-                 : "=r"(value.x), "=r"(value.y)
-                 : "r"(shared_address(&own)), "r"(rank)
-                 : "memory");
-    return value;
-#else
-    return own;
+    if (cluster_size() > 1)
+        asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 #endif
+}
+
+/* __syncthreads for the whole cluster, as to shared memory. A fence for that memory alone is much
+ * quicker than the barrier's own, but needs CUDA 12.8. */
+DEVICE void cluster_sync() {
+    __syncthreads();
+#if PTX_ARCH >= 900
+    if (cluster_size() == 1)
+        return;
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+#else
+    asm volatile("fence.acq_rel.cluster;" ::: "memory");
+#endif
+    cluster_arrive();
+    cluster_wait();
+#endif
+}
+
+/* If `wanted`, reads the copy of a shared variable that block `rank` has, and otherwise gives
+ * zeros. That block must not have exited. */
+DEVICE int2 cluster_load(const int2 &own, int rank, bool wanted) {
+    int2 value = {};
+#if PTX_ARCH >= 900
+    asm volatile(
+        "{.reg .pred p; .reg .b32 at; setp.ne.b32 p, %4, 0;"
+        "mapa.shared::cluster.u32 at, %2, %3; @p ld.shared::cluster.v2.b32 {%0, %1}, [at];}"
+        : "+r"(value.x), "+r"(value.y)
+        : "r"(shared_address(&own)), "r"(wanted ? rank : 0), "r"(int{wanted})
+        : "memory");
+#else
+    value = wanted ? own : value;
+#endif
+    return value;
 }

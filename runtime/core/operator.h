@@ -12,7 +12,7 @@
 #include "core/map_geometry.h"
 
 enum {
-    OP_MAX_KERNELS = 16,
+    OP_MAX_KERNELS = 20,
     OP_MAX_LAUNCHES = 4,
     OP_MAX_MAPS = 4
 };

@@ -4,15 +4,25 @@
 #include <stdio.h>
 
 #include "core/architecture.h"
-#include "core/choice.h"
 #include "core/config.h"
 #include "operators/operator.h"
 #include "operators/top_k.h"
 
+enum {
+    TILE_DIMS = 3, /* each family of tensor-core kernels has one for 64, 128 and 256 channels */
+    FEWEST_TILE_DIM = 64,
+    MOST_TILE_DIM = 256
+};
+
 enum index_kernel {
     KERNEL_PLAN,
     KERNEL_SELECT,
-    KERNEL_PLAIN
+    KERNEL_PLAIN,
+    KERNELS_MMA_F16,
+    KERNELS_MMA_BF16 = KERNELS_MMA_F16 + TILE_DIMS,
+    KERNELS_WGMMA_F16 = KERNELS_MMA_BF16 + TILE_DIMS,
+    KERNELS_WGMMA_BF16 = KERNELS_WGMMA_F16 + TILE_DIMS,
+    KERNELS_WGMMA_E4M3 = KERNELS_WGMMA_BF16 + TILE_DIMS
 };
 
 /* ---- Scratch ----
@@ -45,14 +55,10 @@ static int32_t round_tokens(int32_t tokens, int64_t each, int64_t bytes) {
     return most > 0 && tokens > 0 ? ceil_div(tokens, ceil_div(tokens, most)) : 0;
 }
 
-static int32_t most_columns(const struct index_params *params) {
-    return ceil_div(params->max_kv_len, params->column_keys.length);
-}
-
 static attn_status divide_scratch(const attn_tensor *scratch, struct index_params *params,
                                   attn_error *error) {
     const int32_t lists = params->lists.length;
-    const int32_t columns = params->scores.rows.dtype ? 0 : most_columns(params);
+    const int32_t columns = params->scores.rows.dtype ? 0 : params->most_columns;
     const int64_t each = query_bytes(lists, columns);
     params->tokens = round_tokens(params->q.tokens, each, scratch->elements);
     if (params->tokens == 0)
@@ -71,15 +77,141 @@ static attn_status divide_scratch(const attn_tensor *scratch, struct index_param
     return ATTN_OK;
 }
 
+/* ---- Tiles ---- */
+
+enum {
+    MOST_TILE_GROUPS = 16,
+    MOST_TILE_BLOCK_SIZE = 4096, /* since one warp takes a whole block of keys */
+    LINE_BYTES = 128,
+    TEAM_THREADS = INDEX_TEAM_WARPS * WARP_THREADS,
+    GROUP_STRIPS = INDEX_GROUP_HEADS / INDEX_STRIP_HEADS,
+    MOST_SHARED_BYTES = 227 << 10
+};
+
+/* Which of a family's kernels takes a dim. */
+static int32_t dim_class(int32_t dim) {
+    return (dim > FEWEST_TILE_DIM) + (dim > 2 * FEWEST_TILE_DIM);
+}
+
+static int32_t kernel_dim(int32_t dim) {
+    return FEWEST_TILE_DIM << dim_class(dim);
+}
+
+static int32_t stages_bytes(const struct index_tiling *tiling, int32_t threads) {
+    return threads / WARP_THREADS * tiling->stage_bytes;
+}
+
+/* Only sm90 multiplies e4m3 as it is. */
+static int32_t operand_row_bytes(const attn_index_config *layer, bool is_sm90) {
+    return kernel_dim(layer->dim) * (is_sm90 && layer->q_dtype == ATTN_E4M3 ? 1 : 2);
+}
+
+/* A group's rows, and its weights or running maxima. */
+static int32_t group_bytes(const attn_index_config *layer, int32_t threads, bool is_sm90) {
+    const int32_t row = operand_row_bytes(layer, is_sm90);
+    const int32_t floats = layer->block_size ? 2 * threads : INDEX_GROUP_HEADS;
+    return INDEX_GROUP_HEADS * max32(row, LINE_BYTES) + floats * (int32_t)sizeof(float);
+}
+
+static bool suits_tiles(attn_arch arch, const attn_index_config *layer) {
+    const attn_dtype q = layer->q_dtype;
+    const attn_dtype k = layer->k_dtype;
+    return arch != ATTN_ARCH_CPU && q != ATTN_F32 && (k == q || k == ATTN_E4M3) &&
+           (q != ATTN_BF16 || architecture_of(arch)->bf16_mma) && layer->dim <= MOST_TILE_DIM &&
+           layer->dim * attn_dtype_size(k) % VECTOR_BYTES == 0 &&
+           layer->block_size % INDEX_WARP_KEYS == 0 && layer->block_size <= MOST_TILE_BLOCK_SIZE;
+}
+
+/* A sum takes one, two or four strips of a group, or several whole groups. */
+static int32_t padded_heads(const attn_index_config *layer) {
+    if (layer->block_size)
+        return layer->heads;
+    const int32_t step =
+        layer->heads > INDEX_GROUP_HEADS / 2 ? INDEX_GROUP_HEADS : INDEX_STRIP_HEADS;
+    return ceil_div(layer->heads, step) * step;
+}
+
+/* Keys get at most three fifths of shared memory, unless that is too little for one team, and
+ * queries get the rest. Wide tiles take queries by fours. */
+static struct index_block block_of(attn_arch arch, const attn_index_config *layer,
+                                   const struct index_tiling *tiling, bool is_sm90) {
+    const int32_t bytes = block_shared_bytes(arch);
+    int32_t threads = INDEX_MOST_THREADS(operand_row_bytes(layer, is_sm90));
+    while (threads > TEAM_THREADS && 5 * stages_bytes(tiling, threads) > 3 * bytes)
+        threads -= TEAM_THREADS;
+    const int32_t room = max32(0, bytes - stages_bytes(tiling, threads));
+    const int32_t groups = min32(room / group_bytes(layer, threads, is_sm90), MOST_TILE_GROUPS);
+    int32_t queries = groups * INDEX_GROUP_HEADS / tiling->query_heads.length;
+    if (!layer->block_size && queries >= GROUP_STRIPS)
+        queries -= queries % GROUP_STRIPS;
+    return (struct index_block){radix_of(queries), threads};
+}
+
+/* All zeros if tensor cores cannot take the layer. */
+static struct index_tiling tiling_of(attn_arch arch, const attn_index_config *layer) {
+    if (!suits_tiles(arch, layer))
+        return (struct index_tiling){0};
+    struct index_tiling tiling = {
+        .unit_keys = radix_of(INDEX_TEAM_WARPS * max32(layer->block_size, INDEX_WARP_KEYS)),
+        .query_heads = radix_of(padded_heads(layer)),
+
+        .stage_bytes =
+            INDEX_WARP_KEYS * kernel_dim(layer->dim) * (int32_t)attn_dtype_size(layer->k_dtype)};
+    const bool may_be_sm90 = architecture_of(arch)->kernels == ATTN_ARCH_SM90;
+    tiling.block = block_of(arch, layer, &tiling, false);
+    tiling.sm90_block = block_of(arch, layer, &tiling, may_be_sm90);
+    const int32_t fewest = min32(tiling.block.queries.length, tiling.sm90_block.queries.length);
+    tiling.may_be_wide = !layer->block_size && fewest >= GROUP_STRIPS;
+    return fewest ? tiling : (struct index_tiling){0};
+}
+
+static attn_index_config layer_of(const struct index_params *params) {
+    return (attn_index_config){.heads = params->heads,
+                               .dim = params->cache.k.dim,
+                               .q_dtype = params->q.dtype,
+                               .k_dtype = params->cache.k.dtype,
+                               .block_size = params->by_blocks ? params->column_keys.length : 0};
+}
+
+static void choose_tiling(const attn_target *target, struct index_params *params) {
+    const attn_index_config layer = layer_of(params);
+    if ((row_address_bits(&params->q) | pool_address_bits(&params->cache.k)) % VECTOR_BYTES == 0)
+        params->tiling = tiling_of(target->arch, &layer);
+    params->tiling.scores_are_aligned = row_address_bits(&params->scores.rows) % VECTOR_BYTES == 0;
+}
+
+static int32_t tile_kernel(attn_dtype q_dtype, int32_t dim, bool is_sm90) {
+    int32_t family = is_sm90 ? KERNELS_WGMMA_F16 : KERNELS_MMA_F16;
+    if (q_dtype == ATTN_BF16)
+        family = is_sm90 ? KERNELS_WGMMA_BF16 : KERNELS_MMA_BF16;
+    if (q_dtype == ATTN_E4M3 && is_sm90)
+        family = KERNELS_WGMMA_E4M3;
+    return family + dim_class(dim);
+}
+
 /* ---- Launches ---- */
+
+static struct op_launch tile_launch(const struct index_params *params, bool is_sm90) {
+    const struct index_tiling *tiling = &params->tiling;
+    const attn_index_config layer = layer_of(params);
+    const struct index_block *block = is_sm90 ? &tiling->sm90_block : &tiling->block;
+    const int32_t groups = index_groups(tiling, block->queries.length, false);
+    struct op_launch launch = launch_blocks(tile_kernel(layer.q_dtype, layer.dim, is_sm90),
+                                            params->workers, block->threads);
+    launch.shared_bytes = (uint32_t)(stages_bytes(tiling, block->threads) +
+                                     groups * group_bytes(&layer, block->threads, is_sm90));
+    return launch;
+}
 
 static void plan_round(const attn_target *target, bool is_sm90, const struct index_params *params,
                        struct op_launch *launches) {
     const int64_t lists = (int64_t)params->tokens * params->lists.length;
     launches[0] = launch_blocks(KERNEL_PLAN, 1, INDEX_PLAN_THREADS);
-    launches[1] = launch_over(KERNEL_PLAIN, max64(1, lists * most_columns(params)));
+    launches[1] = params->tiling.block.threads
+                      ? tile_launch(params, is_sm90)
+                      : launch_over(KERNEL_PLAIN, max64(1, lists * params->most_columns));
     if (params->selected.columns)
-        launches[2] = select_launch(target, is_sm90, KERNEL_SELECT, lists, most_columns(params));
+        launches[2] = select_launch(target, is_sm90, KERNEL_SELECT, lists, params->most_columns);
 }
 
 static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
@@ -91,6 +223,11 @@ static void plan_sm90_launches(const attn_target *target, const void *data,
     plan_round(target, true, data, launches);
 }
 
+#define TILE_KERNEL(name, sm90) {"attn_index_" name, MOST_SHARED_BYTES, sm90}
+#define TILE_KERNELS(family, sm90)                                                                 \
+    TILE_KERNEL(family "_d64", sm90), TILE_KERNEL(family "_d128", sm90),                           \
+        TILE_KERNEL(family "_d256", sm90)
+
 const struct op index_op = {
     .run_on_cpu = index_on_cpu,
     .plan_launches = plan_launches,
@@ -99,7 +236,12 @@ const struct op index_op = {
         {
             [KERNEL_PLAN] = {.name = "attn_index_plan"},
             [KERNEL_SELECT] = {.name = "attn_index_select"},
-            [KERNEL_PLAIN] = {.name = "attn_index_score_plain"},
+            [KERNEL_PLAIN] = {.name = "attn_index_plain"},
+            [KERNELS_MMA_F16] = TILE_KERNELS("mma_f16", false),
+            [KERNELS_MMA_BF16] = TILE_KERNELS("mma_bf16", false),
+            [KERNELS_WGMMA_F16] = TILE_KERNELS("wgmma_f16", true),
+            [KERNELS_WGMMA_BF16] = TILE_KERNELS("wgmma_bf16", true),
+            [KERNELS_WGMMA_E4M3] = TILE_KERNELS("wgmma_e4m3", true),
         },
 };
 
@@ -114,6 +256,7 @@ attn_status attn_index(attn_ctx *ctx, const attn_cache *cache, const attn_index_
     if (params.q.tokens == 0)
         return ATTN_OK;
     TRY(divide_scratch(scratch, &params, error));
+    choose_tiling(&ctx->target, &params);
     const struct token_view scores = params.scores.rows;
     for (; params.first_token < params.q.tokens; params.first_token += params.tokens) {
         params.tokens = min32(params.tokens, params.q.tokens - params.first_token);
@@ -137,13 +280,14 @@ attn_status attn_index_query(const attn_target *target, const attn_index_config 
     attn_index_config layer;
     TRY(target_read(target, &device, error));
     TRY(index_config_read(config, &layer, error));
-    if (!variant_at(device.arch, 0))
-        return fail(error, ATTN_UNSUPPORTED, "target.arch: this build has no kernels for sm%u",
-                    device.arch);
     if (!support)
         return ATTN_OK;
-    attn_support found = {.tier = ATTN_TIER_PLAIN, .scratch_bytes = scratch_bytes(&layer)};
+    const bool by_tiles = tiling_of(device.arch, &layer).block.threads > 0;
+    const bool is_sm90 = architecture_of(device.arch)->kernels == ATTN_ARCH_SM90;
+    const int32_t kernel = by_tiles ? tile_kernel(layer.q_dtype, layer.dim, is_sm90) : KERNEL_PLAIN;
+    attn_support found = {.tier = by_tiles ? ATTN_TIER_TUNED : ATTN_TIER_PLAIN,
+                          .scratch_bytes = scratch_bytes(&layer)};
     snprintf(found.kernel, sizeof found.kernel, "%s",
-             device.arch == ATTN_ARCH_CPU ? "attn_index_cpu" : index_op.kernels[KERNEL_PLAIN].name);
+             device.arch == ATTN_ARCH_CPU ? "attn_index_cpu" : index_op.kernels[kernel].name);
     return STRUCT_WRITE("support", support, &found, error);
 }

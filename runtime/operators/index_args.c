@@ -140,6 +140,7 @@ static attn_status resolve_max_kv_len(const attn_index_args *given, struct index
     const int64_t listed =
         (int64_t)cache->page_size * (cache_is_paged(cache) ? cache->table_columns : 1);
     params->max_kv_len = (int32_t)min64(given->max_kv_len ? given->max_kv_len : most, listed);
+    params->most_columns = ceil_div(params->max_kv_len, params->column_keys.length);
     return ATTN_OK;
 }
 
@@ -158,7 +159,7 @@ static attn_status check_scratch(const attn_ctx *ctx, const attn_tensor *scratch
 attn_status index_read(const attn_ctx *ctx, const attn_cache *cache,
                        const attn_index_args *indexing, struct index_params *params,
                        const attn_tensor **scratch, attn_error *error) {
-    *params = (struct index_params){.fault = ctx->device_fault};
+    *params = (struct index_params){.fault = ctx->device_fault, .workers = ctx->target.workers};
     TRY(view_keys(ctx, cache, &params->cache, error));
     attn_index_args given;
     TRY(STRUCT_READ("indexing", indexing, &given, error));

@@ -1,14 +1,17 @@
 /* attn_top_k. */
 #include "operators/top_k.h"
 
+#include <math.h>
+
 #include "operators/operator.h"
 
 /* ---- On the CPU ---- */
 
 static uint32_t candidate_rank(const struct candidates *candidates, int32_t i) {
     if (candidates->forces_last && i == candidates->count - 1)
-        return RANK_FORCED;
-    return rank_of(float_load(candidates->scores, candidates->dtype, i));
+        return UINT32_MAX;
+    const float score = float_load(candidates->scores, candidates->dtype, i);
+    return rank_of_bits(isnan(score) ? CANONICAL_NAN : f32_bits(score + 0.0F));
 }
 
 /* The k-th highest rank, and how many candidates of just that rank are among the best k. */
@@ -40,7 +43,7 @@ static struct threshold threshold_of(const struct candidates *candidates, int32_
 
 void select_on_cpu(const struct candidates *candidates, int32_t k, list_store *store,
                    const void *list) {
-    struct threshold least = {RANK_ABSENT, 0};
+    struct threshold least = {0, k};
     if (k > 0 && k < candidates->count)
         least = threshold_of(candidates, k);
     int32_t place = 0;
@@ -77,11 +80,16 @@ static void run_on_cpu(const attn_ctx *ctx, const void *data) {
 /* ---- On a GPU ---- */
 
 enum {
+    FEWEST_THREADS = 128,        /* of a block */
     FEWEST_SHARED_COLUMNS = 8192 /* for each block of a cluster, to repay its barriers */
 };
 
 struct op_launch select_launch(const attn_target *target, bool has_clusters, int32_t kernel,
                                int64_t lists, int32_t columns) {
+    if (columns <= SELECT_WARP_SCORES) {
+        const int32_t warps = FEWEST_THREADS / WARP_THREADS;
+        return launch_blocks(kernel, (lists + warps - 1) / warps, FEWEST_THREADS);
+    }
     /* A cluster shares a row while SMs would otherwise be idle. */
     int32_t blocks = 1;
     while (has_clusters && blocks < SELECT_MOST_BLOCKS && 2 * blocks * lists <= target->workers &&
@@ -89,7 +97,7 @@ struct op_launch select_launch(const attn_target *target, bool has_clusters, int
         blocks *= 2;
     /* Few lists are done sooner by more warps, which then hold fewer scores each. */
     const int32_t lane_scores = SELECT_LANE_SCORES / (lists <= target->workers ? 4 : 1);
-    int32_t threads = WARP_THREADS;
+    int32_t threads = FEWEST_THREADS;
     while (threads < SELECT_MOST_THREADS && threads * lane_scores < columns)
         threads *= 2;
     struct op_launch launch = launch_blocks(kernel, lists * blocks, threads);
@@ -181,7 +189,7 @@ attn_status attn_top_k(attn_ctx *ctx, const attn_top_k_args *ranking, attn_strea
     TRY(check_stream(ctx, stream, error));
     attn_top_k_args given;
     TRY(STRUCT_READ("ranking", ranking, &given, error));
-    struct top_k_params params = {.fault = ctx->device_fault};
+    struct top_k_params params = {.workers = ctx->target.workers, .fault = ctx->device_fault};
     TRY(view_candidates(ctx, &given, &params, error));
     TRY(view_numbering(ctx, &given, &params, error));
     TRY(view_results(ctx, &given, &params, error));

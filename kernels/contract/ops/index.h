@@ -10,16 +10,16 @@
 
 enum {
     INDEX_PLAN_THREADS = 512,
-    /* On tensor cores, a warp multiplies INDEX_WARP_KEYS keys by a group of INDEX_GROUP_HEADS query
-     * heads at a time, over a panel of INDEX_PANEL_DIM channels. */
+    /* On tensor cores, a warp multiplies a step of keys by a group of query heads at a time. */
     INDEX_WARP_KEYS = 32,
-    INDEX_TEAM_WARPS = 4,
     INDEX_GROUP_HEADS = 64,
     INDEX_STRIP_HEADS = 16, /* of a group, whose products one lane holds */
-    INDEX_PANEL_DIM = 128,
-    INDEX_E4M3_THREADS = 384,
-    INDEX_HALF_THREADS = 256
+    INDEX_TEAM_WARPS = 4,
+    INDEX_WIDE_QUERIES = 8 /* a request with so many has wide tiles, where the tiling has any */
 };
+
+/* A warp keeps its keys in registers, so wider ones leave room for fewer teams. */
+#define INDEX_MOST_THREADS(row_bytes) ((row_bytes) <= 128 ? 384 : 256)
 
 /* What the plan records of a query. It sees the keys [lo, hi), and none if it is spoiled. */
 struct index_query {
@@ -29,13 +29,15 @@ struct index_query {
     int32_t kv_start; /* as for kv_source_of */
     int32_t earlier;  /* queries of its request before it in this round */
     int32_t later;    /* and after it */
+    bool is_wide;
 };
 
 /* Neighbouring queries of one request, which tensor cores score together. */
 struct index_tile {
     ALIGNED(16) int64_t work_before; /* the cost of all earlier tiles */
     int32_t first_query;             /* within the round */
-    int32_t queries;
+    int16_t queries;
+    bool is_wide; /* see index/queries.cuh */
     int32_t request;
     int32_t kv_start;
     int32_t lo, hi;               /* the keys that any of its queries sees */
@@ -45,7 +47,7 @@ struct index_tile {
 };
 
 struct index_totals {
-    ALIGNED(16) int64_t work;
+    ALIGNED(16) int64_t share; /* of the work, that each block takes */
     int32_t tiles;
 };
 
@@ -56,13 +58,22 @@ struct lists_view {
     int32_t columns;
 };
 
-/* How the tensor-core kernels divide the work. It is all zero for the plain kernel. */
+/* A thread block of a tensor-core kernel. */
+struct index_block {
+    struct radix queries; /* of a full tile */
+    int32_t threads;
+};
+
+/* How the tensor-core kernels divide the work. For the plain kernel, its blocks have no threads. */
 struct index_tiling {
-    struct radix queries;     /* of a full tile */
+    /* The second is for code that was compiled for sm90. An sm90 GPU may be running other code, and
+     * the tiling is chosen before that is known. */
+    struct index_block block, sm90_block;
     struct radix unit_keys;   /* a multiple of INDEX_TEAM_WARPS * INDEX_WARP_KEYS */
     struct radix query_heads; /* the heads of a query, with those that pad it */
-    int32_t groups;           /* of a full tile */
-    int32_t panels;
+    int32_t stage_bytes;      /* of a warp's keys */
+    bool may_be_wide;
+    bool scores_are_aligned; /* to 16 bytes */
 };
 
 struct index_params {
@@ -80,6 +91,8 @@ struct index_params {
     int32_t tokens;      /* in the round */
     int32_t q_len;       /* of every request, if there are no offsets */
     int32_t max_kv_len;
+    int32_t most_columns; /* of a list */
+    int32_t workers;
     int32_t heads;
     struct radix lists;
     struct radix column_keys; /* block_size, or 1 */
@@ -148,12 +161,15 @@ HOST_DEVICE struct index_query index_query_of(const struct index_params *params,
         request->number,
         request->kv_start,
         token - max32(request->first_row, params->first_token),
-        min32(request->end_row, params->first_token + params->tokens) - 1 - token};
+        min32(request->end_row, params->first_token + params->tokens) - 1 - token,
+        params->tiling.may_be_wide && request->end_row - request->first_row >= INDEX_WIDE_QUERIES};
     return query;
 }
 
 /* The groups of heads that so many queries of a tile fill. */
-HOST_DEVICE int32_t index_groups(const struct index_tiling *tiling, int32_t queries) {
+HOST_DEVICE int32_t index_groups(const struct index_tiling *tiling, int32_t queries, bool is_wide) {
+    const int32_t strips = INDEX_GROUP_HEADS / INDEX_STRIP_HEADS;
+    queries = is_wide ? ceil_div(queries, strips) * strips : queries;
     return ceil_div(queries * tiling->query_heads.length, INDEX_GROUP_HEADS);
 }
 

@@ -11,23 +11,20 @@ enum {
     RADIX_BINS = 1 << RADIX_BITS,
     RADIX_PASSES = 3,
     SELECT_LANE_SCORES = 32, /* that a thread holds in registers */
+    SELECT_WARP_SCORES = SELECT_LANE_SCORES * WARP_THREADS,
     SELECT_MOST_THREADS = 1024,
     SELECT_MOST_BLOCKS = 8 /* in a cluster that shares a list */
 };
 
-/* Ranks that no number has. Each differs from all others in its first digit. */
-#define RANK_ABSENT 0U
-#define RANK_NAN (1U << (32 - RADIX_BITS))
-#define RANK_FORCED 0xFFFFFFFFU
+#define CANONICAL_NAN 0x7FFFFFFFU
 
-/* Maps a score to an unsigned number of the same order. */
-HOST_DEVICE uint32_t rank_of(float score) {
-    const uint32_t bits = f32_bits(score + 0.0F); /* -0 becomes 0 */
-    const uint32_t rank = bits ^ ((uint32_t)((int32_t)bits >> 31) | F32_SIGN);
-    return score == score ? rank : RANK_NAN;
+/* Maps the bits of a score to an unsigned number of the same order. -0 must have become 0, and a
+ * NaN must have become CANONICAL_NAN, whose rank wraps around to 0, below that of -inf. */
+HOST_DEVICE uint32_t rank_of_bits(uint32_t bits) {
+    return (bits ^ ((uint32_t)((int32_t)bits >> 31) | F32_SIGN)) + 1;
 }
 
-/* The bits of a rank below the digit of a pass. The last digit overlaps the one before by a bit. */
+/* The bits of a rank below the digit of a pass.  */
 HOST_DEVICE int32_t digit_shift(int32_t pass) {
     return max32(0, 32 - RADIX_BITS * (pass + 1));
 }
@@ -58,6 +55,7 @@ struct top_k_params {
     struct matrix_view scores, indices, values, pages;
     struct index_view starts, ends, lengths, offsets, page_rows;
     struct radix page_size;
+    int32_t workers;
     uint64_t *fault;
 };
 
