@@ -122,6 +122,7 @@ static attn_config config_for(const attn_variant *variant) {
     config.v_dim = variant->v_dim;
     config.q_dtype = variant->q_dtype ? variant->q_dtype : ATTN_F32;
     config.k_dtype = variant->kv_dtype;
+    config.scale_group = variant->kv_dtype == ATTN_E2M1X2 ? 16 : 0; /* its kernels need scales */
     config.page_size = 16;
     config.max_tokens = 2048;
     config.max_q_len = variant->max_rows;
