@@ -45,7 +45,10 @@ static void run_on_cpu(const attn_ctx *ctx, const void *data) {
 
 enum {
     KERNEL_POOL,
-    KERNEL_KEEP,
+    KERNEL_KEEP
+};
+
+enum {
     /* Each block checks all the offsets, so there are not many. The number is prime, so that the
      * rows that end a group do not all fall to the same few. */
     MOST_BLOCKS = 4093

@@ -158,12 +158,11 @@ static void add_batch(struct call *call, const struct compressor_step *step,
 static void expect_row(const struct compressor *c, const struct tensors *t, struct row row, int i) {
     const int ratio = c->setup.ratio;
     const bool completes = row.fate == LIVE && row.position % ratio == ratio - 1;
+    const double filler = row.fate == SPOILED ? NAN : 0;
     const int entry = completes ? row.position / ratio : -1;
     for (int channel = 0; channel < c->setup.dim; channel++) {
         double size = 0;
-        const double want = completes             ? pooled(c, row.slot, entry, channel, &size)
-                            : row.fate == SPOILED ? NAN
-                                                  : 0;
+        const double want = completes ? pooled(c, row.slot, entry, channel, &size) : filler;
         expect_rounded(t->out, AT(t->out, i, channel), want, 2e-6 * size);
     }
     if (completes)

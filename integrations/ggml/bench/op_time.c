@@ -1,7 +1,6 @@
 /* Times FLASH_ATTN_EXT alone, on ggml's CPU back end and on this one, and prints a Markdown table.
  * It takes the least CPU time of one thread over many turns, which a busy machine disturbs little.
  */
-#define _POSIX_C_SOURCE 200809L
 #include <ggml-alloc.h>
 #include <ggml-backend.h>
 #include <math.h>
@@ -62,9 +61,7 @@ static void fill(const struct ggml_tensor *node, const struct shape *shape) {
 }
 
 static double cpu_microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec / 1e3;
+    return (double)clock() * 1e6 / CLOCKS_PER_SEC;
 }
 
 /* Prints one cell of the table: the times of the two back ends. */

@@ -73,8 +73,10 @@ static void write_blocks(attn_dtype dtype, void *blocks, int64_t row_bytes) {
 }
 
 START_TEST(blocks_dequantise_as_ggmls_own) {
-    static uint16_t our_blocks[ROWS * DIM], their_blocks[ROWS * DIM];
-    static float ours[ROWS * DIM], theirs[ROWS * DIM];
+    static uint16_t our_blocks[ROWS * DIM];
+    static uint16_t their_blocks[ROWS * DIM];
+    static float ours[ROWS * DIM];
+    static float theirs[ROWS * DIM];
     const enum ggml_type type = types[_i].theirs;
     fill_values();
     write_blocks(types[_i].ours, our_blocks, (int64_t)ggml_row_size(type, DIM));
