@@ -55,20 +55,22 @@ struct KeyStream {
     int32_t lo, hi; /* keys outside these are not read */
     int32_t span, stride;
     StepCursor ahead;
-    kv_place place; /* its slot is -1 if the key is not read */
-    bool is_staged;
+    int32_t key; /* two steps ahead, or -1 if it is not read */
+    int32_t page;
+    bool has_key;
     uint32_t scale_code;
 
     DEVICE bool is_widened() const {
         return kType != ATTN_E4M3 && params.cache.k.dtype == ATTN_E4M3;
     }
 
-    DEVICE void find_place() {
-        const int32_t key = ahead.first + lane_index();
-        place.slot = -1;
-        if (key >= lo && key < hi)
-            place = kv_place_of(&params.cache, &source, key);
+    DEVICE void find_page() {
+        key = ahead.first + lane_index();
         ahead.advance(span, stride);
+        if (key >= lo && key < hi)
+            page = kv_place_of(&params.cache, &source, key).page;
+        else
+            key = -1;
     }
 
     /* Neighbouring lanes copy a whole line of a row. Missing keys and channels become zeros. */
@@ -91,31 +93,37 @@ struct KeyStream {
         }
     }
 
-    /* Starts the loads of the next step. Nothing here uses them, so none is waited for. */
-    DEVICE void advance() {
+    /* Moves on to the next step, and gives this lane's row of it, or NULL. Nothing here uses what
+     * it loads, so none of that is waited for. */
+    DEVICE const char *locate() {
         const cache_view &cache = params.cache;
-        is_staged = place.slot >= 0 && kv_page_is_valid(&cache, place.page, request, params.fault);
-        const char *row = is_staged ? pool_at(&cache.k, place.page, place.slot, 0) : nullptr;
+        const kv_place place = {page, kv_place_of(&cache, &source, max(key, 0)).slot};
+        has_key = key >= 0 && kv_page_is_valid(&cache, place.page, request, params.fault);
+        const char *row = has_key ? pool_at(&cache.k, place.page, place.slot, 0) : nullptr;
         const char *scale = slot_at(&cache.k_slots.scales, place.page, place.slot, 0);
-        find_place();
-        if (is_widened())
-            copy_rows<kDim>(row);
-        else
-            copy_rows<kRowBytes>(row);
-        copies_commit();
-        if (is_staged && cache.k_slots.dtype == ATTN_F32)
+        find_page();
+        if (has_key && cache.k_slots.dtype == ATTN_F32)
             scale_code = __ldcg(reinterpret_cast<const uint32_t *>(scale));
-        else if (is_staged && cache.k_slots.dtype)
+        else if (has_key && cache.k_slots.dtype)
             scale_code = __ldcg(reinterpret_cast<const uint16_t *>(scale));
+        return row;
     }
 
-    /* Of this lane's staged key, or NaN if it has none. */
+    DEVICE void start_copies(const char *own_row) const {
+        if (is_widened())
+            copy_rows<kDim>(own_row);
+        else
+            copy_rows<kRowBytes>(own_row);
+        copies_commit();
+    }
+
+    /* Of this lane's key, or NaN if it has none. */
     DEVICE float scale() const {
         const attn_dtype dtype = params.cache.k_slots.dtype;
         const float own = dtype == ATTN_F32 ? f32_from_bits(scale_code)
                           : dtype           ? half_decode(dtype, scale_code)
                                             : 1.0F;
-        return is_staged ? own : NAN;
+        return has_key ? own : NAN;
     }
 };
 
@@ -171,10 +179,11 @@ struct KeyOperands {
 #pragma unroll
         for (int key = 0; key < kLaneKeys; key++)
             scales[key] = __shfl_sync(kAllLanes, scale, key, kQuad);
+        const char *next = stream.locate();
         warp_copies_wait<0>();
         read(stream);
         __syncwarp();
-        stream.advance();
+        stream.start_copies(next);
         if (RARELY(__any_sync(kAllLanes, scale < 0)))
             move_signs_to_keys();
     }

@@ -12,16 +12,17 @@
 
 constexpr int kStagedPlaces = 128;
 
+/* The bins are searched by 32 bands, and then within one, by 32 pairs. */
+static_assert(RADIX_BINS == 2 * kWarp * kWarp);
+
 struct SelectShared {
     /* Pairs of bins. After them comes a bin for each lane, for ranks that are out of the running.
      */
     int2 counts[RADIX_PASSES][(RADIX_BINS + kWarp) / 2];
-    union {
-        int2 summed[RADIX_BINS / 2];           /* a pass's counts over the cluster */
-        uint16_t staged[kWarp][kStagedPlaces]; /* each warp's next chosen candidates */
-    };
-    int32_t warp_counts[kWarp];
+    int2 band_counts[RADIX_PASSES][kWarp]; /* of the lower and the upper bins of their pairs */
     int2 warp_chosen[kWarp]; /* the candidates that are surely chosen, and those that tie */
+    int2 before_warp[kWarp]; /* those of all earlier warps */
+    uint16_t staged[kWarp][kStagedPlaces]; /* each warp's next chosen candidates */
     Threshold threshold;
 };
 
@@ -38,6 +39,8 @@ DEVICE void count_digits(SelectShared &shared, HeldRanks &ranks, uint32_t least,
 /* The sum of a shared variable over the cluster's first `blocks` blocks. */
 DEVICE int2 cluster_sum(const int2 &own, int blocks) {
     int2 sum = {};
+    if (cluster_size() == 1)
+        return blocks ? own : sum;
 #pragma unroll
     for (int block = 0; block < SELECT_MOST_BLOCKS; block++) {
         const int2 part = cluster_load(own, block, block < blocks);
@@ -46,38 +49,51 @@ DEVICE int2 cluster_sum(const int2 &own, int blocks) {
     return sum;
 }
 
-/* Narrows the threshold to the digit that holds its last place. The whole cluster must call it. */
-DEVICE Threshold narrowed(SelectShared &shared, Threshold threshold, int pass) {
-    cluster_sync();
-    /* Each thread has some neighbouring pairs of bins, and thread 0 the highest. The last digit is
-     * a bit shorter than the others, so its upper bins hold ranks above the threshold. */
+/* The lanes hold counts by descending rank. Gives the lane that holds the last of `places`, and
+ * takes away the places that earlier lanes fill. */
+DEVICE int lane_of_last(int32_t count, int32_t &places) {
+    const int32_t through = lanes_scan(count);
+    const int lane = __popc(__ballot_sync(kAllLanes, through < places));
+    places -= __shfl_sync(kAllLanes, through - count, lane);
+    return lane;
+}
+
+/* Narrows the threshold to the digit that holds its last place, by the cluster's counts. The last
+ * digit is a bit shorter than the others, so its upper bins hold ranks above the threshold. */
+DEVICE Threshold narrowed_by_warp(const SelectShared &shared, Threshold threshold, int pass) {
     const int shift = digit_shift(pass);
-    const int used_pairs = (threshold.spread >> shift) / 2 + 1;
-    const int pairs = RADIX_BINS / 2 >> (__ffs(blockDim.x) - 1);
-    const int top = RADIX_BINS / 2 - 1 - threadIdx.x * pairs;
-    int32_t own = 0;
-#pragma unroll 1
-    for (int pair = top; pair > top - pairs && top < used_pairs; pair--) {
-        const int2 &counts = shared.counts[pass][pair];
-        const int2 sum = cluster_size() > 1 ? cluster_sum(counts, cluster_size()) : counts;
-        shared.summed[pair] = sum;
-        own += sum.x + sum.y;
-    }
-    const int warp = threadIdx.x / kWarp;
-    int32_t higher = lanes_scan(own);
-    if (lane_index() == kWarp - 1)
-        shared.warp_counts[warp] = higher;
+    const int own = kWarp - 1 - lane_index();
+    const bool is_used = 2 * kWarp * own <= threshold.spread >> shift;
+    int32_t ties = threshold.ties;
+    const int2 bands = cluster_sum(shared.band_counts[pass][own], is_used ? cluster_size() : 0);
+    const int band = kWarp - 1 - lane_of_last(bands.x + bands.y, ties);
+    const int2 pairs = cluster_sum(shared.counts[pass][band * kWarp + own], cluster_size());
+    const int lane = lane_of_last(pairs.x + pairs.y, ties);
+    const int32_t lower = __shfl_sync(kAllLanes, pairs.x, lane);
+    const int32_t upper = __shfl_sync(kAllLanes, pairs.y, lane);
+    const bool is_upper = ties <= upper;
+    const uint32_t digit = 2 * (band * kWarp + kWarp - 1 - lane) + is_upper;
+    ties -= is_upper ? 0 : upper;
+    return {threshold.least + (digit << shift), (1U << shift) - 1, ties,
+            ties == (is_upper ? upper : lower)};
+}
+
+/* The whole cluster must call it, once it has counted the pass's digits. */
+DEVICE Threshold narrowed(SelectShared &shared, Threshold threshold, int pass) {
+    const int warp = warp_index();
     __syncthreads();
-    higher += warp_sum(lane_index() < warp ? shared.warp_counts[lane_index()] : 0) - own;
-    if (higher < threshold.ties && threshold.ties <= higher + own) {
-        const int32_t *bins = &shared.summed[0].x;
-        uint32_t digit = 2 * top + 1;
 #pragma unroll 1
-        for (; higher + bins[digit] < threshold.ties; digit--)
-            higher += bins[digit];
-        const int32_t ties = threshold.ties - higher;
-        shared.threshold = {threshold.least + (digit << shift), (1U << shift) - 1, ties,
-                            ties == bins[digit]};
+    for (int band = warp; band < kWarp; band += blockDim.x / kWarp) {
+        const int2 pair = shared.counts[pass][band * kWarp + lane_index()];
+        const int2 sums = {warp_sum(pair.x), warp_sum(pair.y)};
+        if (lane_index() == 0)
+            shared.band_counts[pass][band] = sums;
+    }
+    cluster_sync();
+    if (warp == 0) {
+        threshold = narrowed_by_warp(shared, threshold, pass);
+        if (lane_index() == 0)
+            shared.threshold = threshold;
     }
     __syncthreads();
     threshold = shared.threshold;
@@ -88,21 +104,22 @@ DEVICE Threshold narrowed(SelectShared &shared, Threshold threshold, int pass) {
 /* The sums of `own` over all earlier threads' warps. The whole cluster must call it, and then
  * cluster_wait before it exits. */
 DEVICE int2 sum_before_warp(SelectShared &shared, int2 own) {
-    const int warp = threadIdx.x / kWarp;
+    const int warp = warp_index();
     own = {warp_sum(own.x), warp_sum(own.y)};
     if (lane_index() == 0)
         shared.warp_chosen[warp] = own;
     cluster_sync();
-    const int2 &of_warp = shared.warp_chosen[lane_index()];
-    int2 sum = lane_index() < warp ? of_warp : int2{};
-    if (cluster_rank() > 0) {
-        const int2 others =
-            cluster_sum(of_warp, lane_index() < blockDim.x / kWarp ? cluster_rank() : 0);
-        sum = {sum.x + others.x, sum.y + others.y};
+    if (warp == 0) {
+        const bool exists = lane_index() < blockDim.x / kWarp;
+        const int2 &of_warp = shared.warp_chosen[lane_index()];
+        const int2 others = cluster_sum(of_warp, exists ? cluster_rank() : 0);
+        own = exists ? of_warp : int2{};
+        shared.before_warp[lane_index()] = {warp_sum(others.x) + lanes_scan(own.x) - own.x,
+                                            warp_sum(others.y) + lanes_scan(own.y) - own.y};
     }
-    sum = {warp_sum(sum.x), warp_sum(sum.y)};
+    __syncthreads();
     cluster_arrive();
-    return sum;
+    return shared.before_warp[warp];
 }
 
 /* Stores the chosen among a warp's held candidates, and adds them to the counts `before`. They pass

@@ -39,12 +39,12 @@ DEVICE void score_units(const index_params &params, const index_tile &tile, int3
         span,
         stride,
         step};
-    stream.find_place();
+    stream.find_page();
     const float scale = pool_scale(&params.cache.k, 0);
     __syncthreads(); /* the tile before is done with */
     groups.copy_rows(tile);
     copies_commit();
-    stream.advance();
+    stream.start_copies(stream.locate());
     if (!params.by_blocks)
         groups.store_weights(tile);
     copies_wait<1>();

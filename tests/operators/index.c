@@ -305,6 +305,37 @@ START_TEST(bad_lengths) {
     }
 }
 
+/* Without `starts`, a ragged cache has no place for any request after a bad length. */
+START_TEST(bad_rows_and_starts) {
+    static const int bad[] = {-1, 1000, INT32_MAX};
+    static const attn_layout layouts[] = {ATTN_LAYOUT_CSR, ATTN_LAYOUT_PADDED, ATTN_LAYOUT_RAGGED};
+    for (int i = 0; i < COUNT(bad); i++) {
+        const struct index_case spec = {ATTN_BF16,
+                                        ATTN_E4M3,
+                                        ATTN_F32,
+                                        ATTN_F32,
+                                        32,
+                                        64,
+                                        9,
+                                        .layout = layouts[_i],
+                                        .page_size = 16,
+                                        .flags = ATTN_INDEX_SLOTS,
+                                        REQUESTS({9, 70}, {3, 200}, {1, 64})};
+        struct index_problem *problem = index_problem_new(FORM_PACKED, &spec);
+        if (spec.layout == ATTN_LAYOUT_RAGGED) {
+            PUT(bad[i], problem->kv_lens, 1);
+            expect_spoiled(problem, 1, 3);
+            harness_sync();
+            EXPECT(attn_ctx_status(harness.ctx, &call_error) == ATTN_DEVICE_FAULT, "no fault");
+        } else {
+            PUT(bad[i], problem->rows ? problem->rows : problem->starts, 1);
+            expect_spoiled(problem, 1, 2);
+            expect_fault(NULL, ATTN_FAULT_TABLE, 1, 200,
+                         problem->rows ? "cache.rows" : "cache.starts");
+        }
+    }
+}
+
 START_TEST(bad_pages) {
     static const int bad[] = {-1, 9, INT32_MAX, INT32_MIN};
     for (int i = 0; i < COUNT(bad); i++) {
@@ -401,6 +432,34 @@ START_TEST(scratch_is_bounded) {
                    "config.max_kv_len");
 }
 
+START_TEST(kernels_by_target) {
+    static const struct {
+        attn_arch arch;
+        attn_dtype dtype;
+        int dim;
+        int block_size;
+        const char *kernel;
+    } rows[] = {{90, ATTN_E4M3, 128, 0, "wgmma_e4m3_d128"},
+                {90, ATTN_BF16, 192, 128, "wgmma_bf16_d256"},
+                {80, ATTN_E4M3, 64, 0, "mma_f16_d64"},
+                {86, ATTN_BF16, 256, 0, "mma_bf16_d256"},
+                {75, ATTN_F16, 128, 0, "mma_f16_d128"},
+                {75, ATTN_BF16, 128, 0, "plain"},
+                {90, ATTN_F32, 128, 0, "plain"},
+                {90, ATTN_F16, 128, 48, "plain"}};
+    for (int i = 0; i < COUNT(rows); i++) {
+        const attn_target target = {sizeof target, rows[i].arch};
+        const attn_index_config config = {sizeof config, 64, rows[i].dim, rows[i].dtype,
+                                          .block_size = rows[i].block_size};
+        attn_support support = {sizeof support};
+        CALL(attn_index_query, &target, &config, &support);
+        const bool is_plain = strcmp(rows[i].kernel, "plain") == 0;
+        EXPECT(strcmp(support.kernel, text("attn_index_%s", rows[i].kernel)) == 0 &&
+                   support.tier == (is_plain ? ATTN_TIER_PLAIN : ATTN_TIER_TUNED),
+               "row %d gets %s at tier %u", i, support.kernel, support.tier);
+    }
+}
+
 Suite *index_suite(void) {
     Suite *suite = suite_create("index");
     suite_add_forms(suite, mixed_steps);
@@ -413,8 +472,10 @@ Suite *index_suite(void) {
     suite_add_sanitized(suite, pages_of_8448_bytes, 1);
     suite_add_range(suite, bad_offsets, 0, 1, SANITIZED_BUT_FOR_RACES);
     suite_add_range(suite, bad_lengths, 0, 2, SANITIZED_BUT_FOR_RACES);
+    suite_add_sanitized(suite, bad_rows_and_starts, 3);
     suite_add_range(suite, bad_pages, 0, 2, SANITIZED_BUT_FOR_RACES);
     suite_add(suite, bad_calls, 1);
     suite_add(suite, scratch_is_bounded, 1);
+    suite_add(suite, kernels_by_target, 1);
     return suite;
 }
