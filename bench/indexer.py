@@ -48,7 +48,7 @@ class Step:
         parts = normal(pages, CODE_BYTES).to(E4M3), normal(pages, PAGE_SIZE).sigmoid() + 0.5
         pool = torch.cat([part.view(torch.uint8) for part in parts], 1)
         self.pools = pool.expand(layer_count(pool.nbytes, clock.cache_bytes), -1, -1).clone()
-        self.codes = self.pools[..., :CODE_BYTES].view(E4M3).unflatten(2, (PAGE_SIZE, 1, DIM))
+        self.codes = self.pools[..., :CODE_BYTES].view(E4M3).view(-1, pages, PAGE_SIZE, 1, DIM)
         self.scales = self.pools[..., CODE_BYTES:].view(torch.float32)[..., None]
         self.table = torch.randperm(pages, dtype=torch.int32, device=clock.device).view(
             requests, -1
@@ -156,9 +156,9 @@ class IndexerLayers:
             keys, starts = step.keys_of(0), torch.zeros_like(step.ends)
             arguments = (step.q, None), keys, step.weights, starts, step.ends, step.keys
             return step.scores_job(lambda _: peer.fp8_fp4_mqa_logits(*arguments))
-        q, ends = step.q.unflatten(0, (-1, queries)), step.ends.view(-1, queries)
+        q, ends = step.q.view(-1, queries, heads, DIM), step.ends.view(-1, queries)
         schedule = peer.get_paged_mqa_logits_metadata(ends, PAGE_SIZE, peer.get_num_sms())
-        pools = step.pools.unflatten(2, (PAGE_SIZE, 1, -1))
+        pools = step.pools.view(*step.pools.shape[:2], PAGE_SIZE, 1, -1)
         rest = step.weights, ends, step.table, schedule, step.keys
         return step.scores_job(lambda i: peer.fp8_fp4_paged_mqa_logits((q, None), pools[i], *rest))
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import gelu, rms_norm, silu
 
 import attn
+from indexer import IndexerLayers
 from job import Job, layer_count, relative_error, rotate, spread
 from pairs import Operator
 from recurrent import RecurrentLayers
@@ -237,6 +238,7 @@ def _kept_by_sorting(logits: Tensor, top_k: int, top_p: float) -> tuple[Tensor, 
 
 
 def job_of(operator: Operator, context: attn.Context, clock: Clock) -> Job:
-    family = Operators if hasattr(Operators, operator.function) else RecurrentLayers
+    families = Operators, RecurrentLayers, IndexerLayers
+    family = next(each for each in families if hasattr(each, operator.function))
     make: Callable[..., Job] = getattr(family(context, clock, operator), operator.function)
     return make(**operator.options)

@@ -11,7 +11,7 @@ from results import OURS
 
 
 class Operator(NamedTuple):
-    """The job that a function of operators.py or recurrent.py makes."""
+    """The job that a function of operators.py, recurrent.py or indexer.py makes."""
 
     title: str
     function: str
@@ -139,6 +139,17 @@ def _serving() -> Iterator[tuple[str, Pair]]:
     yield "quest", _with(base, "score, select and attend 2048 keys", page_budget=128, quest=True)
 
 
+def _indexer() -> Iterator[tuple[str, Pair]]:
+    """DeepSeek V3.2's."""
+    for phase, rows, queries in (("prefill", 2048, 2048), ("decode", 64, 1)):
+        what = f"Index scores and top 2048, 64 heads, {rows // queries}x({queries} on 32768)"
+        ours = Operator(what, "index", rows, 32768, {"heads": 64, "queries": queries})
+        alone = ours._replace(title="the scores alone", function="index_scores")
+        yield f"index-{phase}", Pair(ours, alone)
+    ours = Operator("Top 2048, 64x32768 f32", "top_k", 64, 32768)
+    yield "top-k", Pair(ours, ours._replace(title="PyTorch's topk", function="top_k_in_torch"))
+
+
 def _recurrent() -> Iterator[tuple[str, Pair]]:
     """The layers of Qwen3.5-35B, Kimi Linear and Nemotron-H."""
     models = {
@@ -170,6 +181,6 @@ def _recurrent() -> Iterator[tuple[str, Pair]]:
 PAIRS = {
     "tiers": dict(_tiers()),
     "features": dict([*_scores(), *_formats(), *_head_dims()]),
-    "operators": dict([*_streaming(), *_serving()]),
+    "operators": dict([*_streaming(), *_serving(), *_indexer()]),
     "recurrent": dict(_recurrent()),
 }

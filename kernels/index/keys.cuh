@@ -55,9 +55,9 @@ struct KeyStream {
     int32_t lo, hi; /* keys outside these are not read */
     int32_t span, stride;
     StepCursor ahead;
-    int32_t key; /* two steps ahead, or -1 if it is not read */
-    int32_t page;
-    bool has_key;
+    int32_t key;  /* of the step that locate will take next, or -1 if it is not read */
+    int32_t page; /* of that key */
+    bool has_key; /* in the step that it took last */
     uint32_t scale_code;
 
     DEVICE bool is_widened() const {

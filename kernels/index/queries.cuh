@@ -55,7 +55,7 @@ struct QueryGroups {
         return exists ? token_at(&params.q, token, at.inner) : nullptr;
     }
 
-    /* Copies the rows as they are. If they are to be widened, each chunk goes to every other one.
+    /* Copies the rows as they are. Rows that will be widened leave a chunk free after each.
      */
     DEVICE void copy_rows(const index_tile &queries) const {
         constexpr int kLanes = 4; /* that copy a row */

@@ -3,7 +3,7 @@
 
 #include "common/warp.cuh"
 #include "contract/ops/top_k.h"
-#include "ptx/ordering.cuh"
+#include "ptx/scores.cuh"
 
 constexpr int kRunScores = 8; /* of a lane, which are used or skipped together */
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "index/products.cuh"
-#include "ptx/ordering.cuh"
+#include "ptx/scores.cuh"
 
 template <class Unit>
 struct StepScorer {

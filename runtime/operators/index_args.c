@@ -20,8 +20,6 @@ static attn_status view_keys(const attn_ctx *ctx, const attn_cache *given, struc
                              attn_error *error) {
     attn_cache cache;
     TRY(STRUCT_READ("cache", given, &cache, error));
-    if (cache.k && cache.k_scales && cache.k_scales->desc.rank == cache.k->desc.rank)
-        return fail(error, ATTN_UNSUPPORTED, "cache.k_scales: attn_index takes no scales by group");
     if (cache.k_tail || cache.k_zeros)
         return fail(error, ATTN_UNSUPPORTED, "cache.%s: must be NULL for attn_index",
                     cache.k_tail ? "k_tail" : "k_zeros");
@@ -30,9 +28,6 @@ static attn_status view_keys(const attn_ctx *ctx, const attn_cache *given, struc
         return fail(error, ATTN_UNSUPPORTED,
                     "cache.k: must be f32, f16, bf16 or e4m3 for attn_index, not %s",
                     attn_dtype_name(view->k.dtype));
-    if (view->k_slots.dtype && !(DTYPE_BIT(view->k_slots.dtype) & FLOAT_DTYPES))
-        return fail(error, ATTN_UNSUPPORTED,
-                    "cache.k_scales: must be f32, f16 or bf16 for attn_index");
     if (view->kv_heads != 1)
         return fail(error, ATTN_INVALID_ARGUMENT, "cache.k: must have 1 head, not %d",
                     view->kv_heads);

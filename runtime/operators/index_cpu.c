@@ -1,5 +1,6 @@
 /* A round of attn_index on the CPU. */
 #include <math.h>
+#include <string.h>
 
 #include "cpu/operators.h"
 #include "operators/index.h"
@@ -43,17 +44,22 @@ struct key_batch {
     int32_t count;
 };
 
+/* Keys past the batch's count, and those on a bad page, are zeros with a NaN scale. */
 static void load_keys(const struct index_params *params, const struct kv_source *source,
                       int32_t request, struct key_batch *keys) {
-    const struct pool_view *pool = &params->cache.k;
+    const struct cache_view *cache = &params->cache;
+    memset(keys->channels, 0, (size_t)cache->k.dim * sizeof keys->channels[0]);
     for (int32_t i = 0; i < BATCH_KEYS; i++) {
-        struct index_key key = {NULL, 0};
-        if (i < keys->count)
-            key =
-                index_key_at(params, kv_place_of(&params->cache, source, keys->first + i), request);
+        keys->scales[i] = NAN;
+        if (i >= keys->count)
+            continue;
+        const struct kv_place place = kv_place_of(cache, source, keys->first + i);
+        if (!kv_page_is_valid(cache, place.page, request, params->fault))
+            continue;
+        const struct index_key key = index_key_at(params, place, request);
         keys->scales[i] = key.scale;
-        for (int32_t channel = 0; channel < pool->dim; channel++)
-            keys->channels[channel][i] = key.row ? index_channel(key.row, pool->dtype, channel) : 0;
+        for (int32_t channel = 0; channel < cache->k.dim; channel++)
+            keys->channels[channel][i] = index_channel(key.row, cache->k.dtype, channel);
     }
 }
 

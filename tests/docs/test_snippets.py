@@ -38,7 +38,8 @@ extern attn_kv_write_args write;
 extern attn_pages_select_args selection;
 extern attn_tensor *q, *k, *v, *out, *lse, *prefix_out, *prefix_lse, *q_offsets, *kv_lens, *slots,
     *positions, *x, *y, *a, *b, *low, *weight, *hidden, *offsets, *adapters, *logits, *seeds,
-    *tokens, *q_weight, *k_weight, *has_state, *taps, *histories, *states, *a_log, *dt_bias, *z;
+    *tokens, *q_weight, *k_weight, *has_state, *taps, *histories, *states, *a_log, *dt_bias, *z,
+    *selected, *scratch;
 extern void *qkv;
 extern int layers;
 extern float alpha, rank;
@@ -125,7 +126,8 @@ class Snippets(unittest.TestCase):
             self.assertAlmostEqual(printed[i], exact, delta=0.005 + exact * 2**-8)
 
     def test_the_shorter_examples_compile(self):
-        for page in ("README.md", "docs/api.md", "docs/operators.md", "docs/recurrent.md"):
+        pages = [f"docs/{name}.md" for name in ("api", "operators", "recurrent", "indexer")]
+        for page in ("README.md", *pages):
             bodies = [block for block in blocks(page, "c") if "int main(" not in block]
             self.assertTrue(bodies)
             functions = (f"void example_{i}(void) {{\n{body}}}\n" for i, body in enumerate(bodies))

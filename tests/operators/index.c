@@ -394,7 +394,7 @@ START_TEST(bad_calls) {
     expect_unsupported(&other, &indexing, "cache.k:");
     other.k = TENSOR(ATTN_E4M3, 2, 40, 1, 32);
     other.k_scales = TENSOR(ATTN_F32, 2, 40, 1, 2);
-    expect_unsupported(&other, &indexing, "cache.k_scales:");
+    expect_unsupported(&other, &indexing, "cache.k:");
     other.k_scales = other.k_zeros = TENSOR(ATTN_F32, 2, 40, 1);
     expect_unsupported(&other, &indexing, "cache.k_zeros:");
     other = cache;

@@ -82,7 +82,8 @@ static void expect_row(const struct selection *made, int row) {
     for (int place = 0; place < k; place++) {
         const bool found = chosen[place] >= 0;
         double want = first + chosen[place] - start + (made->offsets ? GET(made->offsets, row) : 0);
-        want = !found ? -1 : made->pages ? slot_of(made, row, want) : want;
+        want = made->pages ? slot_of(made, row, want) : want;
+        want = found ? want : -1;
         if (GET(made->indices, row, place) != want)
             give_up("row %d: place %d has %.0f, want %.0f", row, place,
                     GET(made->indices, row, place), want);

@@ -1,4 +1,5 @@
-/* Arithmetic whose treatment of NaN is fixed, and accesses that a selection makes for each score. */
+/* What the indexer and top-k do to each score: arithmetic that treats NaN in a fixed way, and
+ * accesses that have no branch. */
 #pragma once
 
 #include "ptx/device.cuh"
@@ -37,6 +38,8 @@ DEVICE uint32_t load_or_ones(const Word *from, int index, int count) {
 
 /* Stores 16 aligned bytes, by a predicate and not a branch. */
 DEVICE void store_if(bool wanted, float *to, const float (&values)[4]) {
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.f32 [%0], {%1, %2, %3, %4};}" ::"l"(to),
-                 "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(int{wanted}));
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.f32 [%0], {%1, %2, %3, %4};}" ::"l"(
+            to),
+        "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(int{wanted}));
 }
