@@ -1,157 +1,153 @@
 /* KDA's decay, which differs by channel and so must be folded into q and k before they multiply.
+ * A warp takes 16 channels at a time, in one of two ways.
  *
- * The usual split of e(i, j), into exp(G_i) and exp(-G_j), overflows under strong decay. Here a
- * pair of tokens is split at the boundary where halving the chunk first parts them: e(i, j) is the
- * decay from j to that boundary times the decay from there to i, and neither is above 1. Level n
- * has the pairs that are parted between neighbouring spans of 2^n tokens. A token is on one side in
- * each level, so a level takes one scaling of q and k, and one product. */
+ * Let G_i be the log decay from the chunk's start through token i. The quick way splits e(i, j)
+ * into exp(G_i) and exp(-G_j). The second overflows f16 under any real decay, and bf16 under a
+ * strong one. Those channels go the slower way of decay_levels.cuh. */
 #pragma once
 
-#include "recurrent/products.cuh"
+#include "ptx/mma_tf32.cuh"
+#include "recurrent/decay_levels.cuh"
 
-template <attn_dtype kType>
-struct channel_decay {
-    /* A lane's values in 16 channels: two in each word of a token_tile::square. */
-    static constexpr int kValues = 8;
-    static constexpr int kInnerLevels = 3; /* those within eight tokens, which span lanes */
+template <class Kind>
+struct decay_quotients {
+    static constexpr attn_dtype kType = Kind::kType;
+    /* The base-2 logarithm of the strongest decay over a chunk that is taken. It leaves 26 bits of
+     * bf16's exponent, either way, for the sizes of q and k. */
+    static constexpr float kLimit = -100.0F;
+    static constexpr int kStepsAtOnce = 2; /* whose gates are in flight together */
 
-    const recur_params &params;
-    chunk_stage &stage; /* whose `decays` hold dt_bias at first */
-    float rate;
-    int32_t tokens;
-    float inner[kInnerLevels][2][4] = {};
-    float cross[4] = {};
+    const channel_gates &gates;
+    uint32_t lane = gates.lane;
 
-    /* Scales the stage's tiles, sets its decays, and replaces the products off the diagonal. */
-    DEVICE void apply(chunk_products<kType> &products) {
+    /* G in base 2, as the accumulators of a step's two groups of eight channels. */
+    using running_sums = float[2][4];
+
+    /* Does what decay_levels::fold does for a slab's steps, but for those with too strong a decay,
+     * for which it returns a bit each. */
+    DEVICE uint32_t fold_slab(int slab, float (&sums)[kTriangleBlocks][4]) const {
+        uint32_t refused = 0;
 #pragma unroll 1
-        for (int channel = 0; channel < CHUNK_QK_DIM; channel += 16)
-            fold(channel);
+        for (int first = 0; first < kSlabSteps; first += kStepsAtOnce) {
+            running_sums totals[kStepsAtOnce] = {};
+            gates.with_form([&](attn_decay form) {
 #pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const int differing = fragment_row() ^ (fragment_column() + i % 2);
+                for (int i = 0; i < kStepsAtOnce; i++)
+                    sum_log_decays(form, slab * kSlabSteps + first + i, totals[i]);
+            });
 #pragma unroll
-            for (int level = 0; level < kInnerLevels; level++) {
-                if (differing >> level == 1) {
-                    products.with_keys[kEarly][i] = inner[level][kEarly][i];
-                    products.with_keys[kLate][i] = inner[level][kLate][i];
-                }
-            }
-            products.with_keys[kCross][i] = cross[i];
+            for (int i = 0; i < kStepsAtOnce; i++)
+                if (!fold(slab * kSlabSteps + first + i, totals[i], sums))
+                    refused |= 1U << (first + i);
         }
+        return refused;
     }
 
   private:
-    static DEVICE bool is_late(int value) {
-        return value & 2;
-    }
+    DEVICE bool fold(int step, const running_sums &totals,
+                     float (&sums)[kTriangleBlocks][4]) const {
+        chunk_stage &stage = gates.stage;
+        /* G only falls, so the later tokens tell. A NaN fails too. */
+        if (!__all_sync(kAllLanes, totals[0][2] > kLimit && totals[0][3] > kLimit &&
+                                       totals[1][2] > kLimit && totals[1][3] > kLimit))
+            return false;
 
-    static DEVICE int channel_of(int value) {
-        return value / 4 * 8 + fragment_column() + value % 2;
-    }
-
-    /* Keys and queries are stacked in one MMA, which gives the order of chunk_products::with_keys.
-     */
-    static DEVICE void add_block(float (&sums)[4], int block, const uint32_t (&q)[4],
-                                 const uint32_t (&k)[4]) {
-        const int i = block != kEarly;
-        const int j = block == kLate;
-        mma<kType>(sums, {k[i], q[i], k[i + 2], q[i + 2]}, k[j], k[j + 2]);
-    }
-
-    template <class Factor>
-    static DEVICE void scale(uint32_t (&to)[4], const uint32_t (&from)[4], Factor factor) {
+        uint32_t left[2][4], right[4], late[4];
+        load_matrices(left[0], stage.kq.keys_over_queries(step, 0, lane));
+        load_matrices(left[1], stage.kq.keys_over_queries(step, 1, lane));
+        float2 whole[2];
 #pragma unroll
-        for (int word = 0; word < 4; word++)
-            to[word] = pack_pair<kType>(half_of<kType>(from[word], 0) * factor(2 * word),
-                                        half_of<kType>(from[word], 1) * factor(2 * word + 1));
-    }
-
-    template <class Factor>
-    static DEVICE void store_scaled(token_tile<CHUNK_QK_DIM> &tile, int channel,
-                                    const uint32_t (&from)[4], Factor factor) {
-        uint32_t words[4];
-        scale(words, from, factor);
+        for (int group = 0; group < 2; group++) {
 #pragma unroll
-        for (int word = 0; word < 4; word++)
-            reinterpret_cast<uint32_t &>(
-                tile.at[fragment_row() + word % 2 * 8][channel + channel_of(2 * word)]) =
-                words[word];
-    }
-
-    /* exp(g), or 1 past the chunk's last token. */
-    DEVICE void load_decays(int channel, float (&decays)[kValues]) const {
-        uint32_t a[4];
-        load_matrices(a, stage.late_k.square(channel));
-        const auto compute = [&](attn_decay form) {
-#pragma unroll
-            for (int i = 0; i < kValues; i++) {
-                const float biased =
-                    half_of<kType>(a[i / 2], i % 2) + stage.decays[channel + channel_of(i)];
-                const float decay =
-                    form == ATTN_DECAY_FACTOR
-                        ? biased
-                        : approx_exp2(LOG2_E * log_decay(&params, form, rate, biased));
-                decays[i] = fragment_row() + 8 * is_late(i) < tokens ? decay : 1.0F;
-            }
-        };
-        if (params.decay == ATTN_DECAY_SOFTPLUS)
-            compute(ATTN_DECAY_SOFTPLUS);
-        else if (params.decay == ATTN_DECAY_SIGMOID)
-            compute(ATTN_DECAY_SIGMOID);
-        else if (params.decay == ATTN_DECAY_LOG)
-            compute(ATTN_DECAY_LOG);
-        else
-            compute(ATTN_DECAY_FACTOR);
-    }
-
-    DEVICE void fold(int channel) {
-        uint32_t q[4], k[4], scaled_q[4], scaled_k[4];
-        load_matrices(q, stage.q.square(channel));
-        load_matrices(k, stage.k.square(channel));
-        /* The decay over a value's span of tokens, from the span's start through the value's own
-         * token, and from there to the span's end. Spans begin as one token, and double. */
-        float whole[kValues], through[kValues], after[kValues];
-        load_decays(channel, whole);
-#pragma unroll
-        for (int i = 0; i < kValues; i++) {
-            through[i] = whole[i];
-            after[i] = 1.0F;
-        }
-#pragma unroll
-        for (int level = 0; level < kInnerLevels; level++) {
-            const bool is_second = fragment_row() >> level & 1;
-            const auto to_boundary = [&](int i) { return is_second ? through[i] : after[i]; };
-            scale(scaled_q, q, [&](int i) { return through[i]; }); /* only the second's are used */
-            scale(scaled_k, k, to_boundary);
-            add_block(inner[level][kEarly], kEarly, scaled_q, scaled_k);
-            add_block(inner[level][kLate], kLate, scaled_q, scaled_k);
-#pragma unroll
-            for (int i = 0; i < kValues; i++) {
-                const float neighbour = __shfl_xor_sync(kAllLanes, whole[i], 4 << level);
-                if (is_second)
-                    through[i] *= neighbour;
-                else
-                    after[i] *= neighbour;
-                whole[i] *= neighbour;
+            for (int half = 1; half >= 0; half--) {
+                const float *total = &totals[group][2 * half];
+                const float2 decay = {approx_exp2(total[0]), approx_exp2(total[1])};
+                if (half)
+                    whole[group] = {of_last_token(decay.x), of_last_token(decay.y)};
+                uint32_t &k = left[half][2 * group];
+                uint32_t &q = left[half][2 * group + 1];
+                const float2 grown = times(k, {approx_exp2(-total[0]), approx_exp2(-total[1])});
+                right[2 * half + group] = packed(grown);
+                late[2 * group + half] =
+                    packed({grown.x * whole[group].x, grown.y * whole[group].y});
+                k = packed(times(k, decay));
+                q = packed(times(q, decay));
             }
         }
-        /* The last level's spans are the chunk's halves. Values i and i ^ 2 are of one channel. */
-        scale(scaled_q, q, [&](int i) { return through[i]; });
-        scale(scaled_k, k, [&](int i) { return is_late(i) ? through[i] : after[i]; });
-        add_block(cross, kCross, scaled_q, scaled_k);
+        add_triangle<kType>(sums, left, right);
 
-        const auto from_start = [&](int i) {
-            return is_late(i) ? through[i] * whole[i ^ 2] : through[i];
-        };
-        const auto to_end = [&](int i) { return is_late(i) ? after[i] : after[i] * whole[i ^ 2]; };
         __syncwarp(); /* every lane has read what is now replaced */
-        store_scaled(stage.q, channel, q, from_start);
-        store_scaled(stage.k, channel, k, from_start);
-        store_scaled(stage.late_k, channel, k, to_end);
+        store_fragments<Kind>(left[0], stage.kq.keys_over_queries(step, 0, lane), lane);
+        store_fragments<Kind>(left[1], stage.kq.keys_over_queries(step, 1, lane), lane);
+        store_fragments<Kind>(late, stage.late_k.square(step, 0, lane), lane);
+        gates.store_decays(step, whole[0], whole[1]);
+        return true;
+    }
+
+    DEVICE float of_last_token(float late_value) const {
+        return __shfl_sync(kAllLanes, late_value, kWarp - 4 + lane % 4);
+    }
+
+    static DEVICE float2 times(uint32_t pair, float2 factors) {
+        return {half_of<kType>(pair, 0) * factors.x, half_of<kType>(pair, 1) * factors.y};
+    }
+
+    static DEVICE uint32_t packed(float2 pair) {
+        return pack_pair<kType>(pair.x, pair.y);
+    }
+
+    /* log2(1 + 2^x), about as exact as tf32. It overflows above 128. */
+    static DEVICE float softplus_in_base_2(float x) {
+        const float e = approx_exp2(x);
+        return e < 1.0F / 2048 ? LOG2_E * e : FAST_LOG2(1.0F + e);
+    }
+
+    /* A running sum is a product with a triangle of ones, which also transposes. tf32 changes a
+     * token's log decay by under 0.1%, and alike in G_i and G_j. */
+    DEVICE void sum_log_decays(attn_decay form, int step, running_sums &totals) const {
+        uint32_t a[4];
+        load_matrices_transposed(a, gates.stage.late_k.square(step, 0, lane));
+        float logs[8];
 #pragma unroll
-        for (int i = 0; i < kValues; i++)
-            if (!is_late(i) && fragment_row() == 0)
-                stage.decays[channel + channel_of(i)] = whole[i] * whole[i ^ 2];
+        for (int i = 0; i < 8; i++) {
+            const float bias = gates.stage.decays[16 * step + i / 4 * 8 + fragment_row(lane)];
+            const float given = half_of<kType>(a[i / 2], i % 2);
+            logs[i] = form == ATTN_DECAY_SOFTPLUS
+                          ? -gates.rate * softplus_in_base_2(LOG2_E * given + LOG2_E * bias)
+                          : LOG2_E * log_decay(&gates.params, form, gates.rate, given + bias);
+        }
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            float ones[4];
+#pragma unroll
+            for (int n = 0; n < 4; n++) {
+                const int token = 8 * half + fragment_column(lane) + n / 2;
+                ones[n] = token <= fragment_row(lane) + n % 2 * 8 && token < gates.tokens;
+            }
+#pragma unroll
+            for (int group = 0; group < 2; group++)
+                mma_tf32(totals[group], ones, logs[4 * group + 2 * half],
+                         logs[4 * group + 2 * half + 1]);
+        }
     }
 };
+
+/* For a slab: scales the stage's tiles, sets its decays, and replaces the products off the
+ * diagonal. */
+template <class Kind>
+DEVICE void fold_channel_decays(const channel_gates &gates, int slab,
+                                chunk_products<Kind::kType> &products) {
+    float sums[kTriangleBlocks][4] = {};
+    uint32_t steps_left = (1U << kSlabSteps) - 1;
+    if constexpr (Kind::kType == ATTN_BF16)
+        steps_left = decay_quotients<Kind>{gates}.fold_slab(slab, sums);
+#pragma unroll 1
+    for (; steps_left; steps_left &= steps_left - 1)
+        decay_levels<Kind>{gates}.fold(slab * kSlabSteps + __ffs(steps_left) - 1, sums);
+#pragma unroll
+    for (int block = 0; block < kTriangleBlocks; block++)
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            if (block == kCross || fragment_row(gates.lane) != fragment_column(gates.lane) + i % 2)
+                products.with_keys[block][i] = sums[block][i];
+}

@@ -1,13 +1,14 @@
 /* The recurrence by chunks of 16 tokens on tensor cores, for long requests.
  *
- * A block's first eight warps are consumers, which share the rows of one head's state. Each later
- * warp is the producer of one stage of a ring, so it prepares every nth chunk. Each warp finds the
+ * A block's first warps are consumers, which share the rows of one head's state. Each later warp is
+ * the producer of one stage of a ring, so it prepares every nth chunk. Each warp finds the
  * block's items and their chunks for itself, and warps meet only at the ring's barriers. */
 #pragma once
 
 #include "recurrent/batch.cuh"
-#include "recurrent/consumer.cuh"
+#include "recurrent/mma_consumer.cuh"
 #include "recurrent/producer.cuh"
+#include "recurrent/wgmma_consumer.cuh"
 
 /* A bit for each of the 32 requests from `first` that is too long for the token kernel. */
 DEVICE uint32_t long_requests_from(const state_batch &batch, int32_t first) {
@@ -41,6 +42,7 @@ DEVICE int32_t find_long_request(const state_batch &batch, int32_t rank) {
  * few heads to fill the GPU, their rows are spread over more blocks of fewer consumers. */
 struct chunk_items {
     const recur_params &params;
+    int32_t fewest_consumers;
     int32_t long_heads = count_long_requests(params.batch) * params.heads.length;
     int32_t consumers = choose_consumers();
 
@@ -51,7 +53,7 @@ struct chunk_items {
     DEVICE int32_t choose_consumers() const {
         int32_t warps = CHUNK_CONSUMERS;
 #pragma unroll 1
-        while (warps > CHUNK_FEWEST_CONSUMERS &&
+        while (warps > fewest_consumers &&
                (parts_with(warps / 2) == 1 ||
                 int64_t{long_heads} * parts_with(warps / 2) <= params.workers))
             warps /= 2;
@@ -76,93 +78,90 @@ struct chunk_items {
     }
 };
 
-/* Each stage has a named barrier for "full" and one for "empty", which its producer shares with all
- * the consumers. The ring runs on from one item to the next. */
-template <bool kByChannel>
-struct chunk_ring {
-    int32_t threads; /* at a barrier */
-    int32_t stages = blockDim.x / kWarp - CHUNK_CONSUMERS;
-    int32_t current = 0;
-
-    static DEVICE chunk_stage &stage(int32_t index) {
-        extern __shared__ uint4 ring_memory[];
-        constexpr int kBytes = kByChannel ? CHUNK_CHANNEL_STAGE_BYTES : CHUNK_STAGE_BYTES;
-        return shared_at<chunk_stage>(shared_address(ring_memory) + index * kBytes);
-    }
-
-    DEVICE int full() const {
-        return 1 + current;
-    }
-
-    DEVICE int empty() const {
-        return 1 + CHUNK_MOST_STAGES + current;
-    }
-
-    DEVICE void advance() {
-        current = current + 1 == stages ? 0 : current + 1;
-    }
-};
-
-template <attn_dtype kType, bool kByChannel>
-DEVICE void produce_chunks(const recur_params &params, const chunk_item &item,
-                           chunk_ring<kByChannel> &ring, int32_t own_stage) {
-    const chunk_producer<kType, kByChannel> producer = {params, item, ring.stage(own_stage)};
-    const auto take = [&](int32_t first, int32_t end) {
+template <class Kind>
+DEVICE void produce_chunks(const chunk_items &items, chunk_ring<Kind> ring, int32_t own_stage) {
+    const recur_params &params = items.params;
+    const int32_t lap = ring.stages * CHUNK_TOKENS;
+    int32_t ahead = own_stage * CHUNK_TOKENS; /* of the next span's start, to this warp's chunk */
+    ring.current = own_stage;
+    items.for_each([&](const chunk_item &item) {
+        chunk_producer<Kind> producer = {params, item, ring};
+        producer.load_biases();
+        const auto take = [&](int32_t first, int32_t end) {
+            int32_t left = end - first - ahead;
 #pragma unroll 1
-        for (; first < end; first += CHUNK_TOKENS, ring.advance()) {
-            if (ring.current != own_stage)
-                continue;
-            producer.produce(first, min(CHUNK_TOKENS, end - first));
-            __syncwarp();
-            barrier_arrive(ring.full(), ring.threads);
-            producer.prefetch(first + ring.stages * CHUNK_TOKENS);
-            __syncwarp();
-            barrier_sync(ring.empty(), ring.threads);
-        }
-    };
-    for_each_span(params.batch, item.request, take, [](int32_t) {});
+            for (; left > 0; left -= lap) {
+                producer.produce(end - left, min(CHUNK_TOKENS, left));
+                ring.publish();
+                producer.prefetch(end - left + lap);
+                ring.wait_empty([&] {
+                    if constexpr (Kind::kWgmma)
+                        producer.store_output(end - left, min(CHUNK_TOKENS, left));
+                });
+            }
+            ahead = -left / CHUNK_TOKENS * CHUNK_TOKENS;
+        };
+        for_each_span(params.batch, item.request, take, [](int32_t) {});
+    });
 }
 
-template <bool kDelta, class Consumer, class Ring>
-DEVICE void consume_span(Consumer &consumer, Ring &ring, int32_t tokens) {
-#pragma unroll 1
-    for (; tokens > 0; tokens -= CHUNK_TOKENS, ring.advance()) {
-        barrier_sync(ring.full(), ring.threads);
-        consumer.template consume<kDelta>(ring.stage(ring.current), min(tokens, CHUNK_TOKENS));
-        barrier_arrive(ring.empty(), ring.threads);
-    }
+template <class Consumer, class Kind>
+DEVICE void consume_chunks(const chunk_items &items, chunk_ring<Kind> ring, int32_t warp) {
+    const recur_params &params = items.params;
+    items.for_each([&](const chunk_item &item) {
+        Consumer consumer = {{params, item, warp}};
+        consumer.load_state();
+        const auto take = [&](int32_t first, int32_t end) {
+            if (Kind::kByChannel || params.rule == ATTN_RULE_DELTA)
+                consumer.template consume_span<true>(ring, first, end - first);
+            else
+                consumer.template consume_span<false>(ring, first, end - first);
+        };
+        for_each_span(params.batch, item.request, take,
+                      [&](int32_t slot) { consumer.store_state(slot); });
+    });
 }
 
-template <attn_dtype kType, bool kByChannel>
-DEVICE void consume_chunks(const recur_params &params, const chunk_item &item,
-                           chunk_ring<kByChannel> &ring, int32_t warp) {
-    chunk_consumer<kType, kByChannel> consumer = {params, item, warp * CHUNK_WARP_ROWS};
-    consumer.load_state();
-    const auto take = [&](int32_t first, int32_t end) {
-        consumer.start_span(first);
-        if (kByChannel || params.rule == ATTN_RULE_DELTA)
-            consume_span<true>(consumer, ring, end - first);
-        else
-            consume_span<false>(consumer, ring, end - first);
-    };
-    for_each_span(params.batch, item.request, take,
-                  [&](int32_t slot) { consumer.state.store(params, slot); });
-}
-
-template <attn_dtype kType, bool kByChannel>
-DEVICE void recur_by_chunks(const recur_params &params) {
+/* The first CHUNK_CONSUMERS warps are consumers or idle, and the block has a warp for each stage.
+ */
+template <class Kind>
+DEVICE void recur_by_mma_chunks(const recur_params &params) {
     wait_for_prior_kernel();
     release_next_kernel();
     if (!block_finds_offsets_good(params.batch))
         return;
-    const chunk_items items = {params};
-    chunk_ring<kByChannel> ring = {(items.consumers + 1) * kWarp};
+    const chunk_items items = {params, CHUNK_FEWEST_CONSUMERS};
+    const chunk_ring<Kind> ring = {items.consumers, int32_t(blockDim.x / kWarp) - CHUNK_CONSUMERS};
     const int warp = warp_index();
     if (warp >= CHUNK_CONSUMERS)
-        items.for_each([&](const chunk_item &item) {
-            produce_chunks<kType>(params, item, ring, warp - CHUNK_CONSUMERS);
-        });
+        produce_chunks(items, ring, warp - CHUNK_CONSUMERS);
     else if (warp < items.consumers)
-        items.for_each(
-            [&](const chunk_item &item) { consume_chunks<kType>(params, item, ring, warp); });
+        consume_chunks<mma_consumer<Kind>>(items, ring, warp);
+}
+
+/* One or two warpgroups are consumers. The other warps are producers, as far as there are stages.
+ */
+template <class Kind>
+DEVICE void recur_by_wgmma_chunks(const recur_params &params) {
+    constexpr int kConsumerRegisters = 152;
+    constexpr int kProducerRegisters = 2 * 128 - kConsumerRegisters;
+    const int32_t most_stages = dynamic_shared_bytes() / chunk_ring<Kind>::kStageBytes;
+    chunk_ring<Kind>::prepare(most_stages);
+    wait_for_prior_kernel();
+    release_next_kernel();
+    if (!block_finds_offsets_good(params.batch))
+        return;
+    const chunk_items items = {params, WGMMA_FEWEST_CONSUMERS};
+    const chunk_ring<Kind> ring = {items.consumers,
+                                   min(most_stages, WGMMA_CHUNK_WARPS - items.consumers),
+                                   cluster_size() > 1 && items.consumers == WGMMA_FEWEST_CONSUMERS};
+    const int warp = warp_index();
+    if (warp < items.consumers) {
+        grow_registers<kConsumerRegisters>();
+        consume_chunks<wgmma_consumer<Kind>>(items, ring, warp);
+    } else {
+        shrink_registers<kProducerRegisters>();
+        if (warp - items.consumers < ring.stages)
+            produce_chunks(items, ring, warp - items.consumers);
+    }
 }

@@ -4,8 +4,7 @@
 #pragma once
 
 #include "ptx/mma.cuh"
-#include "ptx/transpose.cuh"
-#include "recurrent/stage.cuh"
+#include "recurrent/ring.cuh"
 #include "recurrent/state.cuh"
 
 struct accumulator_layout {
@@ -44,136 +43,124 @@ struct rows_by_tokens {
     }
 };
 
-template <attn_dtype kType, bool kByChannel>
+/* Of a lane's sixteen_numbers, that of the column of value n in two accumulators. */
+DEVICE float of_value(const float4 &numbers, int n) {
+    if (n < 4)
+        return n % 2 ? numbers.y : numbers.x;
+    return n % 2 ? numbers.w : numbers.z;
+}
+
+/* What mma_consumer and wgmma_consumer share: all but the two products with the whole state. */
+template <class Kind>
 struct chunk_consumer {
+    static constexpr attn_dtype kType = Kind::kType;
+
     const recur_params &params;
     const chunk_item &item;
-    int32_t tile_row;                /* this warp's first, among the item's rows */
-    int lane = opaque(lane_index()); /* or it would be read anew for each chunk */
+    int32_t warp;
+    uint32_t lane = __shfl_sync(kAllLanes, lane_index(), lane_index()); /* or ptxas rereads it */
     float skip = strided_load(&params.skip, item.head, 0, 0);
-    state_cells<accumulator_layout> state;
-    char *output; /* this lane's first place in the current chunk's rows of `out` */
-    int32_t
-        output_rank; /* that place's token in a chunk, or past them all if it is outside v_dim */
+    float state[CHUNK_QK_DIM / 2]; /* an accumulator for each eight columns */
+
+    /* What `solve` reads of a stage. */
+    struct solver_inputs {
+        uint32_t v[4], solver[4];
+        float4 recall_factors;
+
+        DEVICE float v_at(int n) const {
+            return half_of<kType>(v[n / 4 + (n & 2)], n % 2);
+        }
+    };
 
     DEVICE void load_state() {
-        state.head = item.head;
-        state.first_row = item.first_row + tile_row + fragment_row();
-        state.first_column = fragment_column();
-        state.load(params, item.request.read_slot);
+        state_cells<accumulator_layout> cells = placed_cells();
+        cells.load(params, item.request.read_slot);
+#pragma unroll
+        for (int n = 0; n < CHUNK_QK_DIM / 2; n++)
+            state[n] = cells.at[n / 2 % 2][n / 4 * 2 + n % 2];
     }
 
-    /* `first` is among the request's tokens. */
-    DEVICE void start_span(int32_t first) {
-        const int32_t channel = item.first_row + tile_row + lane % 2 * 6 + fragment_column();
-        output_rank = opaque(channel < params.v_dim ? fragment_row() : int32_t{CHUNK_TOKENS});
-        output = token_at(&params.out, item.request.first_row + first + fragment_row(), item.head) +
-                 2 * channel;
+    DEVICE void store_state(int32_t slot) const {
+        state_cells<accumulator_layout> cells = placed_cells();
+#pragma unroll
+        for (int n = 0; n < CHUNK_QK_DIM / 2; n++)
+            cells.at[n / 2 % 2][n / 4 * 2 + n % 2] = state[n];
+        cells.store(params, slot);
     }
 
-    /* Takes a span's next chunk into the state, and stores its output. */
     template <bool kDelta>
-    DEVICE void consume(const chunk_stage &stage, int32_t tokens) {
-        rows_by_tokens w, out;
-        read_state<kDelta>(stage, w, out);
-
-        uint32_t v[4], operand[4];
-        load_matrices_transposed(v, stage.v.square(tile_row, lane));
-        const auto v_at = [&](int n) { return half_of<kType>(v[n / 4 + (n & 2)], n % 2); };
-        const auto token_of = [&](int n) { return n / 4 * 8 + fragment_column(lane) + n % 2; };
-        w.update([&](float recalled, int n) {
-            return kDelta ? v_at(n) - recalled * stage.recall_factors[token_of(n)] : v_at(n);
-        });
+    DEVICE solver_inputs load_inputs(const chunk_stage &stage) const {
+        solver_inputs inputs;
+        load_matrices_transposed(inputs.v, stage.v.square(warp, 0, lane));
         if constexpr (kDelta) {
-            uint32_t solver[4];
-            load_matrices_transposed(solver, stage.solver.square(0, lane));
-            w.pack<kType>(operand);
-            mma<kType>(w.at[0], operand, solver[0], solver[1]);
-            mma<kType>(w.at[1], operand, solver[2], solver[3]);
+            load_matrices_transposed(inputs.solver,
+                                     shared_address(&stage.solver[lane % 16][lane / 16 * 8]));
+            inputs.recall_factors = stage.recall_factors.of_lane(lane);
         }
+        return inputs;
+    }
 
-        out.update([&](float read, int n) {
-            return read * stage.out_factors[token_of(n)] + skip * v_at(n);
-        });
+    /* Turns S K^T into W. */
+    template <bool kDelta>
+    static DEVICE void solve(const solver_inputs &inputs, rows_by_tokens &w) {
+        if constexpr (kDelta) {
+            w.update([&](float recalled, int n) {
+                return inputs.v_at(n) - recalled * of_value(inputs.recall_factors, n);
+            });
+            uint32_t operand[4];
+            w.pack<kType>(operand);
+            mma<kType>(w.at[0], operand, inputs.solver[0], inputs.solver[1]);
+            mma<kType>(w.at[1], operand, inputs.solver[2], inputs.solver[3]);
+        } else {
+            w.update([&](float, int n) { return inputs.v_at(n); });
+        }
+    }
+
+    /* U, the A operand by which the state grows. */
+    static DEVICE void pack_update(const float4 &factors, rows_by_tokens w, uint32_t (&u)[4]) {
+        w.update([&](float value, int n) { return value * of_value(factors, n); });
+        w.pack<kType>(u);
+    }
+
+    /* Turns S Q^T into the chunk's output. */
+    DEVICE void finish_output(const chunk_stage &stage, const solver_inputs &inputs,
+                              const rows_by_tokens &w, rows_by_tokens &out) const {
+        const float4 factors = stage.out_factors.of_lane(lane);
         const uint4 scores = stage.scores[lane];
+        out.update(
+            [&](float read, int n) { return read * of_value(factors, n) + skip * inputs.v_at(n); });
+        uint32_t operand[4];
         w.pack<kType>(operand);
         mma<kType>(out.at[0], operand, scores.x, scores.y);
         mma<kType>(out.at[1], operand, scores.z, scores.w);
+    }
 
-        w.update([&](float value, int n) { return value * stage.update_factors[token_of(n)]; });
-        w.pack<kType>(operand);
-        update_state<0>(stage, operand);
-        store_output(out, tokens); /* its latency passes behind the products on either side */
-        update_state<1>(stage, operand);
+    /* Of the 16 columns from 16 * step. */
+    DEVICE void pack_state(int step, uint32_t (&cells)[4]) const {
+#pragma unroll
+        for (int word = 0; word < 4; word++)
+            cells[word] =
+                pack_pair<kType>(state[8 * step + 2 * word], state[8 * step + 2 * word + 1]);
+    }
+
+    /* Over the chunk, for the same columns. */
+    DEVICE void decay_state(const chunk_stage &stage, int step) {
+        float4 decays = {stage.decays[0], stage.decays[0], stage.decays[0], stage.decays[0]};
+        if constexpr (Kind::kByChannel)
+            decays = reinterpret_cast<const sixteen_numbers *>(stage.decays)[step].of_lane(lane);
+#pragma unroll
+        for (int n = 0; n < 8; n++)
+            state[8 * step + n] *= of_value(decays, n);
     }
 
   private:
-    /* After the transposes a lane has two channels of a token from each half of the warp's rows.
-     * Neighbours swap one pair, so that four lanes store a token's 32 bytes at once. */
-    DEVICE void store_output(const rows_by_tokens &out, int32_t tokens) {
-        uint32_t words[4];
-        out.pack<kType>(words);
-#pragma unroll
-        for (int word = 0; word < 4; word++)
-            words[word] = transposed_matrix(words[word]);
-        const bool odd = lane & 1;
-#pragma unroll
-        for (int half = 0; half < 2; half++, output += 8 * params.out.token_stride) {
-            const uint32_t low = words[2 * half];
-            const uint32_t high = words[2 * half + 1];
-            const uint32_t swapped = __shfl_xor_sync(kAllLanes, odd ? low : high, 1);
-            const uint2 channels = {odd ? swapped : low, odd ? high : swapped};
-            if (output_rank + 8 * half < tokens)
-                *reinterpret_cast<uint2 *>(output) = channels;
-        }
-    }
-
-    /* S K^T and S Q^T. */
-    template <bool kDelta>
-    DEVICE void read_state(const chunk_stage &stage, rows_by_tokens &by_keys,
-                           rows_by_tokens &by_queries) const {
-#pragma unroll
-        for (int step = 0; step < CHUNK_QK_DIM / 16; step++) {
-            uint32_t cells[4];
-#pragma unroll
-            for (int word = 0; word < 4; word++) {
-                const float *pair = &state.at[word % 2][4 * step + word / 2 * 2];
-                cells[word] = pack_pair<kType>(pair[0], pair[1]);
-            }
-            const auto multiply = [&](rows_by_tokens &sums, const token_tile<CHUNK_QK_DIM> &tile) {
-                uint32_t tokens[4];
-                load_matrices(tokens, tile.square_by_tokens(16 * step, lane));
-                mma<kType>(sums.at[0], cells, tokens[0], tokens[1]);
-                mma<kType>(sums.at[1], cells, tokens[2], tokens[3]);
-            };
-            if constexpr (kDelta)
-                multiply(by_keys, stage.k);
-            multiply(by_queries, stage.q);
-        }
-    }
-
-    /* S = S * decay + U^T K, for the first quarter of the columns or for the rest. */
-    template <int kPart>
-    DEVICE void update_state(const chunk_stage &stage, const uint32_t (&u)[4]) {
-        float2 decay = {stage.decays[0], stage.decays[0]};
-#pragma unroll
-        for (int step = kPart ? 2 : 0; step < (kPart ? CHUNK_QK_DIM / 16 : 2); step++) {
-            uint32_t k[4];
-            load_matrices_transposed(k,
-                                     (kByChannel ? stage.late_k : stage.k).square(16 * step, lane));
-#pragma unroll
-            for (int half = 0; half < 2; half++) {
-                if constexpr (kByChannel)
-                    decay = reinterpret_cast<const float2 &>(
-                        stage.decays[16 * step + 8 * half + fragment_column(lane)]);
-                float *upper = &state.at[0][4 * step + 2 * half];
-                float *lower = &state.at[1][4 * step + 2 * half];
-                float sums[4] = {upper[0] * decay.x, upper[1] * decay.y, lower[0] * decay.x,
-                                 lower[1] * decay.y};
-                mma<kType>(sums, u, k[2 * half], k[2 * half + 1]);
-                upper[0] = sums[0], upper[1] = sums[1];
-                lower[0] = sums[2], lower[1] = sums[3];
-            }
-        }
+    DEVICE state_cells<accumulator_layout> placed_cells() const {
+        const uint32_t own =
+            read_lane_id(); /* so that these are not kept between loads and stores */
+        state_cells<accumulator_layout> cells;
+        cells.head = item.head;
+        cells.first_row = item.first_row + warp * CHUNK_WARP_ROWS + fragment_row(own);
+        cells.first_column = fragment_column(own);
+        return cells;
     }
 };

@@ -12,38 +12,67 @@ enum triangle_block {
     kTriangleBlocks
 };
 
+/* Adds 16 channels' products. `left` has keys_over_queries of each half of the tokens, and `right`
+ * the keys by tokens. A lane's sums are k_i k_j for its two columns of a block, and then q_i k_j.
+ */
+template <attn_dtype kType>
+DEVICE void add_triangle(float (&sums)[kTriangleBlocks][4], const uint32_t (&left)[2][4],
+                         const uint32_t (&right)[4]) {
+    mma<kType>(sums[kEarly], left[0], right[0], right[1]);
+    mma<kType>(sums[kLate], left[1], right[2], right[3]);
+    mma<kType>(sums[kCross], left[1], right[0], right[1]);
+}
+
 template <attn_dtype kType>
 struct chunk_products {
-    /* A lane's k_i k_j for its two columns of each block, and then its q_i k_j. */
-    float with_keys[kTriangleBlocks][4];
-    float with_queries[2][4] = {}; /* q_i q_j for j below 8 and from 8, for the diagonal alone */
+    uint32_t lane;
+    float with_keys[kTriangleBlocks][4] = {}; /* as add_triangle gives them */
+    float with_queries[2][4] = {};            /* of kEarly and kLate, for the diagonal alone */
 
-    /* Of the tiles as the caller gave them. */
-    DEVICE void multiply(const chunk_stage &stage) {
-        float of_keys[2][4] = {}, of_queries[2][4] = {};
+    /* Adds those of a slab of the tiles as the caller gave them. */
+    DEVICE void multiply(const chunk_stage &stage, int slab) {
 #pragma unroll
-        for (int channel = 0; channel < CHUNK_QK_DIM; channel += 16) {
-            uint32_t q[4], k[4], q_columns[4], k_columns[4];
-            load_matrices(q, stage.q.square(channel));
-            load_matrices(k, stage.k.square(channel));
-            load_matrices(q_columns, stage.q.square_by_tokens(channel));
-            load_matrices(k_columns, stage.k.square_by_tokens(channel));
-#pragma unroll
-            for (int j = 0; j < 2; j++) {
-                mma<kType>(of_keys[j], k, k_columns[2 * j], k_columns[2 * j + 1]);
-                mma<kType>(of_queries[j], q, k_columns[2 * j], k_columns[2 * j + 1]);
-                mma<kType>(with_queries[j], q, q_columns[2 * j], q_columns[2 * j + 1]);
-            }
+        for (int i = 0; i < kSlabSteps; i++) {
+            const int step = slab * kSlabSteps + i;
+            uint32_t left[2][4], k[4], q[4];
+            load_matrices(left[0], stage.kq.keys_over_queries(step, 0, lane));
+            load_matrices(left[1], stage.kq.keys_over_queries(step, 1, lane));
+            load_matrices(k, stage.kq.square_by_tokens(step, kKeyRow, lane));
+            load_matrices(q, stage.kq.square_by_tokens(step, kQueryRow, lane));
+            add_triangle<kType>(with_keys, left, k);
+            mma<kType>(with_queries[kEarly], left[0], q[0], q[1]);
+            mma<kType>(with_queries[kLate], left[1], q[2], q[3]);
         }
+    }
+
+    /* Calls put(place, sums) for the lane's places in the stage's other_products. */
+    template <class Put>
+    DEVICE void set_aside(chunk_stage &stage, Put put) const {
 #pragma unroll
         for (int block = 0; block < kTriangleBlocks; block++) {
-#pragma unroll
-            for (int n = 0; n < 2; n++) {
-                const int place = block == kEarly ? n : 2 + n;
-                with_keys[block][n] = of_keys[block == kLate][place];
-                with_keys[block][2 + n] = of_queries[block == kLate][place];
-            }
+            const float *sums = with_keys[block];
+            put(&stage.other_products[block][lane], {sums[0], sums[1], sums[2], sums[3]});
         }
+        put(&stage.other_products[kTriangleBlocks][lane],
+            {with_queries[kEarly][2], with_queries[kEarly][3], with_queries[kLate][2],
+             with_queries[kLate][3]});
+    }
+
+    DEVICE void add_other(const chunk_stage &stage) {
+        const auto add = [](float *sums, float first, float second) {
+            sums[0] += first;
+            sums[1] += second;
+        };
+#pragma unroll
+        for (int block = 0; block < kTriangleBlocks; block++) {
+            const float4 other = stage.other_products[block][lane];
+            add(with_keys[block], other.x, other.y);
+            add(with_keys[block] + 2, other.z, other.w);
+        }
+        const float4 other = stage.other_products[kTriangleBlocks][lane];
+        add(with_queries[kEarly] + 2, other.x, other.y);
+        add(with_queries[kLate] + 2, other.z, other.w);
+        __syncwarp(); /* their memory is used again */
     }
 
     /* The sums of squares of token lane % 16. */
@@ -52,16 +81,16 @@ struct chunk_products {
     }
 
     DEVICE float q_squares() const {
-        return diagonal(with_queries[0], with_queries[1] + 2);
+        return diagonal(with_queries[kEarly] + 2, with_queries[kLate] + 2);
     }
 
   private:
-    static DEVICE float diagonal(const float *early, const float *late) {
-        const int row = lane_index() % 8;
+    DEVICE float diagonal(const float *early, const float *late) const {
+        const int row = lane % 8;
         const int holder = 4 * row + row / 2;
-        const bool odd = fragment_row() % 2;
+        const bool odd = fragment_row(lane) % 2;
         const float of_early = __shfl_sync(kAllLanes, odd ? early[1] : early[0], holder);
         const float of_late = __shfl_sync(kAllLanes, odd ? late[1] : late[0], holder);
-        return lane_index() & 8 ? of_late : of_early;
+        return lane & 8 ? of_late : of_early;
     }
 };

@@ -6,6 +6,7 @@
 
 #include "recurrent/batch.cuh"
 #include "recurrent/state.cuh"
+#include "recurrent/token_work.cuh"
 
 /* kLanes lanes share four rows. A thread has four 4 x 4 squares of them, so it moves four cells at
  * a time whichever axis of the pool is innermost. */
@@ -41,9 +42,10 @@ struct token_block {
     };
 
     const recur_params &params;
-    const state_request &request;
-    const int32_t &head;
-    const int32_t &first_row; /* of the block's part of the state */
+    const token_work &work, &ahead;
+    const state_request &request = work.request;
+    const int32_t &head = work.head;
+    const int32_t &first_row = work.first_row;
 
     /* By one warp. */
     DEVICE void stage(int32_t t, staged_token &token) const {
@@ -195,6 +197,8 @@ struct token_block {
         place(state);
         state_write write = write_from(&params.batch, &request, 0);
         state.start_loading(params, request.read_slot);
+        if (read_thread_id() / kWarp == kWarps - 1)
+            ahead.template prefetch<kRows>(params);
         stage_from(0, staged);
         state.finish_loading(params);
 #pragma unroll 1
@@ -232,25 +236,19 @@ DEVICE void recur_by_tokens(const recur_params &params) {
         return;
     /* These are in shared memory because the state leaves no registers for them. A spill would be
      * evicted from L1 by the state, and each use of it would then wait for L2. */
-    __shared__ state_request request;
-    __shared__ int32_t head, first_row;
-    const Block block = {params, request, head, first_row};
-    const coordinates part = coordinates_of(blockIdx.x, params.parts);
-    const coordinates at = coordinates_of(part.outer, params.heads);
-    if (threadIdx.x == 0) {
-        head = at.inner;
-        first_row = part.inner * Block::kRows;
-    }
+    __shared__ token_work works[2]; /* the block's own, and what it prefetches for */
+    const Block block = {params, works[0], works[1]};
 #pragma unroll 1
-    for (int32_t number = at.outer; number < params.batch.requests;
-         number = request.number + params.requests_at_once) {
+    for (int32_t first = 0; first < params.batch.requests; first += params.requests_at_once) {
         __syncthreads();
-        if (threadIdx.x == 0)
-            request = state_request_of(&params.batch, number);
+        const uint32_t thread = read_thread_id();
+        if (thread == 0 || thread == kWarp)
+            works[thread / kWarp].find<Block::kRows>(
+                params, blockIdx.x + (thread ? params.blocks_ahead : 0), first);
         __syncthreads();
         if (!block.request.is_live)
             block.fill();
-        else if (!params.has_chunks || block.request.tokens <= SHORT_TOKENS)
+        else if (block.work.goes_by_tokens(params))
             block.run();
     }
 }

@@ -22,8 +22,13 @@ enum {
     CHUNK_FEWEST_CONSUMERS = 2,
     CHUNK_WARP_ROWS = 16,  /* of a state, in each of them */
     CHUNK_MOST_STAGES = 7, /* each takes two of the 16 named barriers, and a producer warp */
-    CHUNK_STAGE_BYTES = 16320,
-    CHUNK_CHANNEL_STAGE_BYTES = 20672 /* with a decay for each channel */
+    CHUNK_STAGE_BYTES = 16384,
+    CHUNK_CHANNEL_STAGE_BYTES = 20480, /* with a decay for each channel */
+
+    /* Its form on wgmma, in which any warp that is no consumer may be a producer. */
+    WGMMA_CHUNK_WARPS = 16,
+    WGMMA_FEWEST_CONSUMERS = 4,
+    WGMMA_MOST_STAGES = WGMMA_CHUNK_WARPS - WGMMA_FEWEST_CONSUMERS
 };
 
 /* How the GPU may move a state. A run is four neighbouring cells, aligned to their size. */
@@ -52,6 +57,10 @@ struct recur_params {
     int32_t requests_at_once; /* that its grid has blocks for */
     uint32_t has_chunks;      /* requests of more than SHORT_TOKENS go by chunks */
     int32_t workers;
+    /* A block of the token kernel prefetches for the one so many after it, or for 0 does not. A
+     * block's share of a head's state is then so many bytes in a row. */
+    int32_t blocks_ahead;
+    uint32_t part_bytes;
 };
 
 /* The token kernel's columns: qk_dim, rounded up to 64, 128 or 256. */
