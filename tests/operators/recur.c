@@ -1,5 +1,6 @@
 /* attn_recur and attn_recur_query. */
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "operators/recurrence.h"
@@ -99,6 +100,24 @@ START_TEST(many_requests) {
     check_layer(FORM_PACKED, &(struct layer_setup){_i, ATTN_F16, ATTN_F32, 4, 16, 8, 72}, &step);
 }
 
+/* Prompts of more chunks than a ring has stages: with so few heads that a GPU spreads their rows,
+ * and with so many that it does not. KDA's decay grows by channel, until a chunk's is far below
+ * 2^-100.
+ */
+START_TEST(laps_of_the_ring) {
+    uint64_t random = harness.seed;
+    const bool many = _i >= MODELS;
+    const struct layer_setup setup = {_i % MODELS,   ATTN_BF16,       ATTN_F32,       1,
+                                      many ? 68 : 2, many ? 24 : 128, many ? 72 : 128};
+    const struct state_step step = STEP(&random, SLOTS_BOUNDARIES, many ? 150 : 420);
+    const struct layer *layer = layer_new(FORM_PACKED, &setup, &step);
+    for (int c = 0; setup.model == MODEL_KDA && c < setup.qk_dim; c++)
+        PUT(16.0 * c / setup.qk_dim - 4, layer->dt_bias, 0, c);
+    PUT(0, layer->a_log, 0);
+    RUN(layer->call, attn_recur, &layer->batch, &layer->args);
+    expect_layer(layer);
+}
+
 /* Runs a step of one request as many steps, of at most `longest` tokens. */
 static void run_in_pieces(const struct layer *layer, uint64_t *random, int longest) {
     for (int first = 0, count = 0; first < layer->step->rows; first += count) {
@@ -120,17 +139,15 @@ START_TEST(cut_at_random) {
     }
 }
 
-START_TEST(a_bf16_state_loses_only_what_its_rounding_does) {
-    uint64_t random = harness.seed;
-    const struct state_step step = STEP(&random, SLOTS_IN_PLACE, 100);
-    const struct layer *layer = layer_new(
-        FORM_PACKED, &(struct layer_setup){_i, ATTN_BF16, ATTN_BF16, 1, 2, 64, 32}, &step);
-    run_in_pieces(layer, &random, 1);
-    const struct course course = course_of(&step, 0);
+/* The reference keeps its state in the pool's type, and so rounds it after every token. */
+static void expect_no_more_loss_than_by_rounding(const struct layer *layer) {
+    const struct layer_setup *setup = &layer->setup;
+    const struct course course = course_of(layer->step, 0);
     const struct outcome got = actual_outcome(layer, &course);
     const struct outcome exact = expected_outcome(layer, &course, false);
     const struct outcome rounding = expected_outcome(layer, &course, true);
-    const int outputs = 100 * 2 * 32;
+    const int outputs = course.tokens * setup->v_heads * setup->v_dim;
+    const int cells = setup->v_heads * setup->v_dim * setup->qk_dim;
     for (int i = 0; i < outputs; i++) {
         uint16_t element = 0;
         number_store(ATTN_BF16, &element, rounding.out[i]);
@@ -138,10 +155,35 @@ START_TEST(a_bf16_state_loses_only_what_its_rounding_does) {
     }
     const double of_out = relative_error(got.out, exact.out, outputs) /
                           relative_error(rounding.out, exact.out, outputs);
-    const double of_state = relative_error(got.states[0], exact.states[0], 2 * 32 * 64) /
-                            relative_error(rounding.states[0], exact.states[0], 2 * 32 * 64);
+    const double of_state = relative_error(got.states[0], exact.states[0], cells) /
+                            relative_error(rounding.states[0], exact.states[0], cells);
+    if (harness.trace)
+        printf("out and state: %.2f and %.2f times the reference's error\n", of_out, of_state);
     EXPECT(of_out <= 1.2 && of_state <= 1.2, "the errors are %.2f and %.2f times the reference's",
            of_out, of_state);
+}
+
+START_TEST(a_bf16_state_loses_only_what_its_rounding_does) {
+    uint64_t random = harness.seed;
+    const struct state_step step = STEP(&random, SLOTS_IN_PLACE, 100);
+    const struct layer *layer = layer_new(
+        FORM_PACKED, &(struct layer_setup){_i, ATTN_BF16, ATTN_BF16, 1, 2, 64, 32}, &step);
+    run_in_pieces(layer, &random, 1);
+    expect_no_more_loss_than_by_rounding(layer);
+}
+
+/* In one call, and in chunks of a prompt, between which the state is stored. */
+START_TEST(a_bf16_state_loses_no_more_in_prefill) {
+    uint64_t random = harness.seed;
+    const struct state_step step = STEP(&random, SLOTS_IN_PLACE, 300);
+    const struct layer *layer = layer_new(
+        FORM_PACKED, &(struct layer_setup){_i / 2, ATTN_BF16, ATTN_BF16, 2, 8, 128, 32}, &step);
+    const int piece = _i % 2 ? 60 : step.rows;
+    for (int first = 0; first < step.rows; first += piece) {
+        const attn_recur_args args = layer_rows(layer, first, piece);
+        RUN(layer->call, attn_recur, &layer->batch, &args);
+    }
+    expect_no_more_loss_than_by_rounding(layer);
 }
 
 /* Each token decays the state by about its last bit. */
@@ -191,9 +233,10 @@ START_TEST(a_request_does_not_depend_on_the_others) {
     for (int r = 0; r < COUNT(lengths); r++)
         lengths[r] = r == 1 ? 3 : 20 + r;
     const struct state_step step = step_of(&random, SLOTS_IN_PLACE, COUNT(lengths), lengths);
+    const attn_dtype dtype = _i < MODELS ? ATTN_F16 : ATTN_BF16;
     const struct layer *layer =
         layer_new(FORM_PACKED,
-                  &(struct layer_setup){_i, ATTN_F16, ATTN_F32, 2, 8, 16, 128,
+                  &(struct layer_setup){_i % MODELS, dtype, ATTN_F32, 2, 8, 96, 128,
                                         .flags = ATTN_RECUR_BATCH_INVARIANT},
                   &step);
     RUN(layer->call, attn_recur, &layer->batch, &layer->args);
@@ -210,7 +253,7 @@ START_TEST(a_request_does_not_depend_on_the_others) {
         RUN(layer->call, attn_recur, &batch, &args);
         const struct outcome alone = actual_outcome(layer, course);
         EXPECT(relative_error(alone.out, together[i].out, course->tokens * 8 * 128) == 0 &&
-                   relative_error(alone.states[0], together[i].states[0], 8 * 128 * 16) == 0,
+                   relative_error(alone.states[0], together[i].states[0], 8 * 128 * 96) == 0,
                "the bits of %d tokens differ", course->tokens);
     }
 }
@@ -369,11 +412,13 @@ Suite *recur_suite(void) {
     suite_add_sanitized(suite, every_pool, 3);
     suite_add(suite, options, FLOAT_TYPES);
     suite_add_range(suite, many_requests, 0, MODELS, SANITIZED_BUT_FOR_RACES);
+    suite_add_sanitized(suite, laps_of_the_ring, 2 * MODELS);
     suite_add(suite, cut_at_random, MODELS);
     suite_add(suite, a_bf16_state_loses_only_what_its_rounding_does, MODELS);
+    suite_add(suite, a_bf16_state_loses_no_more_in_prefill, 2 * MODELS);
     suite_add(suite, no_drift, MODELS + 1);
     suite_add(suite, little_drift_where_tokens_add_almost_nothing, 1);
-    suite_add(suite, a_request_does_not_depend_on_the_others, MODELS);
+    suite_add(suite, a_request_does_not_depend_on_the_others, 2 * MODELS);
     suite_add(suite, a_nan_stays_in_its_request, MODELS);
     suite_add_sanitized(suite, corrupted_steps, SLOT_USES);
     suite_add(suite, nothing_to_recur, 1);
