@@ -24,6 +24,18 @@ SHAPES: dict[str, dict[str, Any]] = {
     "tiny": {"family": "llama", **TINY, "head_dim": 128},
     "tiny-qwen3": {"family": "qwen3", **TINY},
     "tiny-qwen3.5": {"family": "qwen3_5_text", **TINY_HYBRID, **QWEN3_5_HEADS},
+    "small-qwen3.5": {
+        "family": "qwen3_5_text",
+        "vocab_size": 32768,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_key_heads": 16,
+        "linear_num_value_heads": 16,
+        **QWEN3_5_HEADS,
+    },
     "qwen3.5-9b": {"family": "qwen3_5_text"},  # transformers' defaults
     "llama-3-8b": {
         "family": "llama",
