@@ -194,15 +194,15 @@ const (
 	I32 DType = 9
 	I64 DType = 10
 	// The rest since 1.1. OCP fp4, largest value 6; two codes, packed as in [U4x2]
-	E2m1x2 DType = 11
+	E2M1x2 DType = 11
 	// for scales alone: 2^(byte - 127), and 255 is NaN
 	E8M0 DType = 12
 	// ggml's blocks of 32 channels, which hold their own scale and take no others by token. An
 	// element is a byte, and each row starts on an even address. 34 bytes: an f16 scale, then i8
 	// codes
-	Q80 DType = 13
+	Q8_0 DType = 13
 	// 18 bytes: the scale, then channels i and i + 16 in byte i, each plus 8
-	Q40 DType = 14
+	Q4_0 DType = 14
 )
 
 const (

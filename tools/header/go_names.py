@@ -9,6 +9,7 @@ SPELLINGS = {
     "alibi": "ALiBi",
     "ctx": "Context",
     "dtype": "DType",
+    "e2m1x2": "E2M1x2",
     "ids": "IDs",
     "nan": "NaN",
     "rope": "RoPE",
@@ -32,10 +33,10 @@ SCALARS = {
 
 
 def exported(name: str) -> str:
-    """Turns attn_kv_write, ATTN_KV_WRITE and kv_write into KVWrite."""
+    """Turns attn_kv_write, ATTN_KV_WRITE and kv_write into KVWrite. Q8_0 stays as it is."""
     return "".join(
         word.upper() if CAPITALS.fullmatch(word) else SPELLINGS.get(word, word.capitalize())
-        for word in name.lower().removeprefix("attn_").split("_")
+        for word in re.split(r"(?<!^q\d)_", name.lower().removeprefix("attn_"))
     )
 
 
