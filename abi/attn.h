@@ -858,7 +858,7 @@ typedef struct attn_compress_args {
     const attn_tensor *slots;   /* [n], all different: each one's slot of `state`; -1 is padding */
     const attn_tensor *x;       /* [tokens, width]: f32, f16 or bf16 */
     const attn_tensor *gate;    /* x's shape and type */
-    const attn_tensor *bias;    /* optional, [ratio, width]: row p mod ratio is added to the gate */
+    const attn_tensor *bias;    /* optional, [ratio, width]: row p mod ratio joins token p's gate */
     /* [slots, rows, 2, width], f32 or x's type, updated: row p mod rows keeps the x and the gate of
      * token p. There are at least as many rows as an entry spans. Each further row allows one more
      * draft token to be taken back, by a shorter length in the next step. */
@@ -874,11 +874,12 @@ typedef struct attn_compress_args {
 /* Pools each group of `ratio` tokens into one entry, as DeepSeek V4 does: for each channel, the sum
  * over the group of softmax(gate + bias) * x. With ATTN_COMPRESS_OVERLAP, one softmax spans the
  * last dim channels of the group and the first dim channels of the group before, if there is one.
- * Rows of padding, and rows past the last offset, complete no entry.
+ * Rows of padding, and rows past the last offset, complete no entry. `bias` and `out` may each have
+ * any of the three types.
  *
  * Bad offsets are ATTN_FAULT_Q_OFFSETS, a length below its request's tokens is ATTN_FAULT_KV_LEN,
- * and a slot outside the pool is ATTN_FAULT_SLOT. The rows concerned get NaN and entry -1, and
- * their state is not written. */
+ * and a slot outside the pool is ATTN_FAULT_SLOT. All rows in the first case, and otherwise the
+ * request's, get NaN and entry -1, and their state is not written. */
 attn_status attn_compress(attn_ctx *ctx, const attn_compress_args *compression, attn_stream stream,
                           attn_error *error);
 

@@ -586,11 +586,11 @@ func IndexQuery(target *Target, config *IndexConfig) (support Support, err error
 // does: for each channel, the sum over the group of softmax(gate + bias) * x. With
 // [CompressOverlap], one softmax spans the last dim channels of the group and the first dim
 // channels of the group before, if there is one. Rows of padding, and rows past the last
-// offset, complete no entry.
+// offset, complete no entry. Bias and Out may each have any of the three types.
 //
 // Bad offsets are [FaultQOffsets], a length below its request's tokens is [FaultKVLen], and a
-// slot outside the pool is [FaultSlot]. The rows concerned get NaN and entry -1, and their
-// state is not written.
+// slot outside the pool is [FaultSlot]. All rows in the first case, and otherwise the
+// request's, get NaN and entry -1, and their state is not written.
 func (ctx *Context) Compress(compression *CompressArgs, stream *Stream) error {
 	var c call
 	defer c.release()

@@ -821,7 +821,7 @@ type CompressArgs struct {
 	X *Tensor
 	// x's shape and type
 	Gate *Tensor
-	// optional, [ratio, width]: row p mod ratio is added to the gate
+	// optional, [ratio, width]: row p mod ratio joins token p's gate
 	Bias *Tensor
 	// [slots, rows, 2, width], f32 or x's type, updated: row p mod rows keeps the x and the gate of
 	// token p. There are at least as many rows as an entry spans. Each further row allows one more
