@@ -381,7 +381,7 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
 
 
 def sparse_mla_variants(layer: Layer) -> Iterator[Variant]:
-    """For selected keys, and for DeepSeek's grouped rows, which become 16-bit ones in shared memory."""
+    """For selected keys, and for DeepSeek's fp8 rows, which are widened in shared memory."""
     if layer.has_fp8_queries:
         return
     family, tier = (MLA_GATHERING, "TUNED") if layer.gpu.wgmma else (MLA_MMA, "GENERAL")

@@ -166,7 +166,7 @@ static double half_step(attn_dtype format, double size) {
     if (format == ATTN_E4M3)
         return fmax(size, 0x1p-6) * 0x1p-4;
     if (format == ATTN_E2M1X2)
-        return size > 4 ? 1 : size > 2 ? 0.5 : 0.25;
+        return size > 2 ? 0.5 * (1 + (size > 4)) : 0.25;
     return format == ATTN_Q4_0 && size > 7 ? 1 : 0.5; /* q4_0 reaches -8, but only 7 */
 }
 
@@ -174,6 +174,13 @@ static double largest_code(attn_dtype format) {
     if (format == ATTN_E4M3 || format == ATTN_E2M1X2)
         return format == ATTN_E4M3 ? 448 : 6;
     return format == ATTN_Q4_0 ? 8 : 127;
+}
+
+/* The greatest ratio of two neighbouring scales. */
+static double coarseness_of(attn_dtype scales) {
+    if (scales == ATTN_E8M0)
+        return 2;
+    return scales == ATTN_E4M3 ? 1.125 : 1.001;
 }
 
 /* Each group must have the least scale of its type that spans it, and each channel its nearest
@@ -184,10 +191,10 @@ static void expect_quantised(const struct side *side, const int64_t index[4], co
     const bool ggml = is_ggml_type(format);
     const int groups = ggml ? front / GGML_BLOCK : (int)MAX(1, side->scales.shape.at[3]);
     const int channels = front / groups;
+    if (front < 1 || channels < 1)
+        give_up("%d channels cannot make %d groups", front, groups);
     const double whole = side->scale != 0 ? side->scale : 1;
-    const double coarseness = side->scales.dtype == ATTN_E8M0   ? 2
-                              : side->scales.dtype == ATTN_E4M3 ? 1.125
-                                                                : 1.001;
+    const double coarseness = coarseness_of(side->scales.dtype);
     double got[ATTN_MAX_HEAD_DIM];
     const char *codes = array_at(&side->codes, index);
     numbers_load(format, codes, front, got);

@@ -139,15 +139,19 @@ static void draw_grouping(uint64_t *random, struct problem *p) {
     p->v_dim = MIN(p->dim, 512);
     p->pool = latent ? POOL_V_IN_K : p->pool;
     p->q_tail = 0;
-    p->k_tail = latent ? 64 : 0;
-    p->tail_dtype = latent ? (number_size(p->dtype) == 1 ? ATTN_BF16 : p->dtype) : 0;
+    p->k_tail = 0;
+    p->tail_dtype = 0;
     p->zeros = NO_ZEROS;
     p->rope = MIN(p->rope, p->dim);
     const bool ggml = is_ggml_type(p->k_dtype);
     p->token_scales = ggml ? 0 : RANDOM_ITEM(random, scales);
-    p->scale_group = ggml ? 0 : latent ? 64 : 16 << random_below(random, 2);
-    if (latent)
+    p->scale_group = ggml || latent ? 0 : 16 << random_below(random, 2);
+    if (latent) {
+        p->k_tail = 64;
+        p->tail_dtype = number_size(p->dtype) == 1 ? ATTN_BF16 : p->dtype;
+        p->scale_group = ggml ? 0 : 64;
         p->k_scale = p->v_scale = 0;
+    }
 }
 
 static bool may_share(const struct problem *problem) {

@@ -64,8 +64,10 @@ INLINE void job_adjust_scores(const struct job *job, int32_t row, struct key_ran
     }
     if (scores_need_adjusting(params) || run_has_mask(params) || run_tests_nodes(params)) {
         const struct score_row terms = score_row_of(params, &job->item, &job->inputs, place);
-        for (int32_t i = begin; i < end; i++)
-            scores[i * stride] = score_adjusted(params, &terms, keys.begin + i, scores[i * stride]);
+        for (int32_t key = keys.begin + begin; key < keys.begin + end; key++) {
+            float *score = &scores[(key - keys.begin) * stride];
+            *score = score_adjusted(params, &terms, key, *score);
+        }
         for (int32_t i = begin; params->shape.tree && i < end; i++)
             scores[i * stride] =
                 score_in_tree(params, &job->item, &terms, keys.begin + i, scores[i * stride]);
