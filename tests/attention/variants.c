@@ -40,6 +40,8 @@ static struct problem shaped_for(const attn_variant *variant, struct problem pro
         problem.tail_dtype = variant->q_dtype;
         problem.pool = POOL_V_IN_K;
     }
+    if (problem.scale_group) /* only the plain tier takes groups' scales that are not packed */
+        problem.options &= ~STRIDED_LISTS;
     if (strstr(variant->kernel, "_mla_sparse_")) {
         problem.page_budget = 250;
         problem.selection_size = 1;

@@ -126,7 +126,7 @@ class Snippets(unittest.TestCase):
             self.assertAlmostEqual(printed[i], exact, delta=0.005 + exact * 2**-8)
 
     def test_the_shorter_examples_compile(self):
-        pages = [f"docs/{name}.md" for name in ("api", "operators", "recurrent", "indexer")]
+        pages = [f"docs/{name}.md" for name in ("api", "operators", "recurrent", "sparse")]
         for page in ("README.md", *pages):
             bodies = [block for block in blocks(page, "c") if "int main(" not in block]
             self.assertTrue(bodies)
