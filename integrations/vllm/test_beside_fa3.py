@@ -75,5 +75,6 @@ def test_tokens_and_log_probabilities(tmp_path, compilation, runs_on_host, steps
 
     counts = [step.num_scheduled_tokens.values() for step in steps]
     assert any(1 in x and max(x) > 1 for x in counts), "no batch was mixed"
-    # Graphs replay every batch of decodes alone, so no decode plan runs on the host.
-    assert {config.max_q_len for config in configs} == ({0} if runs_on_host else set())
+    # vLLM replays no decode graph for a new prompt. So the decode plan runs on the host too, when
+    # the prompt of one token joins a batch of decodes.
+    assert {config.max_q_len for config in configs} == ({0, 1} if runs_on_host else set())
