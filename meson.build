@@ -16,6 +16,11 @@ add_project_arguments(
     '-Wvla',
     language: 'c',
 )
+# GCC 13.3 takes the wrong branch after it unswitches a loop that tests one value both against a set
+# and for equality, as row_encode tests a dtype. No later GCC has been shown to be right.
+if cc.get_id() == 'gcc' and cc.version().version_compare('>=13')
+    add_project_arguments('-fno-unswitch-loops', language: 'c')
+endif
 libm = cc.find_library('m')
 threads = dependency('threads')
 
