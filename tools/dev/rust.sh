@@ -19,6 +19,14 @@ debian_has_rust() {
         is_at_least "$(rust_release)" "$(LC_ALL=C apt-cache policy rustc-web | grep Candidate)"
 }
 
+# Ubuntu keeps several releases side by side. Prints the newest, if that is new enough.
+rust_of_ubuntu() {
+    local release
+    hash apt-get 2>/dev/null && apt_get update >&2 || return
+    release=$(apt-cache pkgnames rustc- | sed -n 's/^rustc-\([0-9.]*\)$/\1/p' | sort -V | tail -n1)
+    is_at_least "$(rust_release)" "$release" && echo "$release"
+}
+
 # With Rust's own installer, which leaves the user's rustup and shell profile as they are.
 download_rust() {
     need_packages hash curl -- curl ca-certificates
@@ -31,12 +39,17 @@ download_rust() {
 }
 
 need_cargo() {
+    local release
     has_rust && return
     PATH=$own_rust/programs:$PATH
     has_rust && return
     # Debian's would replace an older rustc of Debian's, and stay behind any other in PATH.
     if ! hash rustc 2>/dev/null && debian_has_rust; then
         apt_get install rustc-web cargo-web rust-web-clippy rustfmt-web ca-certificates
+    elif ! hash rustc 2>/dev/null && release=$(rust_of_ubuntu); then
+        apt_get install {rustc,cargo,rustfmt}-"$release" "rust-$release-clippy" ca-certificates
+        mkdir -p "$own_rust"
+        ln -sfn "/usr/lib/rust-$release/bin" "$own_rust/programs"
     else
         download_rust
     fi
