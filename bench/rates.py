@@ -41,17 +41,20 @@ class Layer(NamedTuple):
 
     def config(self, case: Case) -> Any:
         """Whatever the case's lengths, the plan takes prefill, so one kernel runs every case."""
-        return dataclasses.replace(config_of(case), max_q_len=0, inputs=self.inputs)
+        config = config_of(case)
+        return dataclasses.replace(config, max_q_len=0, inputs=config.inputs | self.inputs)
 
 
 _BF16 = Case("", decodes(1, 1), q_heads=4, kv_heads=1, causal=False)
+_MLA = dataclasses.replace(_BF16, dim=576, v_dim=512, mla=True, page_size=64)
 # A row is fitted on the first of these whose kernel uses it.
 LAYERS = (
     Layer(_BF16),
     Layer(dataclasses.replace(_BF16, q_dtype="f16", kv_dtype="f16")),
     Layer(dataclasses.replace(_BF16, kv_dtype="e4m3")),
-    Layer(dataclasses.replace(_BF16, dim=576, v_dim=512, mla=True, page_size=64)),
-    Layer(dataclasses.replace(_BF16, dim=576, v_dim=512, mla=True, page_size=64, kv_dtype="e4m3")),
+    Layer(_MLA),
+    Layer(dataclasses.replace(_MLA, kv_dtype="e4m3")),
+    Layer(dataclasses.replace(_MLA, kv_dtype="deepseek")),
     Layer(_BF16, attn.Input.ROPE),
     Layer(dataclasses.replace(_BF16, q_dtype="f32", kv_dtype="f32")),
 )
