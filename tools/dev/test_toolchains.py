@@ -7,7 +7,7 @@ import pytest
 
 from record import ROOT
 
-SYSTEM_PROGRAMS = "bash cat chmod cp env find grep ln mkdir mktemp mv rm sed sh sort"
+SYSTEM_PROGRAMS = "bash cat chmod cp env find grep ln mkdir mktemp mv rm sed sh sort tail"
 STAND_INS = {
     "sudo": 'exec "$@"',
     "apt-cache": 'echo "  Candidate: $OFFERED"',
@@ -17,6 +17,7 @@ STAND_INS = {
     "curl": """echo 'while [ "$1" != --default-toolchain ]; do shift; done
         make-rust "$RUSTUP_HOME/toolchains/$2-host/bin" "$2.0"'""",
 }
+UBUNTU = "echo rustc-%s; echo rustc-1.74; echo rustc-dbg"
 GO = """case $1 in
     version) echo go version go%s linux/amd64 ;;
     env) echo amd64 ;;
@@ -61,9 +62,20 @@ def test_a_recent_rust_of_debians_is_installed(find):
     assert find("need_cargo", "cargo", offered="1.999.0+dfsg1") == "bin"
 
 
+def test_the_newest_rust_of_ubuntus_is_installed(find, tmp_path):
+    stand_ins = {"apt-cache": UBUNTU % "1.100", "apt-get": 'echo "$*" >&2', "curl": "exit 6"}
+    assert "install rustc-1.100 cargo-1.100" in find("need_cargo", "sh", **stand_ins)
+    assert str((tmp_path / ".cache/rustup/programs").readlink()) == "/usr/lib/rust-1.100/bin"
+
+
 @pytest.mark.parametrize(
     "machine",
-    [{}, {"offered": "1.85.0+dfsg1"}, {"offered": "1.999.0", "rustc": "echo rustc 1.9.0"}],
+    [
+        {},
+        {"offered": "1.85.0+dfsg1"},
+        {"offered": "1.999.0", "rustc": "echo rustc 1.9.0"},
+        {"apt-cache": UBUNTU % "1.85"},
+    ],
 )
 def test_otherwise_rust_is_downloaded_once(find, machine):
     assert find("need_cargo", "cargo", **machine) == ".cache/rustup/programs"
