@@ -13,16 +13,16 @@ has_rust() {
     is_at_least "$(rust_release)" "$(rustc --version 2>/dev/null)" && hash cargo 2>/dev/null
 }
 
-# Debian keeps a recent Rust for its browsers.
-debian_has_rust() {
-    hash apt-get 2>/dev/null && apt_get update &&
-        is_at_least "$(rust_release)" "$(LC_ALL=C apt-cache policy rustc-web | grep Candidate)"
-}
-
-# Ubuntu keeps several releases side by side. Prints the newest, if that is new enough.
-rust_of_ubuntu() {
+# Prints the Rust that apt has, if one is new enough. Debian keeps one for its browsers, "web", and
+# Ubuntu keeps several releases side by side.
+rust_of_apt() {
     local release
-    hash apt-get 2>/dev/null && apt_get update >&2 || return
+    # apt's would replace an older rustc of apt's, and stay behind any other in PATH.
+    ! hash rustc 2>/dev/null && hash apt-get 2>/dev/null && apt_get update >&2 || return
+    if is_at_least "$(rust_release)" "$(LC_ALL=C apt-cache policy rustc-web | grep Candidate)"; then
+        echo web
+        return
+    fi
     release=$(apt-cache pkgnames rustc- | sed -n 's/^rustc-\([0-9.]*\)$/\1/p' | sort -V | tail -n1)
     is_at_least "$(rust_release)" "$release" && echo "$release"
 }
@@ -43,13 +43,12 @@ need_cargo() {
     has_rust && return
     PATH=$own_rust/programs:$PATH
     has_rust && return
-    # Debian's would replace an older rustc of Debian's, and stay behind any other in PATH.
-    if ! hash rustc 2>/dev/null && debian_has_rust; then
-        apt_get install rustc-web cargo-web rust-web-clippy rustfmt-web ca-certificates
-    elif ! hash rustc 2>/dev/null && release=$(rust_of_ubuntu); then
+    if release=$(rust_of_apt); then
         apt_get install {rustc,cargo,rustfmt}-"$release" "rust-$release-clippy" ca-certificates
-        mkdir -p "$own_rust"
-        ln -sfn "/usr/lib/rust-$release/bin" "$own_rust/programs"
+        if [[ $release != web ]]; then # Ubuntu's programs are not in PATH
+            mkdir -p "$own_rust"
+            ln -sfn "/usr/lib/rust-$release/bin" "$own_rust/programs"
+        fi
     else
         download_rust
     fi
