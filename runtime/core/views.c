@@ -16,6 +16,17 @@ attn_status view_indices(const attn_ctx *ctx, const char *name, const attn_tenso
     return ATTN_OK;
 }
 
+attn_status view_offsets(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
+                         int32_t requests, int32_t tokens, struct index_view *view, int32_t *q_len,
+                         attn_error *error) {
+    *q_len = requests ? tokens / requests : 0;
+    if (!tensor && *q_len * requests != tokens)
+        return fail(error, ATTN_INVALID_ARGUMENT,
+                    "%s: must be given, since %d requests cannot share %d rows equally", name,
+                    requests, tokens);
+    return view_indices(ctx, name, tensor, requests + 1, TENSOR_OPTIONAL, view, error);
+}
+
 struct token_view token_view_of(const attn_tensor *tensor, int32_t axis) {
     return (struct token_view){.base = tensor_base(tensor),
                                .token_stride = tensor->steps[axis],

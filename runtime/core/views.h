@@ -9,6 +9,12 @@
 attn_status view_indices(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
                          int32_t count, uint32_t flags, struct index_view *view, attn_error *error);
 
+/* The optional offsets of `requests` requests among `tokens` rows. Without them, each request has
+ * q_len rows. */
+attn_status view_offsets(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
+                         int32_t requests, int32_t tokens, struct index_view *view, int32_t *q_len,
+                         attn_error *error);
+
 /* For a rule whose first two axes are tokens and heads. */
 attn_status view_tokens(const attn_ctx *ctx, const char *name, const attn_tensor *tensor,
                         const struct tensor_rule *rule, struct token_view *view, attn_error *error);

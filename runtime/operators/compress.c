@@ -130,18 +130,10 @@ static attn_status view_requests(const attn_ctx *ctx, const attn_compress_args *
     TRY(view_indices(ctx, "compression.kv_lens", given->kv_lens, ANY_EXTENT, 0, &params->kv_lens,
                      error));
     const int32_t requests = params->kv_lens.count;
-    const int32_t tokens = params->x.tokens;
     TRY(check_range("compression.kv_lens: shape[0]", requests, 0, ATTN_MAX_REQUESTS, error));
     TRY(view_indices(ctx, "compression.slots", given->slots, requests, 0, &params->slots, error));
-    TRY(view_indices(ctx, "compression.q_offsets", given->q_offsets, requests + 1, TENSOR_OPTIONAL,
-                     &params->q_offsets, error));
-    params->q_len = requests ? tokens / requests : 0;
-    if (!given->q_offsets && params->q_len * requests != tokens)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "compression.q_offsets: must be given, since %d requests cannot share %d rows "
-                    "equally",
-                    requests, tokens);
-    return ATTN_OK;
+    return view_offsets(ctx, "compression.q_offsets", given->q_offsets, requests, params->x.tokens,
+                        &params->q_offsets, &params->q_len, error);
 }
 
 static attn_status view_results(const attn_ctx *ctx, const attn_compress_args *given,

@@ -335,6 +335,16 @@ START_TEST(strides) {
 END_TEST
 
 /* In each layout, with keys cut into slices, and with V as a view of K. */
+static void check_as_mla(struct problem p) {
+    p.heads = 16;
+    p.kv_heads = 1;
+    p.qk_dim = 576;
+    p.v_dim = 512;
+    p.v_in_k = true;
+    p.scale = 0.1F;
+    check(&p);
+}
+
 START_TEST(quantised_caches) {
     struct problem p = usual;
     p.k_type = p.v_type = _i % 2 ? GGML_TYPE_Q4_0 : GGML_TYPE_Q8_0;
@@ -345,13 +355,7 @@ START_TEST(quantised_caches) {
     p.qk_dim = 96;
     check(&p);
     p.queries = 1;
-    p.heads = 16;
-    p.kv_heads = 1;
-    p.qk_dim = 576;
-    p.v_dim = 512;
-    p.v_in_k = true;
-    p.scale = 0.1F;
-    check(&p);
+    check_as_mla(p);
 }
 END_TEST
 
@@ -396,13 +400,7 @@ START_TEST(mla) {
     p.queries = _i % 2 ? 1 : 7;
     p.pattern = paths[_i / 2];
     p.streams = 2;
-    p.heads = 16;
-    p.kv_heads = 1;
-    p.qk_dim = 576;
-    p.v_dim = 512;
-    p.v_in_k = true;
-    p.scale = 0.1F;
-    check(&p);
+    check_as_mla(p);
 }
 END_TEST
 

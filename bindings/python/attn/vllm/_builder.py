@@ -9,15 +9,13 @@ import torch
 from vllm import envs
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionMetadataBuilder
 
-from .._engines import Watch
 from .._plan import Plan
 from .._support import Config
 from ..constants import Input
 from ..errors import UnsupportedError
-from . import logger
 from ._formats import BY_TOKEN, plan_types
 from ._ranges import Shard, image_spans, key_ranges
-from ._steps import capacities, note_requests, widest_replay
+from ._steps import capacities, note_requests, watch_layers, widest_replay
 
 
 class Kind(NamedTuple):
@@ -78,8 +76,7 @@ class Builder(AttentionMetadataBuilder):
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         if vllm_config.diffusion_config is not None:
             raise UnsupportedError("libattn's back end does not serve diffusion models")
-        layers = [vllm_config.compilation_config.static_forward_context[x] for x in layer_names]
-        self.watch = Watch(device, logger)
+        self.watch, layers = watch_layers(vllm_config, layer_names, device)
         self.scheduled: Metadata | None = None
         self.shard = self._shard(layers[0].impl)
         self._is_invariant = bool(envs.VLLM_BATCH_INVARIANT)
@@ -94,7 +91,6 @@ class Builder(AttentionMetadataBuilder):
         self.supports_draft_decode_metadata_update = not self._has_spans and self.shard.ranks == 1
         self._plans: dict[tuple[int, bool, bool, bool], Plan] = {}
         for layer, kind in zip(layers, kinds):
-            layer.impl.watch = self.watch
             # What the device cannot run is refused now.
             is_ranged = kind.has_spans or self.shard.ranks > 1
             self._plan(self.kind_of[layer.layer_name], layer.impl.is_causal, False, is_ranged)

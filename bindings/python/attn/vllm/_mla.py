@@ -21,7 +21,7 @@ from ..errors import UnsupportedError
 from . import NAME, logger
 from ._formats import plan_types
 from ._pools import Pool
-from ._steps import capacities, note_requests
+from ._steps import capacities, note_requests, watch_layers
 
 
 @dataclasses.dataclass
@@ -49,11 +49,8 @@ class MLABuilder(MLACommonMetadataBuilder):
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        layers = [vllm_config.compilation_config.static_forward_context[x] for x in layer_names]
-        self.watch = Watch(device, logger)
+        self.watch, layers = watch_layers(vllm_config, layer_names, device)
         self.scheduled: Decode | None = None
-        for layer in layers:
-            layer.impl.watch = self.watch
         first, limits = layers[0], capacities(vllm_config)
         width = self.reorder_batch_threshold
         config = Config(

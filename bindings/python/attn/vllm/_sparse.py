@@ -12,16 +12,14 @@ from vllm.v1.attention.backend import (
     MLAAttentionImpl,
 )
 
-from .._engines import Watch
 from .._plan import Plan
 from .._support import Config
 from ..constants import Input
 from ..errors import UnsupportedError
-from . import logger
 from ._formats import DS_MLA, DS_MLA_DIMS, plan_types
 from ._mla import LatentWrites
 from ._pools import Pool
-from ._steps import capacities, note_requests, widest_replay
+from ._steps import capacities, note_requests, watch_layers, widest_replay
 
 
 @dataclasses.dataclass
@@ -57,11 +55,8 @@ class SparseBuilder(AttentionMetadataBuilder):
         self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        layers = [vllm_config.compilation_config.static_forward_context[x] for x in layer_names]
-        self.watch = Watch(device, logger)
+        self.watch, layers = watch_layers(vllm_config, layer_names, device)
         self.scheduled: Metadata | None = None
-        for layer in layers:
-            layer.impl.watch = self.watch
         first = layers[0]
         config = Config(
             q_heads=first.num_heads,

@@ -1,13 +1,15 @@
-"""What vLLM's batches can be: their largest size, the graphs that replay them, and their ids."""
+"""What vLLM's batches can be: their largest size, the graphs that replay them, and their faults."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import torch
 from vllm.config import CUDAGraphMode
 from vllm.v1.attention.backend import max_decode_query_len
 
 from .._engines import Watch, callers_variables
+from . import logger
 
 
 def capacities(config: Any, chunk: int = 0) -> dict[str, Any]:
@@ -30,6 +32,15 @@ def widest_replay(config: Any) -> int:
     if mode.mixed_mode() == CUDAGraphMode.FULL:
         return int(capacities(config)["max_tokens"])
     return int(max_decode_query_len(config)) if mode.decode_mode() == CUDAGraphMode.FULL else 0
+
+
+def watch_layers(config: Any, names: list[str], device: torch.device) -> tuple[Watch, list[Any]]:
+    """A builder's layers, and a new Watch that they share with it."""
+    watch = Watch(device, logger)
+    layers = [config.compilation_config.static_forward_context[name] for name in names]
+    for layer in layers:
+        layer.impl.watch = watch
+    return watch, layers
 
 
 def note_requests(watch: Watch, batch: Any) -> None:
