@@ -146,6 +146,8 @@ class CodeLoader {
     static constexpr int kSlotBytes =
         kSparesAt + (kMayGoByWords ? ShiftedRows<Tile, kRows>::kSpareBytes : 0);
 
+    int lowering = 0; /* see GroupScales */
+
     DEVICE CodeLoader(const run_params &params, const Job &job, int first_key, int first_row)
         : params_(params), job_(job), first_row_(first_row), head_(job.item.head),
           next_key_(first_key) {
@@ -194,7 +196,7 @@ class CodeLoader {
         if (kMayGoByWords && RARELY(params_.cache.by_words))
             shifted_.shift(tile, tile + kSparesAt);
         if constexpr (kScalesByGroup)
-            GroupScales<kKeys>::decode(slots_of(index), scales_in(tile));
+            GroupScales<kKeys>::decode(slots_of(index), scales_in(tile), lowering);
         else if (has_scales(index))
             scales_.decode(slots_of(index), has_nibbles(index) ? Nibbles::kOffset : 0,
                            has_nibbles(index) ? Nibbles::kDivisor : 1, scales_in(tile));

@@ -134,7 +134,8 @@ DEVICE void store_result(Result &result, const float (&out)[Traits::kVDim / 2],
         const softmax_state state = item_state(&item, softmax.row_state(half));
         if (lane_row(half) >= item.rows)
             continue;
-        result.states[lane_row(half)] = state;
+        /* With scales by group at dim 256, an address made before the loop would spill. */
+        result.states[kScalesByGroup ? read_lane_id() / 4 + 8 * half : lane_row(half)] = state;
         struct alignas(8 * kPacked) Neighbours {
             float at[2 * kPacked];
         };
@@ -150,9 +151,36 @@ DEVICE void store_result(Result &result, const float (&out)[Traits::kVDim / 2],
     }
 }
 
-/* One warp's pass over job.item.keys. It leaves a Result in the ring. */
+/* The lowering that the job's e8m0 scales need, if its output has a NaN: see GroupScales. */
+template <int kKeys>
+DEVICE int needed_lowering(const run_params &params, const Job &job,
+                           const float (&out)[Traits::kVDim / 2]) {
+    float total = 0;
+#pragma unroll
+    for (const float sum : out)
+        total += sum;
+    if (!RARELY(__any_sync(kAllLanes, isnan(total))))
+        return 0;
+    const cache_view &cache = params.cache;
+    const work_item &item = job.item;
+    int most = 0;
+#pragma unroll 1
+    for (int key = item.keys.begin + read_lane_id(); key < item.keys.end; key += kWarp) {
+        const kv_place place = key_place(params, item, job.inputs.source, item.keys, key);
+        if (place.slot >= 0 && kv_page_is_valid(&cache, place.page, item.request, nullptr))
+            most = max(most, max(GroupScales<kKeys>::lowering_for(cache.k_slots, cache.k.dim, place,
+                                                                  item.head),
+                                 GroupScales<kKeys>::lowering_for(cache.v_slots, cache.v.dim, place,
+                                                                  item.head)));
+    }
+    return uniform(warp_max(most));
+}
+
+/* One warp's pass over job.item.keys. It leaves a Result in the ring and gives 0, unless it must be
+ * run again with the `lowering` that it gives. */
 template <class Format, bool kRotates = false>
-DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ring, Carry &carry) {
+DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &ring, Carry &carry,
+                    int lowering = 0) {
     using Pipe = Pipeline<Format, kRotates>;
     using Tile = typename Pipe::Tile;
     using Correction = ScaleCorrection<Format>;
@@ -164,6 +192,8 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
     const KeyRotator<Tile, Format> rotator(params.rope, slots + Pipe::kTableAt);
     const int first_key = item.keys.begin & -kKeys;
     typename Pipe::KvLoader loader(params, job, first_key, 0);
+    if constexpr (kScalesByGroup)
+        loader.lowering = lowering;
     uint32_t q[kSteps][4];
     if constexpr (kRotates)
         rotator.template begin<QueryTile>(q, slots);
@@ -224,7 +254,7 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
             }
         });
         unscale.apply(scores[0]);
-        BlockScales<kKeys>::restore(scores[0]);
+        BlockScales<kKeys>::restore(scores[0], lowering);
         const float scale = ScorePolicy(params, job, 0).apply(scores, key);
         const Rescale rescale = softmax.step(scores[0], scale);
         rescale.apply(out[0]);
@@ -241,9 +271,14 @@ DEVICE void mainloop(const run_params &params, const StretchedJob &job, Ring &ri
     loader.close();
     if (Correction::applies(params.cache.v_slots))
         correction.finish(out[0]);
-    BlockScales<kKeys>::restore(out[0]);
+    if constexpr (kScalesByGroup && kBf16) {
+        if (const int needed = needed_lowering<kKeys>(params, job, out[0]); needed > lowering)
+            return needed;
+    }
+    BlockScales<kKeys>::restore(out[0], lowering);
     job.merge_stretches(carry, out[0], softmax);
     store_result<Format::kPacked>(ring.result, out[0], softmax, item);
+    return 0;
 }
 
 /* Whether K and V have the same format, aligned rows, and no split keys. The products can then
@@ -261,7 +296,10 @@ template <attn_dtype kKvDtype>
 DEVICE void dispatch_mainloop(const run_params &params, const StretchedJob &job, Ring &ring,
                               Carry &carry) {
     if constexpr (kKvDtype != ATTN_DTYPE_DEFAULT) {
-        mainloop<Codes<kKvDtype>>(params, job, ring, carry);
+        int lowering = 0;
+        do
+            lowering = mainloop<Codes<kKvDtype>>(params, job, ring, carry, lowering);
+        while (RARELY(lowering));
     } else {
         const QueryConverter<QueryTile> queries(params, job.item, shared_address(ring.bytes), 0);
         queries.copy();

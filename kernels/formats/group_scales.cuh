@@ -60,7 +60,9 @@ DEVICE void copy_scale_bytes(uint32_t to, const char *from, int bytes) {
  *
  * One multiplication both corrects a code's exponent and scales it, so the scales are stored times
  * a large power of two. To leave them room, K and V come out 2^kHeadroom too small, which `restore`
- * undoes in fp32. An e8m0 scale above 2^64 would still overflow, and is read as NaN. */
+ * undoes in fp32. An e8m0 scale above 2^64 would still overflow, and is read as NaN. A test in the
+ * loop would cost a tenth of its speed. So the loop runs again if it has met one, with `lowering`
+ * more bits of headroom. */
 template <int kKeys>
 class GroupScales {
   public:
@@ -79,7 +81,7 @@ class GroupScales {
     }
 
     /* Follows the wait for this lane's copies. */
-    static DEVICE void decode(const slot_scales &slots, uint32_t rows) {
+    static DEVICE void decode(const slot_scales &slots, uint32_t rows, int lowering) {
         if (lane_index() >= kKeys)
             return;
         const uint32_t row = rows + lane_index() * kRowBytes;
@@ -90,8 +92,8 @@ class GroupScales {
         for (int i = 0; i < kChunks / 2; i++) {
             const uint32_t doubled = __byte_perm(bytes.words[i / 2], 0, i % 2 ? 0x3322 : 0x1100);
             const uint32_t word = by_32 ? doubled : bytes.words[i];
-            halves[0].words[i] = raised(scale_pair(slots.dtype, word, 0, 2));
-            halves[1].words[i] = raised(scale_pair(slots.dtype, word, 1, 3));
+            halves[0].words[i] = raised(scale_pair(slots.dtype, word, 0, 2), lowering);
+            halves[1].words[i] = raised(scale_pair(slots.dtype, word, 1, 3), lowering);
         }
         shared_at<Half>(row) = halves[0];
         shared_at<Half>(row + sizeof(Half)) = halves[1];
@@ -121,17 +123,30 @@ class GroupScales {
     }
 
     template <int kCount>
-    static DEVICE void restore(float (&sums)[kCount]) {
+    static DEVICE void restore(float (&sums)[kCount], int lowering) {
 #pragma unroll
         for (float &sum : sums)
-            sum *= static_cast<float>(uint64_t{1} << kHeadroom);
+            sum *= f32_from_bits((127 + kHeadroom + lowering) << 23);
+    }
+
+    /* The lowering that a key's scales need. */
+    static DEVICE int lowering_for(const slot_scales &slots, int dim, kv_place place, int head) {
+        constexpr int kLargestCode = 127 + 64;
+        const char *codes = slot_at(&slots.scales, place.page, place.slot, head);
+        int lowering = 0;
+#pragma unroll 1
+        for (int i = 0; slots.dtype == ATTN_E8M0 && i < dim >> slots.group_shift; i++) {
+            const uint8_t code = codes[i];
+            lowering = code == UINT8_MAX ? lowering : max(lowering, code - kLargestCode);
+        }
+        return lowering;
     }
 
   private:
     /* Zero times the product turns an infinity into NaN, and adds nothing to any other number. */
-    static DEVICE uint32_t raised(uint32_t scales) {
+    static DEVICE uint32_t raised(uint32_t scales, int lowering) {
         constexpr int kExponent = Codes<ATTN_E2M1X2>::kLostExponent - kHeadroom;
-        const uint32_t product = multiply_pair(scales, power_of_two_pair(kExponent));
+        const uint32_t product = multiply_pair(scales, power_of_two_pair(kExponent - lowering));
         return kBf16 ? fma_pair<kOperandType>(product, 0, product) : product;
     }
 
@@ -166,7 +181,7 @@ struct NoGroupScales {
     }
 
     template <int kCount>
-    static DEVICE void restore(float (&)[kCount]) {}
+    static DEVICE void restore(float (&)[kCount], int) {}
 };
 
 template <int kKeys>

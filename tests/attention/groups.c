@@ -19,6 +19,9 @@ static const struct problem fp4_rows[] = {
     {WHOLE, CAUSAL | SINKS | HEAD_SCALES, NVFP4, .soft_cap = 2, .window = 90, .pool = POOL_HND},
     {WHOLE "|" SPLIT, CAUSAL, MXFP4, BF16, .page_size = 1},
     {WHOLE, CAUSAL, MXFP4},
+    /* Scales on both sides of 2^64, and far above it. */
+    {WHOLE "|" SPLIT, CAUSAL, MXFP4, BF16, .k_scale = 0x1p-66F, .v_scale = 0x1p-66F},
+    {WHOLE, CAUSAL, MXFP4, BF16, .dim = 256, .k_scale = 0x1p-100F},
     {WHOLE, CAUSAL, FP4, .scale_group = 16, .token_scales = ATTN_E8M0, BF16, .dim = 64},
     {WHOLE, CAUSAL, FP4, .scale_group = 32, .q_heads = 2, .dim = 256, .page_size = 24},
     {WHOLE, CAUSAL | GAPS, NVFP4, BF16, .q_heads = 3, .dim = 192, .v_dim = 96},

@@ -9,6 +9,7 @@ struct side {
     const struct array *codes, *tail, *scales;
     int dim;
     float *values; /* [keys, kv_heads, dim] */
+    double gain;   /* of its scales */
 };
 
 static int channels_of(const struct array *rows) {
@@ -43,7 +44,7 @@ static void draw_row(uint64_t *random, const struct side *side, const int64_t in
     for (int group = 0; group < groups; group++) {
         char *at = AT(side->scales, index[0], index[1], index[2], group);
         number_store(side->scales->dtype, at,
-                     draw_scale(random, side->codes->dtype, side->scales->dtype));
+                     side->gain * draw_scale(random, side->codes->dtype, side->scales->dtype));
         const double scale = number_load(side->scales->dtype, at);
         for (int i = group * front / groups; i < (group + 1) * front / groups; i++)
             row[i] *= scale;
@@ -74,14 +75,19 @@ static void draw_side(const struct trial *trial, const struct side *side, struct
     }
 }
 
+/* Under a tiny scale for the whole pool, the groups' scales are as huge. */
+static double gain_of(float pool_scale) {
+    return pool_scale > 0 && pool_scale < 0x1p-32F ? 1.0 / pool_scale : 1;
+}
+
 void load_grouped_cache(struct trial *trial, struct draft *drafts) {
     const struct problem *p = &trial->problem;
     if (trial->loaded->groups || p->fill)
         give_up("the tests give a grouped cache no shared prefixes and no fill");
-    const struct side k = {&trial->pool.k, &trial->k_tail, &trial->k_scales, p->dim,
-                           (float *)trial->packed_k};
-    const struct side v = {&trial->pool.v, &trial->v_tail, &trial->v_scales, p->v_dim,
-                           (float *)trial->packed_v};
+    const struct side k = {&trial->pool.k, &trial->k_tail,           &trial->k_scales,
+                           p->dim,         (float *)trial->packed_k, gain_of(p->k_scale)};
+    const struct side v = {&trial->pool.v, &trial->v_tail,           &trial->v_scales,
+                           p->v_dim,       (float *)trial->packed_v, gain_of(p->v_scale)};
     draw_side(trial, &k, drafts);
     if (p->pool != POOL_V_IN_K)
         draw_side(trial, &v, drafts);
