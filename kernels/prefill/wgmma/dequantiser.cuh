@@ -43,9 +43,9 @@ class Dequantiser {
     }
 
   private:
-    /* A piece is what the warp converts at once: 8 codes in each lane, and at most a line of codes
-     * in each row. Pieces lie kPitch rows apart. */
-    static constexpr int kLanes = Traits::kVDim < 128 ? Traits::kVDim / 8 : 16; /* to a row */
+    /* A piece is what the warp converts at once: 8 bytes of codes in each lane, and at most 128
+     * codes in each row. Pieces lie kPitch rows apart. */
+    static constexpr int kLanes = std::min(Traits::kVDim, 128) / 8 / kLandingCodes; /* to a row */
     static constexpr int kPitch = kDequantisers * kWarp / kLanes;
 
     /* Codes 2i and 2i + 1 of a word, as a pair of kType. */
@@ -89,7 +89,7 @@ class Dequantiser {
         pipe.full[at.stage()].arrive();
     }
 
-    /* The same for e2m1, where a piece is a word of codes in each lane, with its scale. */
+    /* The same for e2m1, where the two words of a lane share a scale. */
     DEVICE void convert_groups(char *tile, const slot_scales &slots, BlockPipe &pipe,
                                Cursor<kStages> at) const {
         pipe.landed(at).wait(at.parity());
@@ -102,32 +102,41 @@ class Dequantiser {
         pipe.full[at.stage()].arrive();
     }
 
+    /* Lanes that would meet in a bank take their two words in opposite orders. */
     template <attn_dtype kScale>
     DEVICE void scale_rows(uint32_t tile, int group_shift) const {
-        constexpr int kPieces = 4;
+        constexpr int kPieces = 2;
         constexpr int kRowPieces = (Traits::kVDim + 127) / 128;
         constexpr int kBytesAtOnce = kPieces / kRowPieces * kPitch * KeyTile::kLineBytes;
+        const int word = 2 * chunk_ + (chunk_ / 4 + row_ / 8) % 2;
         const uint32_t codes_at =
-            KeyTile::kBytes - KeyLanding::kBytes + KeyLanding::byte_offset(row_, 4 * chunk_);
-        const uint32_t scale_at = KeyTile::offset(row_, 0) + (8 * chunk_ >> group_shift);
-        const uint32_t to = KeyTile::byte_offset(row_, kChunkBytes * chunk_);
+            KeyTile::kBytes - KeyLanding::kBytes + KeyLanding::byte_offset(row_, 4 * word);
+        const uint32_t scale_at = KeyTile::offset(row_, 0) + (16 * chunk_ >> group_shift);
+        const uint32_t to = KeyTile::byte_offset(row_, kChunkBytes * word);
 #pragma unroll 1
         for (const uint32_t end = tile + KeyTile::kSlabBytes; tile < end; tile += kBytesAtOnce) {
             const auto rows = [&](int i) {
                 return tile + i / kRowPieces * kPitch * KeyTile::kLineBytes;
             };
-            uint32_t codes[kPieces], scales[kPieces];
+            uint32_t codes[kPieces][2], scales[kPieces];
 #pragma unroll
             for (int i = 0; i < kPieces; i++) {
-                codes[i] = shared_at<uint32_t>(rows(i) + (codes_at ^ i % kRowPieces * 64));
+#pragma unroll
+                for (int j = 0; j < 2; j++)
+                    codes[i][j] =
+                        shared_at<uint32_t>(rows(i) + (codes_at ^ i % kRowPieces * 64 ^ 4 * j));
                 scales[i] =
                     shared_at<uint8_t>(rows(i) + scale_at + (i % kRowPieces * 128 >> group_shift));
             }
             __syncwarp();
 #pragma unroll
-            for (int i = 0; i < kPieces; i++)
-                shared_at<uint4>(rows(i) + to + i % kRowPieces * 2 * KeyTile::kSlabBytes) =
-                    scaled_e2m1(codes[i], kScale, scales[i]);
+            for (int i = 0; i < kPieces; i++) {
+#pragma unroll
+                for (int j = 0; j < 2; j++)
+                    shared_at<uint4>(rows(i) + (to ^ kChunkBytes * j) +
+                                     i % kRowPieces * 2 * KeyTile::kSlabBytes) =
+                        scaled_e2m1(codes[i][j], kScale, scales[i]);
+            }
         }
     }
 
@@ -135,7 +144,7 @@ class Dequantiser {
     Buffers &buffers_;
     Signals &signals_;
     const int row_;   /* the lane's first */
-    const int chunk_; /* of the 16-bit row, within the first two lines */
+    const int chunk_; /* the lane's place in its row */
 };
 
 } // namespace prefill
