@@ -38,7 +38,7 @@ DEVICE void load_or_zero(uint4 &to, const char *from, bool read) {
 /* If `wanted`, copies 16 bytes, or if `read` is false writes zeros and reads nothing.
  *
  * If there is a policy and ptxas 13.0 takes part of `to` from a uniform register, it emits an
- * instruction that sm90 refuses. ./dev test looks for that in the tuned kernels. */
+ * instruction that sm90 refuses. ./dev test looks for that in the attention kernels. */
 template <class Policy = NoPolicy>
 DEVICE void copy_chunk(uint32_t to, const char *from, bool read, Policy policy = {},
                        bool wanted = true) {

@@ -40,34 +40,33 @@ USAGE = re.compile(
 )
 
 
-def tuned_fatbins(folder: Path) -> list[Path]:
+def fatbins_of(folder: Path, tier: str) -> list[Path]:
     targets = json.loads((folder / "meson-info/intro-targets.json").read_text())
     return sorted(
         Path(target["filename"][0])
         for target in targets
         for sources in target["target_sources"]
-        if "-DVARIANT_TIER=ATTN_TIER_TUNED" in sources.get("compiler", [])
+        if f"-DVARIANT_TIER=ATTN_TIER_{tier}" in sources.get("compiler", [])
     )
 
 
-def disassemble(fatbin: Path, arch: str) -> str:
-    """The machine code, with the count of live registers in the first column of each comment."""
+def disassemble(fatbin: Path, arch: str, *options: str) -> str:
+    """The machine code, which must have no illegal instruction."""
     tools = Path(os.environ["CUDA_TOOLS"])
     with tempfile.TemporaryDirectory() as folder:
         subprocess.check_output([tools / "cuobjdump", "--extract-elf", "all", fatbin], cwd=folder)
         (cubin,) = Path(folder).glob(f"*.sm_{arch}*.cubin")
-        return subprocess.check_output(
-            [tools / "nvdisasm", "-c", "-lrm", "count", cubin], text=True
-        )
+        code = subprocess.check_output([tools / "nvdisasm", "-c", *options, cubin], text=True)
+    if re.search(r"desc\[UR\d*[13579]\]", code):  # a descriptor takes an aligned pair of registers
+        sys.exit(f"dev: {fatbin.stem} has an illegal instruction: see copy_chunk in cp_async.cuh")
+    return code
 
 
 def row(fatbin: Path) -> str:
     usages = USAGE.finditer(fatbin.with_suffix(".ptxas").read_text())
     # An older kernel is also built for sm90, but only to be tested there.
     usage = min(usages, key=lambda usage: int(usage["arch"]))
-    code = disassemble(fatbin, usage["arch"])
-    if re.search(r"desc\[UR\d*[13579]\]", code):  # a descriptor takes an aligned pair of registers
-        sys.exit(f"dev: {fatbin.stem} has an illegal instruction: see copy_chunk in cp_async.cuh")
+    code = disassemble(fatbin, usage["arch"], "-lrm", "count")  # which counts live registers
     traded = sorted({int(count, 16) for count in re.findall(r"USETMAXREG.*?(0x\w+)", code)})
     live = max(map(int, re.findall(r"; *// \| *(\d+)", code)))
     cells = [f"`{usage['kernel']}`", usage["launch"], ", ".join(map(str, traded)), str(live)]
@@ -75,11 +74,13 @@ def row(fatbin: Path) -> str:
 
 
 def main(folder: str) -> None:
-    fatbins = tuned_fatbins(Path(folder))
+    fatbins = fatbins_of(Path(folder), "TUNED")
     if not fatbins:
         sys.exit(f"dev: {folder} has no tuned kernels")
     with ThreadPoolExecutor(4) as pool:
         print(HEADER, *pool.map(row, fatbins), sep="\n")
+        general = fatbins_of(Path(folder), "GENERAL")
+        list(pool.map(lambda fatbin: disassemble(fatbin, "90"), general))
 
 
 if __name__ == "__main__":
