@@ -93,7 +93,8 @@ DEVICE void produce_chunks(const chunk_items &items, chunk_ring<Kind> ring, int3
             for (; left > 0; left -= lap) {
                 producer.produce(end - left, min(CHUNK_TOKENS, left));
                 ring.publish();
-                producer.prefetch(end - left + lap);
+                if (!Kind::kMayHavePartner || !ring.has_partner) /* partners are faster without */
+                    producer.prefetch(end - left + lap);
                 ring.wait_empty([&] {
                     if constexpr (Kind::kWgmma)
                         producer.store_output(end - left, min(CHUNK_TOKENS, left));
