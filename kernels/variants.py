@@ -338,14 +338,20 @@ def mla_variant(
     layer: Layer, kind: str, family: Family, tier: str, features: tuple[str, ...]
 ) -> Variant:
     """For heads of more than 256 channels. Their decode items and prefill tiles are alike."""
-    threads, kib, rows, keys = (512, 227, 64, 32) if layer.gpu.wgmma else (384, 99, 32, 16)
-    keys *= 2 if layer.dequantises else 1
+    if layer.gpu.wgmma:
+        threads, rows = 512, 64
+        keys = 64 if layer.dequantises and "FEATURE_GROUPS" not in features else 32
+        channels = 2 * layer.qk_dim  # its rates were set with PV counted like QK
+    else:
+        teams = 2 if layer.gpu.cp_async else 1
+        threads, rows, keys = 192 * teams, 32 * teams, 16
+        channels = layer.qk_dim  # the architecture's rates are for two blocks on an SM
     return layer.variant(kind, family, tier, (*features, "ATTN_INPUT_SPLIT_QK"))._replace(
         v_dim=MLA_V_DIM,
-        padded_channels=2 * layer.qk_dim,  # its rates were set with PV counted like QK
+        padded_channels=channels,
         decode_items=1,
         threads=threads,
-        shared_bytes=min(kib, layer.gpu.shared_kib) * KIB,
+        shared_bytes=layer.gpu.shared_kib * KIB,
         decode_rows=rows,
         decode_keys=keys,
         tile_rows=rows,
@@ -391,8 +397,7 @@ def sparse_mla_variants(layer: Layer) -> Iterator[Variant]:
     elif layer.kv == "E4M3":
         family = family._replace(rates="rates_mla_wgmma_grouped") if layer.gpu.wgmma else family
         variant = mla_variant(layer, "mla_grouped", family, tier, (*SELECTION, "FEATURE_GROUPS"))
-        keys = variant.tile_keys // 2
-        yield variant._replace(needs="FEATURE_GROUPS", decode_keys=keys, tile_keys=keys)
+        yield variant._replace(needs="FEATURE_GROUPS")
 
 
 def fp4_variants(layer: Layer) -> Iterator[Variant]:

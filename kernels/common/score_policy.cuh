@@ -110,6 +110,13 @@ class ScorePolicy {
         return scale;
     }
 
+    /* That test for one key, by a loader that has found the item's key `number` to be the request's
+     * `key`. A block whose keys all pass needs only job.scale. */
+    static DEVICE bool is_unmasked(const run_params &params, const Job &job, int number, int key) {
+        const int tested = pages_are_selected(&params.shape) ? key : number;
+        return tested >= job.unmasked.begin && tested < job.unmasked.end;
+    }
+
     /* Whether the variant has selected keys, and no feature that would need each key's number. */
     static constexpr bool kTakesSeenKeys =
         MAY_HAVE(FEATURE_SELECTED_PAGES) &&

@@ -163,6 +163,13 @@ static size_t partial_state_bytes(const struct work_shape *shape) {
     return ((size_t)work_partial_rows(shape) * sizeof(struct softmax_state) + 127) / 128 * 128;
 }
 
+attn_status check_target_is_built(const attn_target *target, attn_error *error) {
+    if (variant_at(target->arch, 0))
+        return ATTN_OK;
+    return fail(error, ATTN_UNSUPPORTED, "target.arch: this build has no kernels for sm%u",
+                target->arch);
+}
+
 attn_status choice_make(const attn_target *target, const attn_config *config, struct choice *choice,
                         attn_error *error) {
     *choice = (struct choice){0};
@@ -176,9 +183,8 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
             for_any_batch = variant;
         choice->fallback = variant;
     }
-    if (!choice->first)
-        return fail(error, ATTN_UNSUPPORTED, "target.arch: this build has no kernels for sm%u",
-                    target->arch);
+    if (!choice->first) /* the fallback takes every config */
+        return check_target_is_built(target, error);
     /* A batch-invariant plan's bits must not depend on whether its capacities allow prefill. */
     if (config->flags & ATTN_PLAN_BATCH_INVARIANT && for_any_batch &&
         for_any_batch->tier == ATTN_TIER_TUNED &&
@@ -215,7 +221,8 @@ const struct variant *choice_for_run(const struct choice *choice, struct run_par
         return choice->fallback;
     cache->by_words = may_go_by_words(first, cache);
     const uint64_t q = row_address_bits(&params->q) | row_address_bits(&params->q_tail) |
-                       (uint64_t)row_bytes_of(params->q.dtype, params->q_dim);
+                       (uint64_t)row_bytes_of(params->q.dtype, params->q_dim) |
+                       (uint64_t)row_bytes_of(params->q.dtype, key_dim(cache));
     const uint64_t k = pool_address_bits(&cache->k) | pool_address_bits(&cache->k_tail) |
                        (uint64_t)cache->k.row_bytes;
     const struct token_view *out = &params->results.out;

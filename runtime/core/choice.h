@@ -99,6 +99,9 @@ struct choice {
 /* The variants that a target can run, fastest first, then NULL. */
 const struct variant *variant_at(attn_arch arch, int32_t index);
 
+/* Refuses a target that has none. The operators are not built for it either. */
+attn_status check_target_is_built(const attn_target *target, attn_error *error);
+
 /* The thread blocks that a variant is launched with, all of which fit the target at once. On the
  * CPU, its threads. */
 int32_t variant_workers(const struct variant *variant, const attn_target *target);

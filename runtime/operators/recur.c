@@ -208,9 +208,7 @@ attn_status attn_recur_query(const attn_target *target, const attn_recur_config 
     attn_recur_config layer;
     TRY(target_read(target, &device, error));
     TRY(recur_config_read(config, &layer, error));
-    if (!variant_at(device.arch, 0))
-        return fail(error, ATTN_UNSUPPORTED, "target.arch: this build has no kernels for sm%u",
-                    device.arch);
+    TRY(check_target_is_built(&device, error));
     if (!support)
         return ATTN_OK;
     const bool by_chunks = suits_chunks(&device, &layer);

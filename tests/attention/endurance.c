@@ -31,6 +31,9 @@ static const struct problem targets[] = {
     {BATCH, CAUSAL | NO_SPARE, SMALL, .page_budget = 3},
     {BATCH, NO_SPARE, SMALL, .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .rope = 64},
     {"2:20 1:300", NO_SPARE, .q_heads = 4, .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K},
+    {BATCH, CAUSAL | NO_SPARE, SMALL, .k_dtype = ATTN_E2M1X2, .scale_group = 16},
+    {"2:20 1:300", NO_SPARE, .q_heads = 4, .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K,
+     .page_budget = 400, .selection_size = 1},
 };
 
 /* A value that is out of range for every list of these problems, except for key ranges. */

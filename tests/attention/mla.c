@@ -72,6 +72,7 @@ static const struct problem latent_codes[] = {
     {FEW, CAUSAL, MLA, FP8, .q_heads = 16, .q_tail = 96, .k_tail = 48},
     {FEW, CAUSAL | GAPS, MLA, FP8, .q_heads = 4, .q_tail = 8, .k_tail = 24},
     {FEW, CAUSAL, MLA, FP8, .q_heads = 16, .k_dtype = ATTN_BF16},
+    {FEW, CAUSAL | GAPS, .dim = 520, .v_dim = 512, FP8, .q_tail = 8, .k_dtype = ATTN_BF16},
     {FEW, CAUSAL, .dim = 512, FP8, .q_heads = 8, .page_size = 32},
     {FEW, CAUSAL, .dim = 272, .v_dim = 144, CODES, .q_heads = 8, .page_size = 5},
     {FEW, CAUSAL, MLA, APART, .q_heads = 16, .k_dtype = ATTN_I8, .dtype = ATTN_BF16},

@@ -1,0 +1,207 @@
+/* A PV thread's part in loading the ring of kernel.cu. The teams take the loads in turn, so each
+ * has one under way, and eight of its threads share a row. A slot ends up with 16-bit values: the
+ * thread that copied fp8 codes dequantises them in place. */
+#pragma once
+
+#include "mla/mma/block.cuh"
+#include "ptx/opaque.cuh"
+
+namespace mla {
+
+class Loader {
+  public:
+    DEVICE Loader(const run_params &params, Shared &shared, const Loads &loads, int team)
+        : params_(params), shared_(shared), loads_(loads), team_(team) {
+        look_up(team);
+        prepare(team);
+    }
+
+    DEVICE bool owns(int load) const {
+        return uint32_t(load) % kTeams == team_ && uint32_t(load) < loads_.count;
+    }
+
+    DEVICE void start(int load) {
+        const Place to = place_in(load);
+        if (load < loads_.of_queries)
+            copy_queries(query_row(params_, item(), 16 * load + own_row()), to);
+        else
+            copy_keys(row_, to);
+        copies_commit();
+        prepare(load + kTeams);
+    }
+
+    DEVICE void finish(int load) {
+        copies_wait<0>();
+        const Place place = place_in(load);
+        if (load < loads_.of_queries) {
+            if (queries_are_fp8(params_))
+                dequantise_queries(place);
+        } else if constexpr (kGrouped) {
+            __syncwarp();
+            dequantise_groups(params_.cache, own_lane(), place);
+        } else {
+            finish_keys(place);
+        }
+    }
+
+  private:
+    static constexpr bool kFp8Cache = Traits::kKvDtype == ATTN_E4M3;
+    static constexpr int kLines = kKeyDim / kLineDim;
+    static constexpr int kKeyLines = kFp8Cache ? (kLines + 1) / 2 : kLines;
+
+    static DEVICE int own_lane() {
+        return threadIdx.x % kRowLanes;
+    }
+
+    static DEVICE int own_row() {
+        return (threadIdx.x - kQkWarps * kWarp) / kRowLanes % kKeys;
+    }
+
+    /* A thread's addresses in its row of a slot, as groups.cuh wants them. */
+    struct Place {
+        uint32_t row;
+        int own_byte;
+
+        DEVICE uint32_t operator()(int line, int byte) const {
+            return row + line * kLineBytes + byte;
+        }
+
+        DEVICE uint32_t operator()(int line) const {
+            return (*this)(line, own_byte);
+        }
+
+        /* For the thread's chunk of a line of codes, which will become this chunk and the next. */
+        DEVICE uint32_t of_codes(int line) const {
+            return (*this)(2 * line, 2 * own_byte);
+        }
+
+        DEVICE bool has_codes(int line) const {
+            return line * kLineBytes + own_byte < kKeyDim;
+        }
+    };
+
+    DEVICE const work_item &item() const {
+        return shared_.job.item;
+    }
+
+    DEVICE Place place_in(int load) const {
+        const uint32_t row = shared_.slot_of(load) + Slot::offset(own_row(), 0);
+        return {opaque(row), own_lane() * kChunkBytes}; /* see copy_chunk */
+    }
+
+    /* A row's eight lanes each find its key in one of the team's next eight loads. */
+    DEVICE void look_up(int first_load) {
+        const Job &job = shared_.job;
+        const int load = first_load + own_lane() * kTeams;
+        const int number = Loads::first_key(job) + loads_.block_of(load) * kKeys + own_row();
+        const int key = key_of(params_, item(), job.inputs.source, item().keys, number);
+        found_ = key < 0 ? kv_place{0, -1} : kv_place_of(&params_.cache, &job.inputs.source, key);
+        shared_.is_unmasked[load % kListedLoads][own_row()] =
+            ScorePolicy<Job>::is_unmasked(params_, job, number, key);
+        prefetch_selection(params_, job, number + kRowLanes * kTeams * kKeys);
+    }
+
+    /* Takes the key of the team's next load. Without cp.async a copy waits for its bytes, so L2 is
+     * asked for them now. */
+    DEVICE void prepare(int load) {
+        if (load < loads_.of_queries)
+            return;
+        const int lane = load / uint32_t{kTeams} % kRowLanes;
+        next_ = {__shfl_sync(kAllLanes, found_.page, lane, kRowLanes),
+                 __shfl_sync(kAllLanes, found_.slot, lane, kRowLanes)};
+        row_ = loads_.shift && loads_.has_values(load) ? value_row(params_, item(), next_)
+                                                       : key_row(params_, item(), next_);
+        if (!kHasCpAsync && row_.front) {
+            prefetch_line(row_.address(min(own_lane() * kLineBytes, row_.bytes - 1)));
+            prefetch_line(row_.address(row_.bytes - 1));
+        }
+        if (lane == kRowLanes - 1)
+            look_up(load + kTeams);
+    }
+
+    template <class Policy>
+    static DEVICE void copy_line(const Row &row, Place to, int line, bool is_fp8, Policy policy) {
+        if (!is_fp8 || to.has_codes(line))
+            row.copy(is_fp8 ? to.of_codes(line) : to(line), line * kLineBytes + to.own_byte,
+                     policy);
+    }
+
+    DEVICE void copy_queries(const Row &row, Place to) const {
+#pragma unroll 3
+        for (int line = 0; line < kLines; line++)
+            copy_line(row, to, line, queries_are_fp8(params_), NoPolicy{});
+    }
+
+    DEVICE void dequantise_queries(Place place) const {
+#pragma unroll 1
+        for (int line = 0; place.has_codes(line); line++)
+            store_widened(place, line, shared_at<uint4>(place.of_codes(line)),
+                          [&](uint32_t codes, int low) {
+                              return dequantised_queries(params_, codes, low, low + 1);
+                          });
+    }
+
+    DEVICE void copy_keys(const Row &row, Place to) {
+        constexpr int kLast = kKeyLines - 1;
+        /* Other queries select the same keys. */
+        const L2Policy policy = pages_are_selected(&params_.shape) ? evict_normal() : evict_first();
+        if constexpr (kGrouped) {
+            copy_codes_and_tail(row, own_lane(), to, policy);
+            copy_scales(params_.cache, next_, item().head, row.front, own_lane(), kRowLanes, to);
+        } else if constexpr (!kHasCpAsync) {
+#pragma unroll
+            for (int line = 0; line < kKeyLines; line++) {
+                const int at = line * kLineBytes + to.own_byte;
+                load_or_zero<kChunkBytes>(held_[line], row.address(at),
+                                          row.front && at < row.bytes);
+            }
+        } else if (row.front_bytes >= kLast * kLineBytes) { /* as usual, so most need no test */
+#pragma unroll
+            for (int line = 0; line < kLast; line++)
+                copy_chunk(kFp8Cache ? to.of_codes(line) : to(line),
+                           row.front + to.own_byte + line * kLineBytes, row.front, policy);
+            copy_line(row, to, kLast, kFp8Cache, policy);
+        } else {
+#pragma unroll 3
+            for (int line = 0; line < kKeyLines; line++)
+                copy_line(row, to, line, kFp8Cache, NoPolicy{}); /* see copy_chunk */
+        }
+    }
+
+    DEVICE void finish_keys(Place place) {
+        const auto has_line = [&](int line) {
+            return line + 1 < kKeyLines || place.has_codes(line);
+        };
+#pragma unroll
+        for (int line = 0; kHasCpAsync && kFp8Cache && line < kKeyLines; line++)
+            held_[line] = has_line(line) ? shared_at<uint4>(place.of_codes(line)) : uint4{};
+#pragma unroll
+        for (int line = 0; line < kKeyLines; line++) {
+            if (kFp8Cache && has_line(line))
+                store_widened(place, line, held_[line], [](uint32_t codes, int low) {
+                    return Codes<ATTN_E4M3>::dequantised(codes, low, low + 1);
+                });
+            else if (!kFp8Cache && !kHasCpAsync)
+                shared_at<uint4>(place(line)) = held_[line];
+        }
+    }
+
+    /* pair(word, i) must give bytes i and i + 1 of a word of codes as an MMA register. */
+    template <class Pair>
+    static DEVICE void store_widened(Place place, int line, uint4 codes, Pair pair) {
+        uint4 *chunks = &shared_at<uint4>(place.of_codes(line));
+        chunks[0] = {pair(codes.x, 0), pair(codes.x, 2), pair(codes.y, 0), pair(codes.y, 2)};
+        chunks[1] = {pair(codes.z, 0), pair(codes.z, 2), pair(codes.w, 0), pair(codes.w, 2)};
+    }
+
+    const run_params &params_;
+    Shared &shared_;
+    const Loads &loads_;
+    const int team_;
+    kv_place found_; /* by look_up */
+    kv_place next_;  /* by prepare */
+    Row row_;
+    uint4 held_[kKeyLines]; /* without cp.async, the load under way */
+};
+
+} // namespace mla
