@@ -774,7 +774,12 @@ attn_status attn_top_k(attn_ctx *ctx, const attn_top_k_args *ranking, attn_strea
                        attn_error *error);
 
 enum {
-    ATTN_INDEX_SLOTS = 1 /* list slots of the index cache's pool, not keys' numbers */
+    ATTN_INDEX_SLOTS = 1, /* list slots of the index cache's pool, not keys' numbers */
+    /* For a step's later layers, which then need not check and divide the batch again. The last
+     * call with this scratch must have had the same shapes, types, alignment and max_kv_len. Its
+     * offsets, lengths, key counts or ranges and the cache's lists must be this call's, and neither
+     * they nor scratch may have been written since. Otherwise results are wrong, but safe. */
+    ATTN_INDEX_SAME_BATCH = 2
 };
 
 enum {
@@ -808,8 +813,9 @@ typedef struct attn_index_args {
     const attn_tensor *selected;
     /* Optional, f32 [tokens, lists, columns], written just where a query sees the key or block. */
     const attn_tensor *scores;
-    /* u8 on a 16-byte boundary, whose contents never matter; attn_index_query gives its size. With
-     * less, down to the size for one token, a call takes more launches and gives the same bits. */
+    /* u8 on a 16-byte boundary, whose contents matter only with ATTN_INDEX_SAME_BATCH.
+     * attn_index_query gives its size. With less, down to the size for one token, a call takes more
+     * launches and gives the same bits. */
     const attn_tensor *scratch;
     int32_t block_size; /* 0 scores single keys */
     /* No request is longer. 0 is as many keys as the cache can list for one, `scores` has columns

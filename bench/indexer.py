@@ -110,7 +110,9 @@ class IndexerLayers:
     def _empty(self, *shape: int, dtype: torch.dtype) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self._clock.device)
 
-    def _caller(self, step: Step, name: str, out: Tensor) -> Callable[[int], Tensor]:
+    def _caller(
+        self, step: Step, name: str, out: Tensor, *, same_batch: bool
+    ) -> Callable[[int], Tensor]:
         """Calls the indexer for its output `name`."""
         support = attn.index_query(
             self._context.target,
@@ -132,21 +134,24 @@ class IndexerLayers:
             for codes, scales in zip(step.codes, step.scales)
         ]
 
+        self._context.index(caches[0], step.q, **options)
+
         def call(layer: int) -> Tensor:
-            self._context.index(caches[layer], step.q, **options)
+            self._context.index(caches[layer], step.q, same_batch=same_batch, **options)
             return out
 
         return call
 
-    def index(self, *, heads: int, queries: int) -> Job:
+    def index(self, *, heads: int, queries: int, same_batch: bool = False) -> Job:
         step = self._step(heads, queries)
-        call = self._caller(step, "selected", self._empty(step.tokens, self._k, dtype=torch.int32))
+        selected = self._empty(step.tokens, self._k, dtype=torch.int32)
+        call = self._caller(step, "selected", selected, same_batch=same_batch)
         return step.job(call, lambda got: _selection_error(step.expected(), got[step.rows]))
 
-    def index_scores(self, *, heads: int, queries: int) -> Job:
+    def index_scores(self, *, heads: int, queries: int, same_batch: bool = False) -> Job:
         step = self._step(heads, queries)
         scores = self._empty(step.tokens, step.keys, dtype=torch.float32)
-        return step.scores_job(self._caller(step, "scores", scores))
+        return step.scores_job(self._caller(step, "scores", scores, same_batch=same_batch))
 
     def deepgemm_scores(self, *, heads: int, queries: int) -> Job:
         """Its prefill takes gathered keys, and its decode a schedule. Neither of those is timed."""
@@ -200,16 +205,26 @@ def main() -> None:
     arguments = parser.parse_args()
     clock = (BackToBackClock if arguments.back_to_back else CudaClock)(sustained=False)
     context = attn.Context(attn.Device.CUDA, arch_cap=arguments.arch_cap)
-    functions = ["index", "index_scores"]
-    functions += ["deepgemm_scores"] if importlib.util.find_spec("deep_gemm") else []
+    columns: dict[str, tuple[str, dict[str, bool]]] = {
+        "Scores and top-k": ("index", {}),
+        "The same, later layers": ("index", {"same_batch": True}),
+        "Scores alone": ("index_scores", {}),
+        "Scores, later layers": ("index_scores", {"same_batch": True}),
+    }
+    if importlib.util.find_spec("deep_gemm"):
+        columns["DeepGEMM's scores"] = ("deepgemm_scores", {})
+    print("| Step |", " | ".join(columns), "| Largest error |")
+    print("|---|" + "--:|" * (len(columns) + 1))
     for heads, requests, queries, keys in STEPS:
-        title = f"{heads} heads, {requests}x({queries} on {keys})"
-        for function in functions:
+        title, cells, errors = f"{heads} heads, {requests}x({queries} on {keys})", [], []
+        for function, options in columns.values():
             operator = Operator(title, function, requests * queries, keys)
             make = getattr(IndexerLayers(context, clock, operator), function)
-            job = make(heads=heads, queries=queries)
+            job = make(heads=heads, queries=queries, **options)
             us, out = clock.call_us(job.run, job.layers)
-            print(f"{title:32} {function:16} {us:8.1f} us, error {job.error(out):.0e}", flush=True)
+            cells.append(f"{us:,.1f}")
+            errors.append(job.error(out))
+        print("|", " | ".join([title, *cells, f"{max(errors):.0e}"]), "|", flush=True)
 
 
 if __name__ == "__main__":

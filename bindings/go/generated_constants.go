@@ -402,6 +402,11 @@ type IndexFlags uint32
 const (
 	// list slots of the index cache's pool, not keys' numbers
 	IndexSlots IndexFlags = 1
+	// For a step's later layers, which then need not check and divide the batch again. The last
+	// call with this scratch must have had the same shapes, types, alignment and MaxKVLen. Its
+	// offsets, lengths, key counts or ranges and the cache's lists must be this call's, and neither
+	// they nor scratch may have been written since. Otherwise results are wrong, but safe.
+	IndexSameBatch IndexFlags = 2
 )
 
 const (

@@ -748,8 +748,9 @@ type IndexArgs struct {
 	Selected *Tensor
 	// Optional, f32 [tokens, lists, columns], written just where a query sees the key or block.
 	Scores *Tensor
-	// u8 on a 16-byte boundary, whose contents never matter; [IndexQuery] gives its size. With
-	// less, down to the size for one token, a call takes more launches and gives the same bits.
+	// u8 on a 16-byte boundary, whose contents matter only with [IndexSameBatch]. [IndexQuery]
+	// gives its size. With less, down to the size for one token, a call takes more launches and
+	// gives the same bits.
 	Scratch *Tensor
 	// 0 scores single keys
 	BlockSize int32

@@ -103,11 +103,26 @@ DEVICE void record_queries(const index_params &params) {
         params.queries[row - params.first_token] = {};
 }
 
+DEVICE radix full_tile(const index_tiling &tiling) {
+    return (kHasWgmma ? tiling.sm90_block : tiling.block).queries;
+}
+
+/* Whether a plan could have made the tile, as far as memory safety needs. */
+DEVICE bool tile_is_possible(const index_params &params, const index_tile &tile) {
+    const index_tiling &tiling = params.tiling;
+    const int64_t last_unit = int64_t{tile.first_unit} + tile.units - 1;
+    return index_keys_are_possible(&params, tile.request, tile.lo, tile.hi) &&
+           tile.common_hi <= tile.hi && tile.queries > 0 &&
+           tile.queries <= full_tile(tiling).length && tile.first_query >= 0 &&
+           tile.first_query <= params.tokens - tile.queries && tile.is_wide <= tiling.may_be_wide &&
+           tile.first_unit >= 0 && tile.units > 0 && last_unit * tiling.unit_keys.length < tile.hi;
+}
+
 /* The tile that starts at a query. It has no units if none starts there, or if it sees no key. */
 DEVICE index_tile tile_from(const index_params &params, int32_t number) {
     const index_tiling &tiling = params.tiling;
     const index_query head = params.queries[number];
-    const radix full = (kHasWgmma ? tiling.sm90_block : tiling.block).queries;
+    const radix full = full_tile(tiling);
     if (coordinates_of(head.earlier, full).inner)
         return {};
     index_tile tile = {0,

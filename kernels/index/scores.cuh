@@ -46,7 +46,7 @@ struct StepScorer {
 
     DEVICE void store_seen(float *to, const float (&scores)[kLaneKeys], int32_t query) const {
         const index_query &seen = params.queries[tile.first_query + min(query, tile.queries - 1)];
-        const int32_t lo = seen.lo, hi = query < tile.queries ? seen.hi : 0;
+        const int32_t lo = seen.lo, hi = query < tile.queries ? min(seen.hi, tile.hi) : 0;
 #pragma unroll
         for (int key = 0; key < kLaneKeys; key++)
             if (own_key() + key >= lo && own_key() + key < hi)
@@ -135,7 +135,7 @@ struct StepScorer {
         const int32_t query = tile.first_query + at.outer;
         const int32_t block = divide(first_key, params.column_keys.by);
         const key_range seen = index_columns(&params, &params.queries[query]);
-        if (block >= seen.begin && block < seen.end)
+        if (block >= seen.begin && block < min(seen.end, params.most_columns))
             index_scores(&params, query, at.inner)[block] = maximum;
     }
 

@@ -27,19 +27,22 @@ DEVICE void score_units(const index_params &params, const index_tile &tile, int3
     const int32_t end_key = end * unit_keys;
     StepCursor step = {first * unit_keys + warp * span, 0};
 
+    const kv_source source = index_source(&params, tile.request, tile.kv_start, tile.hi);
     /* Keys that a few queries read once should not push their scores out of L2. */
-    typename Unit::Keys::Stream stream = {
-        params,
-        stages + warp * stage_bytes,
-        tile.queries < INDEX_WIDE_QUERIES ? evict_first() : evict_normal(),
-        index_source(&params, tile.request, tile.kv_start, tile.hi),
-        tile.request,
-        tile.lo,
-        min(tile.hi, end_key),
-        span,
-        stride,
-        step};
+    typename Unit::Keys::Stream stream = {params,
+                                          stages + warp * stage_bytes,
+                                          tile.queries < INDEX_WIDE_QUERIES ? evict_first()
+                                                                            : evict_normal(),
+                                          source,
+                                          tile.request,
+                                          tile.lo,
+                                          min(source.length, end_key),
+                                          span,
+                                          stride,
+                                          step};
     stream.find_page();
+    wait_for_prior_kernel();
+    release_next_kernel();
     const float scale = pool_scale(&params.cache.k, 0);
     __syncthreads(); /* the tile before is done with */
     groups.copy_rows(tile);
@@ -79,7 +82,7 @@ DEVICE int32_t tile_at(const index_params &params, int64_t work, int32_t tiles) 
         const int32_t apart = count <= blockDim.x ? 1 : ceil_div(count, blockDim.x);
         const int32_t own = first + threadIdx.x * apart;
         const bool is_before = own < tiles && params.tiles[own].work_before <= work;
-        first += (__syncthreads_count(is_before) - 1) * apart;
+        first += max(__syncthreads_count(is_before) - 1, 0) * apart;
         count = apart;
     }
     return first;
@@ -92,24 +95,27 @@ DEVICE int32_t unit_from(const index_params &params, const index_tile &tile, int
     return tile.first_unit + ceil_div(within, cost);
 }
 
+/* A kept plan, and the lists that it was made from, are older than the prior kernel. The call that
+ * made the plan released no kernel until it had waited for it. */
 template <class Unit>
 DEVICE void score_tiles(const index_params &params) {
-    wait_for_prior_kernel();
-    release_next_kernel();
+    if (!params.keeps_plan)
+        wait_for_prior_kernel();
     /* The first tiles come into L1 along with the totals. */
     if (threadIdx.x < params.tokens)
         prefetch_to_l1(&params.tiles[threadIdx.x]);
     const index_totals totals = *params.totals;
+    const int32_t tiles = uniform(min(totals.tiles, params.tokens));
     const int64_t start = blockIdx.x * totals.share;
 #pragma unroll 1
-    for (int32_t number = tile_at(params, start, uniform(totals.tiles));
-         uniform(number < totals.tiles); number++) {
+    for (int32_t number = tile_at(params, start, tiles); uniform(number < tiles); number++) {
         const index_tile tile = params.tiles[number];
-        if (uniform(tile.work_before >= start + totals.share))
-            return;
+        if (uniform(tile.work_before >= start + totals.share || !tile_is_possible(params, tile)))
+            break;
         const int32_t first = uniform(unit_from(params, tile, start));
         const int32_t end = uniform(unit_from(params, tile, start + totals.share));
         if (first < end)
             score_units<Unit>(params, tile, first, end);
     }
+    wait_for_prior_kernel();
 }

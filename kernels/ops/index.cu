@@ -1,7 +1,7 @@
 /* The kernels of attn_index. Their code is in kernels/index/. */
+#include "index/lists.cuh"
 #include "index/plain.cuh"
 #include "index/plan.cuh"
-#include "index/select.cuh"
 #include "index/tiles.cuh"
 
 #define INDEX_KERNEL(name, threads)                                                                \
@@ -16,18 +16,14 @@ INDEX_KERNEL(attn_index_plain, OPERATOR_THREADS) {
     score_plainly(params);
 }
 
+INDEX_KERNEL(attn_index_shortlists, SELECT_MOST_THREADS) {
+    __shared__ SelectShared shared;
+    make_shortlists(params, shared);
+}
+
 INDEX_KERNEL(attn_index_select, SELECT_MOST_THREADS) {
     __shared__ SelectShared shared;
-    const SelectTeam team = begin_selection(shared, params.most_columns);
-    const int32_t lists = params.tokens * params.lists.length;
-    if (team.list >= lists)
-        return;
-    const index_list list = index_list_of(&params, team.list);
-    const bool has_later = !params.by_blocks && team.list + params.workers < lists;
-    const int64_t ahead = has_later ? params.workers * params.scores.rows.token_stride : 0;
-    select_list(
-        shared, team, list.candidates, params.selected.columns, ahead,
-        [&](int32_t place, int32_t chosen) { index_list_store(&params, &list, place, chosen); });
+    select_lists(params, shared);
 }
 
 /* Where the GPU lacks its instructions, a kernel is empty, and is never launched. */

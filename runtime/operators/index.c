@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "core/architecture.h"
+#include "core/choice.h"
 #include "core/config.h"
 #include "operators/operator.h"
 #include "operators/top_k.h"
@@ -17,8 +18,9 @@ enum {
 enum index_kernel {
     KERNEL_PLAN = 0,
     KERNEL_SELECT = 1,
-    KERNEL_PLAIN = 2,
-    KERNELS_MMA_F16 = 3,
+    KERNEL_SHORTLISTS = 2,
+    KERNEL_PLAIN = 3,
+    KERNELS_MMA_F16 = 4,
     KERNELS_MMA_BF16 = KERNELS_MMA_F16 + TILE_DIMS,
     KERNELS_WGMMA_F16 = KERNELS_MMA_BF16 + TILE_DIMS,
     KERNELS_WGMMA_BF16 = KERNELS_WGMMA_F16 + TILE_DIMS,
@@ -28,12 +30,16 @@ enum index_kernel {
 /* ---- Scratch ----
  *
  * It holds the totals, then for each query of a round a tile and a record, and then their scores,
- * unless the caller has a tensor for those. */
+ * unless the caller has a tensor for those. What is left may hold shortlists. */
 
 enum {
     MOST_SCRATCH_BYTES = 192 << 20,
     MOST_ROUND_TOKENS = 16384, /* since one block plans a round */
-    RECORD_BYTES = 80          /* for each query */
+    RECORD_BYTES = 80,         /* for each query */
+    SHORTLISTED_BYTES = sizeof(float) + sizeof(int32_t),
+    SHORTLISTS_BYTES = 2 << 20, /* that attn_index_query adds: 2,048 entries for each of 128 SMs */
+    MOST_HELD_COLUMNS = SELECT_MOST_THREADS * SELECT_LANE_SCORES,
+    LEAST_PART = 8192
 };
 
 static_assert(sizeof(struct index_tile) + sizeof(struct index_query) <= RECORD_BYTES &&
@@ -55,8 +61,27 @@ static int32_t round_tokens(int32_t tokens, int64_t each, int64_t bytes) {
     return most > 0 && tokens > 0 ? ceil_div(tokens, ceil_div(tokens, most)) : 0;
 }
 
-static attn_status divide_scratch(const attn_tensor *scratch, struct index_params *params,
-                                  attn_error *error) {
+static bool wants_shortlists(const attn_target *target, int32_t columns) {
+    const attn_arch kernels = architecture_of(target->arch)->kernels;
+    return kernels != ATTN_ARCH_CPU && kernels != ATTN_ARCH_SM90 && columns > MOST_HELD_COLUMNS;
+}
+
+/* A list is cut until a part is no longer than the shortlist, as far as SMs and `bytes` allow. */
+static void place_shortlists(struct index_params *params, char *room, int64_t bytes) {
+    const int64_t k = params->selected.columns;
+    const int64_t lists = (int64_t)params->tokens * params->lists.length;
+    const int64_t most = min64(params->workers / lists, bytes / (lists * k * SHORTLISTED_BYTES));
+    int32_t parts = 1;
+    while (parts < most && k * parts * parts < params->most_columns)
+        parts++;
+    if (parts > 1)
+        params->shortlists =
+            (struct index_shortlists){(float *)room, (int32_t *)room + lists * parts * k, parts,
+                                      (int32_t)max64(LEAST_PART, 2 * k)};
+}
+
+static attn_status divide_scratch(const attn_target *target, const attn_tensor *scratch,
+                                  struct index_params *params, attn_error *error) {
     const int32_t lists = params->lists.length;
     const int32_t columns = params->scores.rows.dtype ? 0 : params->most_columns;
     const int64_t each = query_bytes(lists, columns);
@@ -74,6 +99,9 @@ static attn_status divide_scratch(const attn_tensor *scratch, struct index_param
                                                           (int64_t)params->tokens * RECORD_BYTES,
                                                   .token_stride = lists * list_bytes(columns),
                                                   .head_stride = list_bytes(columns)};
+    const int64_t used = (int64_t)sizeof(struct index_totals) + params->tokens * each;
+    if (params->selected.columns && wants_shortlists(target, params->most_columns))
+        place_shortlists(params, tensor_base(scratch) + used, scratch->elements - used);
     return ATTN_OK;
 }
 
@@ -206,12 +234,14 @@ static struct op_launch tile_launch(const struct index_params *params, bool is_s
 static void plan_round(const attn_target *target, bool is_sm90, const struct index_params *params,
                        struct op_launch *launches) {
     const int64_t lists = (int64_t)params->tokens * params->lists.length;
-    launches[0] = launch_blocks(KERNEL_PLAN, 1, INDEX_PLAN_THREADS);
+    launches[0] = launch_blocks(KERNEL_PLAN, !params->keeps_plan, INDEX_PLAN_THREADS);
     launches[1] = params->tiling.block.threads
                       ? tile_launch(params, is_sm90)
                       : launch_over(KERNEL_PLAIN, max64(1, lists * params->most_columns));
+    launches[2] =
+        launch_blocks(KERNEL_SHORTLISTS, lists * params->shortlists.parts, SELECT_MOST_THREADS);
     if (params->selected.columns)
-        launches[2] = select_launch(target, is_sm90, KERNEL_SELECT, lists, params->most_columns);
+        launches[3] = select_launch(target, is_sm90, KERNEL_SELECT, lists, params->most_columns);
 }
 
 static void plan_launches(const attn_target *target, const void *data, struct op_launch *launches) {
@@ -236,6 +266,7 @@ const struct op index_op = {
         {
             [KERNEL_PLAN] = {.name = "attn_index_plan"},
             [KERNEL_SELECT] = {.name = "attn_index_select"},
+            [KERNEL_SHORTLISTS] = {.name = "attn_index_shortlists"},
             [KERNEL_PLAIN] = {.name = "attn_index_plain"},
             [KERNELS_MMA_F16] = TILE_KERNELS("mma_f16", false),
             [KERNELS_MMA_BF16] = TILE_KERNELS("mma_bf16", false),
@@ -255,8 +286,10 @@ attn_status attn_index(attn_ctx *ctx, const attn_cache *cache, const attn_index_
     TRY(index_read(ctx, cache, indexing, &params, &scratch, error));
     if (params.q.tokens == 0)
         return ATTN_OK;
-    TRY(divide_scratch(scratch, &params, error));
+    TRY(divide_scratch(&ctx->target, scratch, &params, error));
     choose_tiling(&ctx->target, &params);
+    /* Scratch holds one round's plan, and only tensor cores are fast enough to gain from it. */
+    params.keeps_plan &= params.tokens == params.q.tokens && params.tiling.block.threads;
     const struct token_view scores = params.scores.rows;
     for (; params.first_token < params.q.tokens; params.first_token += params.tokens) {
         params.tokens = min32(params.tokens, params.q.tokens - params.first_token);
@@ -268,10 +301,11 @@ attn_status attn_index(attn_ctx *ctx, const attn_cache *cache, const attn_index_
 }
 
 static uint64_t scratch_bytes(const attn_index_config *config) {
-    const int64_t each = query_bytes(config->block_size ? config->heads : 1,
-                                     ceil_div(config->max_kv_len, max32(1, config->block_size)));
+    const int32_t columns = ceil_div(config->max_kv_len, max32(1, config->block_size));
+    const int64_t each = query_bytes(config->block_size ? config->heads : 1, columns);
     const int32_t tokens = round_tokens(config->max_tokens, each, MOST_SCRATCH_BYTES);
-    return sizeof(struct index_totals) + (uint64_t)(max32(1, tokens) * each);
+    return sizeof(struct index_totals) + (uint64_t)(max32(1, tokens) * each) +
+           (columns > MOST_HELD_COLUMNS ? SHORTLISTS_BYTES : 0);
 }
 
 attn_status attn_index_query(const attn_target *target, const attn_index_config *config,
@@ -280,6 +314,7 @@ attn_status attn_index_query(const attn_target *target, const attn_index_config 
     attn_index_config layer;
     TRY(target_read(target, &device, error));
     TRY(index_config_read(config, &layer, error));
+    TRY(check_target_is_built(&device, error));
     if (!support)
         return ATTN_OK;
     const bool by_tiles = tiling_of(device.arch, &layer).block.threads > 0;

@@ -58,17 +58,9 @@ static attn_status view_requests(const attn_ctx *ctx, const attn_index_args *giv
     TRY(view_indices(ctx, "indexing.kv_lens", given->kv_lens, ANY_EXTENT, 0, &params->kv_lens,
                      error));
     const int32_t requests = params->kv_lens.count;
-    const int32_t tokens = params->q.tokens;
     TRY(check_range("indexing.kv_lens: shape[0]", requests, 0, ATTN_MAX_REQUESTS, error));
-    TRY(view_indices(ctx, "indexing.q_offsets", given->q_offsets, requests + 1, TENSOR_OPTIONAL,
-                     &params->q_offsets, error));
-    params->q_len = requests ? tokens / requests : 0;
-    if (!given->q_offsets && params->q_len * requests != tokens)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "indexing.q_offsets: must be given, since %d requests cannot share %d rows "
-                    "equally",
-                    requests, tokens);
-    return ATTN_OK;
+    return view_offsets(ctx, "indexing.q_offsets", given->q_offsets, requests, params->q.tokens,
+                        &params->q_offsets, &params->q_len, error);
 }
 
 static attn_status view_visibility(const attn_ctx *ctx, const attn_index_args *given,
@@ -158,7 +150,8 @@ attn_status index_read(const attn_ctx *ctx, const attn_cache *cache,
     TRY(view_keys(ctx, cache, &params->cache, error));
     attn_index_args given;
     TRY(STRUCT_READ("indexing", indexing, &given, error));
-    TRY(check_flags("indexing.flags", given.flags, ATTN_INDEX_SLOTS, error));
+    TRY(check_flags("indexing.flags", given.flags, 2 * ATTN_INDEX_SAME_BATCH - 1, error));
+    params->keeps_plan = given.flags & ATTN_INDEX_SAME_BATCH;
     TRY(view_queries(ctx, &given, params, error));
     TRY(view_requests(ctx, &given, params, error));
     TRY(view_visibility(ctx, &given, params, error));

@@ -113,7 +113,8 @@ void index_keys(attn_ctx *ctx) {
         indexing.scores = ROWS(ATTN_F32, rows, lists, block ? (keys - 1) / block + 1 : keys);
     if (!indexing.scores || one_in(2))
         indexing.selected = GRID(ATTN_I32, rows, lists, extent(40));
-    indexing.flags = number(indexing.selected && !block && one_in(2) ? ATTN_INDEX_SLOTS : 0);
+    indexing.flags = number(indexing.selected && !block && one_in(2) ? ATTN_INDEX_SLOTS : 0) |
+                     (one_in(4) ? ATTN_INDEX_SAME_BATCH : 0);
     indexing.max_kv_len = number(one_in(2) ? keys : 0);
     /* Without max_kv_len, a call makes room for all the keys that the cache can list. */
     const int64_t bound = indexing.max_kv_len ? keys : 3LL * keys + 4LL * 64;

@@ -150,6 +150,15 @@ START_TEST(long_requests) {
     check_case(FORM_PACKED, &spec);
 }
 
+/* Without clusters these have shortlists, of which the last part must keep the forced block. */
+START_TEST(long_lists_of_blocks) {
+    const struct index_case spec = {ATTN_F16,        .heads = 2,
+                                    .dim = 16,       .k = 300,
+                                    .block_size = 2, .page_size = 64,
+                                    .integers = _i,  REQUESTS({1, 90001}, {1, 40000}, {1, 500})};
+    check_case(FORM_PACKED, &spec);
+}
+
 /* More requests, queries and tiles than a block has threads. */
 START_TEST(large_batches) {
     enum {
@@ -210,6 +219,19 @@ START_TEST(neighbours_do_not_matter) {
     spec.count = 4;
     EXPECT(last_digest(&spec, 49) == alone, "the request's bits depend on its neighbours");
     EXPECT(last_digest(&spec, 5) == alone, "the request's bits depend on the rounds");
+}
+
+/* The second call stands for another layer, by its other queries. It takes one round, or two. */
+START_TEST(same_batch) {
+    struct index_problem *problem = index_problem_new(FORM_PACKED, _i % 2 ? &minimax : &deepseek);
+    index_run(problem, true, _i / 2 ? (problem->tokens + 1) / 2 : problem->tokens);
+    for (int row = 0; row < problem->tokens; row++)
+        for (int i = 0; i < problem->spec.dim; i++)
+            PUT(-GET(problem->q, row, 0, i), problem->q, row, 0, i);
+    problem->args.flags |= ATTN_INDEX_SAME_BATCH;
+    index_run_again(problem);
+    for (int request = 0; request < problem->spec.count; request++)
+        expect_indexed(problem, request);
 }
 
 /* ---- DeepSeek's pages ---- */
@@ -346,6 +368,55 @@ START_TEST(bad_pages) {
     }
 }
 
+/* Several entries at once, so that one fault may hide another. The next call must be right. */
+START_TEST(corrupted_batches) {
+    static const int64_t bad[] = {INT32_MIN, -1, 0, 2, 7, 65, 255, 1 << 20, INT32_MAX};
+    struct index_problem *problem = problem_to_spoil(FORM_PACKED, _i);
+    const struct array *lists[] = {problem->q_offsets, problem->kv_lens, problem->pages};
+    uint64_t random = harness.seed;
+    for (int trial = 0; trial < 10; trial++) {
+        int64_t places[COUNT(lists)][2];
+        double was[COUNT(lists)];
+        for (int i = 0; i < COUNT(lists); i++) {
+            places[i][0] = random_below(&random, (int)lists[i]->shape.at[0]);
+            places[i][1] = lists[i]->shape.rank > 1 ? random_below(&random, 4) : 0;
+            was[i] = GET(lists[i], places[i][0], places[i][1]);
+            PUT(bad[random_below(&random, COUNT(bad))], lists[i], places[i][0], places[i][1]);
+        }
+        index_run(problem, trial % 2, problem->tokens);
+        const attn_status status = attn_ctx_status(harness.ctx, &call_error);
+        EXPECT(status == ATTN_OK || (status == ATTN_DEVICE_FAULT && call_error.fault),
+               "got %s, with no named fault", attn_status_name(status));
+        for (int i = 0; i < COUNT(lists); i++)
+            PUT(was[i], lists[i], places[i][0], places[i][1]);
+        check_problem(problem);
+        CALL(attn_ctx_status, harness.ctx);
+    }
+}
+
+/* Whatever a kept plan holds, nothing is written outside the tensors, and the next call is right.
+ */
+START_TEST(damaged_plans) {
+    static const int32_t bad[] = {-1, 0, 3, 199, 1 << 16, 0x10001, INT32_MAX, INT32_MIN};
+    struct index_problem *problem = problem_to_spoil(FORM_PACKED, _i);
+    const uint32_t flags = problem->args.flags;
+    uint64_t random = harness.seed;
+    for (int trial = 0; trial < 20; trial++) {
+        index_run(problem, true, problem->tokens);
+        const struct array *scratch = &problem->scratch;
+        buffer_download(scratch->buffer);
+        for (int i = 0; i < 3 * trial; i++)
+            memcpy(AT(scratch, 4 * random_below(&random, (int)scratch->shape.at[0] / 4)),
+                   &bad[random_below(&random, COUNT(bad))], sizeof *bad);
+        buffer_upload(scratch->buffer);
+        problem->args.flags = flags | ATTN_INDEX_SAME_BATCH;
+        index_run_again(problem);
+        problem->args.flags = flags;
+    }
+    check_problem(problem);
+    attn_ctx_status(harness.ctx, NULL); /* a damaged plan may lead to a page that is not valid */
+}
+
 /* ---- Refusals and queries ---- */
 
 static void expect_unsupported(const attn_cache *cache, const attn_index_args *indexing,
@@ -452,6 +523,14 @@ START_TEST(kernels_by_target) {
         const attn_index_config config = {sizeof config, 64, rows[i].dim, rows[i].dtype,
                                           .block_size = rows[i].block_size};
         attn_support support = {sizeof support};
+        int32_t variants;
+        CALL(attn_variant_count, &target, &variants);
+        if (variants == 0) {
+            const attn_status status = attn_index_query(&target, &config, &support, &call_error);
+            EXPECT(status == ATTN_UNSUPPORTED && strstr(call_error.message, "target.arch"),
+                   "row %d is answered by a build without its kernels", i);
+            continue;
+        }
         CALL(attn_index_query, &target, &config, &support);
         const bool is_plain = strcmp(rows[i].kernel, "plain") == 0;
         EXPECT(strcmp(support.kernel, text("attn_index_%s", rows[i].kernel)) == 0 &&
@@ -466,14 +545,18 @@ Suite *index_suite(void) {
     suite_add_range(suite, sums_of_every_shape, 0, COUNT(type_pairs), UNSANITIZED);
     suite_add_range(suite, maxima_of_every_shape, 0, COUNT(type_pairs), UNSANITIZED);
     suite_add(suite, long_requests, 2);
+    suite_add(suite, long_lists_of_blocks, 2);
     suite_add_sanitized(suite, large_batches, 2);
     suite_add(suite, nan_keys_come_last, 2);
     suite_add(suite, neighbours_do_not_matter, 4);
+    suite_add(suite, same_batch, 4);
     suite_add_sanitized(suite, pages_of_8448_bytes, 1);
     suite_add_range(suite, bad_offsets, 0, 1, SANITIZED_BUT_FOR_RACES);
     suite_add_range(suite, bad_lengths, 0, 2, SANITIZED_BUT_FOR_RACES);
     suite_add_sanitized(suite, bad_rows_and_starts, 3);
     suite_add_range(suite, bad_pages, 0, 2, SANITIZED_BUT_FOR_RACES);
+    suite_add_range(suite, corrupted_batches, 0, 2, SANITIZED_BUT_FOR_RACES);
+    suite_add_range(suite, damaged_plans, 0, 2, SANITIZED_BUT_FOR_RACES);
     suite_add(suite, bad_calls, 1);
     suite_add(suite, scratch_is_bounded, 1);
     suite_add(suite, kernels_by_target, 1);

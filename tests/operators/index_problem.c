@@ -230,6 +230,14 @@ static void fill_lists(const struct array *lists, double value) {
                 PUT(value, lists, row, list, column);
 }
 
+void index_run_again(struct index_problem *problem) {
+    fill_lists(problem->selected, -2);
+    if (problem->args.scores)
+        fill_lists(problem->scores, UNWRITTEN_SCORE);
+    RUN(problem->call, attn_index, &problem->cache, &problem->args);
+    buffer_expect_guards(problem->scratch.buffer, "scratch");
+}
+
 void index_run(struct index_problem *problem, bool with_scores, int round_tokens) {
     const struct index_case *spec = &problem->spec;
     const attn_index_config config = {.struct_size = sizeof config,
@@ -242,13 +250,9 @@ void index_run(struct index_problem *problem, bool with_scores, int round_tokens
                                       .max_kv_len = with_scores ? 0 : problem->longest};
     attn_support support = {sizeof support};
     CALL(attn_index_query, &harness.target, &config, &support);
-    const struct array scratch = array_new(ATTN_U8, AXES((int64_t)support.scratch_bytes));
-    buffer_upload(scratch.buffer);
-    fill_lists(problem->selected, -2);
-    if (with_scores)
-        fill_lists(problem->scores, UNWRITTEN_SCORE);
+    problem->scratch = array_new(ATTN_U8, AXES((int64_t)support.scratch_bytes));
+    buffer_upload(problem->scratch.buffer);
     problem->args.scores = with_scores ? problem->scores->tensor : NULL;
-    problem->args.scratch = scratch.tensor;
-    RUN(problem->call, attn_index, &problem->cache, &problem->args);
-    buffer_expect_guards(scratch.buffer, "scratch");
+    problem->args.scratch = problem->scratch.tensor;
+    index_run_again(problem);
 }

@@ -51,6 +51,7 @@ struct index_problem {
     attn_index_args args;
     const struct array *k, *k_scales, *pages, *starts, *rows;
     const struct array *q_offsets, *kv_lens, *q, *weights, *limits, *selected, *scores;
+    struct array scratch; /* of the last call */
     double k_scale;
     int *first_rows; /* [count + 1] */
     int *first_ids;  /* [count + 1]: where each request starts in a CSR list or a ragged pool */
@@ -79,6 +80,9 @@ struct index_range {
 
 /* The keys that a row sees, or {0, 0}. */
 struct index_range index_seen(const struct index_problem *problem, int request, int row);
+
+/* Calls attn_index with fresh outputs, and with scratch as the last call left it. */
+void index_run_again(struct index_problem *problem);
 
 /* Calls attn_index with fresh outputs, and with the scratch that attn_index_query asks for so many
  * tokens. */

@@ -15,7 +15,7 @@ SWITCHES: dict[str, dict[str, int]] = {
     "attn_kv_copy_args": {"pages": c.KV_COPY_PAGES},
     "attn_merge_args": {"lse_base2": c.MERGE_LSE_BASE2},
     "attn_mask_pack_args": {"high_first": c.MASK_PACK_HIGH_FIRST},
-    "attn_index_args": {"slots": c.INDEX_SLOTS},
+    "attn_index_args": {"slots": c.INDEX_SLOTS, "same_batch": c.INDEX_SAME_BATCH},
     "attn_compress_args": {"overlap": c.COMPRESS_OVERLAP},
     "attn_rope_args": {
         "interleaved": c.ROPE_INTERLEAVED,

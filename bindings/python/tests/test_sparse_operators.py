@@ -69,7 +69,11 @@ class Indexed:
         batch = {"q_offsets": offsets([3, 2]), "kv_lens": self.KV_LENS, **limits, **options}
         arguments = {"q": put(self.q), **self.library.place(batch)}
         context.index(self.cache, selected=selected, scratch=scratch, **arguments)
-        return self.library.get(selected)
+        first = self.library.get(selected).copy()
+        selected = put(np.zeros_like(first))
+        context.index(self.cache, selected=selected, scratch=scratch, same_batch=True, **arguments)
+        np.testing.assert_array_equal(self.library.get(selected), first)
+        return first
 
 
 def test_index(mutable):

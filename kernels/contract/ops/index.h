@@ -37,7 +37,7 @@ struct index_tile {
     ALIGNED(16) int64_t work_before; /* the cost of all earlier tiles */
     int32_t first_query;             /* within the round */
     int16_t queries;
-    bool is_wide; /* see index/queries.cuh */
+    uint8_t is_wide; /* see index/queries.cuh */
     int32_t request;
     int32_t kv_start;
     int32_t lo, hi;               /* the keys that any of its queries sees */
@@ -76,6 +76,15 @@ struct index_tiling {
     bool scores_are_aligned; /* to 16 bytes */
 };
 
+/* Without clusters, one block would read a long list again in each pass. So blocks first each keep
+ * the k best of one part of it. The list's k best are among those, which are its shortlist. */
+struct index_shortlists {
+    float *scores;       /* [lists, parts, k], in scratch */
+    int32_t *candidates; /* likewise */
+    int32_t parts;       /* of the longest list; 0 if there are no shortlists */
+    int32_t least_part;  /* more than k */
+};
+
 struct index_params {
     struct index_view q_offsets, kv_lens;
     struct index_view key_los, key_his; /* key_counts is key_his alone */
@@ -86,6 +95,7 @@ struct index_params {
     struct index_totals *totals;
     struct index_tile *tiles;
     struct index_query *queries;
+    struct index_shortlists shortlists;
     uint64_t *fault;
     int32_t first_token; /* of the round */
     int32_t tokens;      /* in the round */
@@ -98,6 +108,9 @@ struct index_params {
     struct radix column_keys; /* block_size, or 1 */
     bool by_blocks;
     bool as_slots;
+    /* The plan is an earlier call's. Scratch may then hold anything, so tiles and queries are
+     * checked as they are read. */
+    bool keeps_plan;
     struct index_tiling tiling;
     struct cache_view cache;
 };
@@ -166,6 +179,12 @@ HOST_DEVICE struct index_query index_query_of(const struct index_params *params,
     return query;
 }
 
+HOST_DEVICE bool index_keys_are_possible(const struct index_params *params, int32_t request,
+                                         int32_t lo, int32_t hi) {
+    return request >= 0 && request < params->kv_lens.count && lo >= 0 && lo < hi &&
+           hi <= params->max_kv_len;
+}
+
 /* The groups of heads that so many queries of a tile fill. */
 HOST_DEVICE int32_t index_groups(const struct index_tiling *tiling, int32_t queries, bool is_wide) {
     const int32_t strips = INDEX_GROUP_HEADS / INDEX_STRIP_HEADS;
@@ -175,7 +194,8 @@ HOST_DEVICE int32_t index_groups(const struct index_tiling *tiling, int32_t quer
 
 /* ---- Scores ---- */
 
-/* The keys of a query's request, as far as `hi`. The plan has checked that they fit the cache. */
+/* The keys of a query's request, as far as `hi`. The plan has reported it if they do not fit the
+ * cache. */
 HOST_DEVICE struct kv_source index_source(const struct index_params *params, int32_t request,
                                           int32_t kv_start, int32_t hi) {
     return kv_source_of(&params->cache, request, hi, kv_start, NULL);
@@ -242,7 +262,9 @@ struct index_list {
 /* List `number` of the round. */
 HOST_DEVICE struct index_list index_list_of(const struct index_params *params, int32_t number) {
     const struct coordinates at = coordinates_of(number, params->lists);
-    const struct index_query query = params->queries[at.outer];
+    struct index_query query = params->queries[at.outer];
+    if (RARELY(!index_keys_are_possible(params, query.request, query.lo, query.hi)))
+        query.request = query.lo = query.hi = 0;
     const struct key_range columns = index_columns(params, &query);
     const struct index_list list = {
         {(const char *)(index_scores(params, at.outer, at.inner) + columns.begin), ATTN_F32,

@@ -63,6 +63,7 @@ class SparseOperators(Operators):
         block_size: int = 0,
         max_kv_len: int = 0,
         slots: bool = False,
+        same_batch: bool = False,
         stream: StreamLike | None = None,
     ) -> None:
         """Score each query's keys as a learned indexer does, and list the best in `selected`.
@@ -72,11 +73,13 @@ class SparseOperators(Operators):
 
         `selected` is int32 [tokens, lists, k], and is then a run's `selected_pages`. With `slots`,
         it lists slots of the pool. `scratch` is uint8, and `index_query` gives its size.
+        `same_batch` says that scratch is as a call with this batch and page table left it.
         """
         indexing = self._fill(
             "attn_index_args",
             ("selected", "scores", "scratch"),
             slots=slots,
+            same_batch=same_batch,
             q=q,
             selected=selected,
             kv_lens=kv_lens,

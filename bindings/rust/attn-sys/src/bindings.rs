@@ -478,6 +478,7 @@ impl Default for attn_top_k_args {
     }
 }
 pub const ATTN_INDEX_SLOTS: u32 = 1;
+pub const ATTN_INDEX_SAME_BATCH: u32 = 2;
 pub const ATTN_MAX_INDEX_SCORES: u32 = 33554432;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]

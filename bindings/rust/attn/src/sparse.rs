@@ -62,6 +62,8 @@ options! {
     flags {
         /// Lists slots of the cache's pool, not keys' numbers.
         slots: flags | ATTN_INDEX_SLOTS,
+        /// For a step's later layers: scratch is as a call with this batch and page table left it.
+        same_batch: flags | ATTN_INDEX_SAME_BATCH,
     }
 }
 
