@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tells a kernel where its own code lies, and packs it into a fatbin: see common/own_code.cuh.
 
-    code_bounds.py NVCC GENCODE CUBIN FATBIN
+    code_bounds.py NVCC CUBIN FATBIN OPTION...
 
 CUDA C++ cannot name that address. A pointer to a kernel is relocated to a descriptor for launches
 from the device, which is 0 without them. This gives the two pointers of `code_bounds` the ordinary
@@ -60,11 +60,11 @@ def with_bounds(cubin: bytes) -> bytes:
     return bytes(changed)
 
 
-def main(nvcc: str, gencode: str, cubin: str, fatbin: str) -> None:
+def main(nvcc: str, cubin: str, fatbin: str, *options: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         changed = Path(folder, Path(cubin).name)
         changed.write_bytes(with_bounds(Path(cubin).read_bytes()))
-        command = [nvcc, "-fatbin", "-Xfatbin=-compress-all", gencode, "-o", fatbin, str(changed)]
+        command = [nvcc, "-fatbin", "-Xfatbin=-compress-all", *options, "-o", fatbin, str(changed)]
         subprocess.run(command, check=True)
 
 

@@ -115,6 +115,8 @@ if with_cuda
 
     compile_script = find_program('compile.py')
     bounds_script = find_program('code_bounds.py')
+    # That saves a sixth. CUDA 13 compresses with Zstandard anyway, so it asks no more of a driver.
+    packing = gencode['90'] + ('release 12.' in release ? [] : ['--compress-mode=size'])
     foreach rule : rules
         prefetches_code = rule[1].startswith('prefill/wgmma/')
         kind = prefetches_code ? 'cubin' : 'fatbin'
@@ -135,7 +137,7 @@ if with_cuda
             image = custom_target(
                 input: image,
                 output: rule[0] + '.fatbin',
-                command: [bounds_script, nvcc, gencode['90'], '@INPUT@', '@OUTPUT@'],
+                command: [bounds_script, nvcc, '@INPUT@', '@OUTPUT@', packing],
             )
         endif
         fatbins += image

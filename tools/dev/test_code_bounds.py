@@ -26,7 +26,7 @@ def pack(folder, name):
     source, cubin, fatbin = (folder / f"tiny.{kind}" for kind in ("cu", "cubin", "fatbin"))
     source.write_text(KERNEL.replace("NAME", name))
     subprocess.run([nvcc, "-cubin", GENCODE, "-o", cubin, source], check=True)
-    command = [ROOT / "kernels/code_bounds.py", nvcc, GENCODE, cubin, fatbin]
+    command = [ROOT / "kernels/code_bounds.py", nvcc, cubin, fatbin, GENCODE]
     warnings = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     listing = subprocess.check_output(
         [Path(os.environ["CUDA_TOOLS"], "cuobjdump"), "-elf", fatbin], text=True
