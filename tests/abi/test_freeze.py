@@ -16,7 +16,7 @@ from pathlib import Path
 import freeze
 from freeze import ABI, FIRST_ENDS, RELEASES, ROOT, Struct, emit_c, run
 
-DIGESTS = {"1.0": "0d1e866dc83f108d"}
+DIGESTS = {"1.0": "0d1e866dc83f108d", "1.1": "5895a35015d74810"}
 MAJOR, MINOR = freeze.version_of(ABI)
 NEXT = f"ATTN_{MAJOR}.{MINOR + 1}"
 RECORDED = freeze.parse_table(freeze.TABLE.read_text())
