@@ -116,16 +116,22 @@ class Case:
         return min(keys, self.page_budget * self.page_size or self.top_k * queries or keys)
 
     @property
+    def code_bits(self) -> int:
+        """Of one channel in the cache, without its scale."""
+        layout = LAYOUTS.get(self.kv_dtype)
+        return BITS[layout.code if layout else self.kv_dtype]
+
+    @property
     def key_bytes(self) -> int:
         """Of one token and KV head, with its value and their scales."""
         dims = [self.dim] if self.mla else [self.dim, self.out_dim]
         layout = LAYOUTS.get(self.kv_dtype)
         if layout is None:
-            return sum(dims) * BITS[self.kv_dtype] // 8 + (8 if self.kv_dtype == "u4x2" else 0)
+            return sum(dims) * self.code_bits // 8 + (8 if self.kv_dtype == "u4x2" else 0)
         tail = self.dim - self.out_dim if layout.tail else 0
         codes = sum(dims) - tail
         scales = codes // layout.group if layout.group else len(dims)
-        return (codes * BITS[layout.code] + scales * BITS[layout.scale]) // 8 + 2 * tail
+        return (codes * self.code_bits + scales * BITS[layout.scale]) // 8 + 2 * tail
 
     @property
     def cache_bytes(self) -> int:

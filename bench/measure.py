@@ -17,7 +17,7 @@ import torch
 import attn
 import operators
 from baseline import compare
-from case import BITS, Case
+from case import Case
 from cases import CASES, EXTRA_CASES, resolve
 from contenders import Library, SetUp
 from contenders.flashinfer import FlashInfer, import_flashinfer
@@ -42,7 +42,7 @@ def _most_error(library: str, case: Case) -> float:
     """Some peers round their queries and probabilities to fp8 along with the cache."""
     if library in (OURS, BASELINE):
         return MOST_ERROR
-    return 0.01 if BITS[case.kv_dtype] > 8 else 0.08
+    return 0.01 if case.code_bits > 8 else 0.08
 
 
 def _progress(text: str) -> None:

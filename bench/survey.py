@@ -27,7 +27,7 @@ class Survey(Benchmark):
         about = results.setdefault("survey", {})
         for name, (case, traits) in random_cases(options.seed, options.count).items():
             self._cases[name] = case
-            about[name] = {"bits": max(BITS[case.q_dtype], BITS[case.kv_dtype]), "traits": traits}
+            about[name] = {"bits": max(BITS[case.q_dtype], case.code_bits), "traits": traits}
 
     def _time(self, job: Job, most_error: float = MOST_ERROR) -> Json:
         """A slow call is timed on the last layer alone, since a round of 64 would take seconds."""

@@ -26,3 +26,8 @@ def test_work_of_a_case():
     assert CASES["s2"].cache_bytes == 16384 * 576 * 2
     assert CASES["s2"].flops == 2048 * 2048 * 64 * (576 + 512) * 2
     assert CASES["f1"].moved_bytes == 8 * 2048 * 128 * (2 * 8 + 32 + 32 * 2)
+
+
+def test_bits_of_a_cache_with_a_layout():
+    assert [CASES[name].code_bits for name in ("d4", "d10", "s4")] == [16, 8, 8]
+    assert PAIRS["features"]["nvfp4-decode"].subject.code_bits == 4
