@@ -4,8 +4,8 @@
 
 #include "common/softmax.cuh"
 #include "contract/finish.h"
-#include "formats/codes.cuh"
 #include "ptx/cp_async.cuh"
+#include "ptx/cvt.cuh"
 
 DEVICE uint32_t pack_fp8(attn_dtype dtype, float4 values) {
     return fp8_pair_encode(dtype, values.x, values.y) | fp8_pair_encode(dtype, values.z, values.w)
@@ -52,7 +52,7 @@ DEVICE void transpose_quad(uint32_t (&row)[4]) {
 /* Normalises a warp's 16 rows and stores them straight from the output accumulator, in whole
  * 32-byte sectors. That needs no shared memory, so the next tile's loads need not wait for it.
  * state_of_half(half) gives the softmax state of each of the lane's two rows. */
-template <class Format = Codes<>, int kCount, class State>
+template <int kCount, class State>
 DEVICE void store_rows(const float (&out)[kCount], const run_params &params, const work_item &item,
                        int first_row, State state_of_half, int first_channel = 0) {
     const bool as_f32 = item.splits > 1 || params.results.out.dtype == ATTN_F32;
@@ -67,16 +67,7 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
         const auto scaled = [&](int block, int i) {
             return out[4 * block + 2 * half + i] * target.factor;
         };
-        if constexpr (Format::kPacked > 1) {
-            static_assert(Format::kPacked == 2, "a lane has four neighbours");
-#pragma unroll
-            for (int chunk = 0; chunk < kCount / 8; chunk++) {
-                const auto at = [&](int i) { return out[accumulator_index<2>(chunk, half, i)]; };
-                if (16 * chunk < dim)
-                    store_four(target, 16 * chunk + 2 * lane_column(),
-                               {at(0), at(1), at(2), at(3)});
-            }
-        } else if (as_f32) {
+        if (as_f32) {
             float2 *to = reinterpret_cast<float2 *>(target.out) + storing_lane() % 4;
 #pragma unroll
             for (int block = 0; block < kCount / 4; block++)

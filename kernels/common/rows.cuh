@@ -33,13 +33,16 @@ DEVICE int key_of(const run_params &params, const work_item &item, const kv_sour
     return key;
 }
 
-/* That key's page and slot. For a key that must not be read, the slot is -1 and the page table is
- * not touched. Nothing uses the page id until key_address, so an early call hides the load's
- * latency. */
+/* The page and slot of a result of key_of. For a key that must not be read, the slot is -1 and the
+ * page table is not touched. Nothing uses the page id until key_address, so an early call hides the
+ * load's latency. */
+DEVICE kv_place place_of_key(const run_params &params, const kv_source &source, int key) {
+    return key < 0 ? kv_place{0, -1} : kv_place_of(&params.cache, &source, key);
+}
+
 DEVICE kv_place key_place(const run_params &params, const work_item &item, const kv_source &source,
                           key_range keys, int number) {
-    const int key = key_of(params, item, source, keys, number);
-    return key < 0 ? kv_place{0, -1} : kv_place_of(&params.cache, &source, key);
+    return place_of_key(params, source, key_of(params, item, source, keys, number));
 }
 
 /* Checks a page id. A bad one is reported, and spoils the item. */

@@ -224,9 +224,9 @@ class ScorePolicy {
         bool all = true;
 #pragma unroll
         for (int done = 0; done < kKeys; done += kWarp) {
-            const int key = key_of(params_, job_.item, job_.inputs.source, job_.item.keys,
-                                   first_key + (done + lane_index()) % kKeys);
-            all &= key >= job_.unmasked.begin && key < job_.unmasked.end;
+            const int number = first_key + (done + lane_index()) % kKeys;
+            const int key = key_of(params_, job_.item, job_.inputs.source, job_.item.keys, number);
+            all &= is_unmasked(params_, job_, number, key);
         }
         return __all_sync(kAllLanes, all);
     }

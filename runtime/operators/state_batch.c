@@ -64,20 +64,6 @@ static attn_status view_writes(const attn_ctx *ctx, const attn_state_batch *give
                       error);
 }
 
-static attn_status view_lengths(const attn_ctx *ctx, const attn_state_batch *given,
-                                struct state_batch *view, attn_error *error) {
-    if (given->q_offsets)
-        return view_indices(ctx, "batch.q_offsets", given->q_offsets, view->requests + 1, 0,
-                            &view->offsets, error);
-    view->q_len = view->requests ? view->rows / view->requests : 0;
-    if (view->q_len * view->requests != view->rows)
-        return fail(error, ATTN_INVALID_ARGUMENT,
-                    "batch.q_offsets: must not be NULL, since %d rows do not divide among %d "
-                    "requests",
-                    view->rows, view->requests);
-    return ATTN_OK;
-}
-
 attn_status state_batch_read(const attn_ctx *ctx, const attn_state_batch *batch, int32_t rows,
                              int32_t pool_slots, const struct operand *operands, size_t count,
                              struct state_batch *view, attn_error *error) {
@@ -92,7 +78,8 @@ attn_status state_batch_read(const attn_ctx *ctx, const attn_state_batch *batch,
     };
     TRY(view_reads(ctx, &given, view, error));
     TRY(view_writes(ctx, &given, view, error));
-    TRY(view_lengths(ctx, &given, view, error));
+    TRY(view_offsets(ctx, "batch.q_offsets", given.q_offsets, view->requests, rows, &view->offsets,
+                     &view->q_len, error));
     const struct operand lists[] = {
         {"batch.q_offsets", given.q_offsets, 0},     {"batch.read_slots", given.read_slots, 0},
         {"batch.accepted", given.accepted, 0},       {"batch.has_state", given.has_state, 0},

@@ -95,14 +95,14 @@ class Loader {
         const int load = first_load + own_lane() * kTeams;
         const int number = Loads::first_key(job) + loads_.block_of(load) * kKeys + own_row();
         const int key = key_of(params_, item(), job.inputs.source, item().keys, number);
-        found_ = key < 0 ? kv_place{0, -1} : kv_place_of(&params_.cache, &job.inputs.source, key);
+        found_ = place_of_key(params_, job.inputs.source, key);
         shared_.is_unmasked[load % kListedLoads][own_row()] =
             ScorePolicy<Job>::is_unmasked(params_, job, number, key);
         prefetch_selection(params_, job, number + kRowLanes * kTeams * kKeys);
     }
 
-    /* Takes the key of the team's next load. Without cp.async a copy waits for its bytes, so L2 is
-     * asked for them now. */
+    /* Takes the key of the team's next load. Without cp.async, registers hold one load, which is
+     * too few bytes to keep memory busy. So L2 is asked for the next. */
     DEVICE void prepare(int load) {
         if (load < loads_.of_queries)
             return;
