@@ -60,6 +60,9 @@ struct Pipeline {
     static constexpr int kSlots =
         kStaged ? 1 + kLoadsFirst
                 : std::min({kLoadBytes / Tile::kBytes, kRingBytes / kSlotBytes, kMostSlots});
+    /* A slot's scales by group are decoded among the products of the slot before, which hide that
+     * chain of dependent steps. */
+    static constexpr bool kFinishesAhead = kScalesByGroup && kSlots >= 4;
     /* After the slots come a KeyRotator's table, and at dim 256, where registers are short, as many
      * of Q's operands as fit. */
     static constexpr int kTableAt = kSlots * kSlotBytes;
@@ -226,17 +229,26 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
     int slot = 0;
     const auto consume_slot = [&](int index, int key, auto use) {
         const uint32_t tile = slots + slot * Pipe::kSlotBytes;
-        copies_wait<kSlots - 1>();
-        loader.finish(index, tile, key);
-        __syncwarp();
+        slot = slot + 1 < kSlots ? slot + 1 : 0;
+        copies_wait<kSlots - 1 - Pipe::kFinishesAhead>();
+        if constexpr (!Pipe::kFinishesAhead) {
+            loader.finish(index, tile, key);
+            __syncwarp();
+        }
         if constexpr (Pipe::kLoadsFirst)
             loader.load(index + kSlots, tile);
         use(tile);
+        if constexpr (Pipe::kFinishesAhead)
+            loader.finish(index + 1, slots + slot * Pipe::kSlotBytes, key + index * kKeys);
         __syncwarp();
         if constexpr (!Pipe::kLoadsFirst)
             loader.load(index + kSlots, tile);
-        slot = slot + 1 < kSlots ? slot + 1 : 0;
     };
+    if constexpr (Pipe::kFinishesAhead) {
+        copies_wait<kSlots - 1>();
+        loader.finish(0, slots, first_key);
+        __syncwarp();
+    }
 
     Softmax softmax;
     float out[1][Traits::kVDim / 2] = {};

@@ -152,8 +152,8 @@ struct Codes<ATTN_U4X2> {
 };
 
 /* As for e4m3 before sm89, a code's exponent and mantissa go to the low end of the operand type's
- * exponent, and group_scales.cuh corrects the bias. In bf16 a nibble's two places do not overlap,
- * so one multiplication puts it in both. */
+ * exponent, and group_scales.cuh corrects the bias. That takes them further from their sign, so two
+ * codes of each half are spread at once: those kApart bits apart, whose fields then do not meet. */
 template <>
 struct Codes<ATTN_E2M1X2> {
     static constexpr int kPacked = 4;
@@ -164,13 +164,16 @@ struct Codes<ATTN_E2M1X2> {
 
     /* The codes times 2^-kLostExponent. */
     static DEVICE uint32_t tiny_pair(uint32_t word, int i) {
-        constexpr int kShift = kMmaMantissa - 1;
-        constexpr uint32_t kMagnitudes = 7 * kBothHalves << kShift;
-        const int low = i % 2 * 4;
-        word >>= i / 2 * 8;
-        return kBf16 ? (word & 0xF * kBothHalves << low) * ((1 << kShift | 1 << 12) >> low) &
-                           (kBothSigns | kMagnitudes)
-                     : (word << (kShift - low) & kMagnitudes) | (word << (12 - low) & kBothSigns);
+        constexpr int kApart = kBf16 ? 4 : 8;
+        constexpr uint32_t kMagnitudes = 7 * kBothHalves << (kMmaMantissa - 1);
+        const int rise = 12 - 4 * i; /* that takes code i to the top nibble */
+        const int sign_rise = rise & ~kApart;
+        const int magnitude_rise = sign_rise + (kMmaMantissa - 1) - 12;
+        const uint32_t spread =
+            select_bits(kMagnitudes | kMagnitudes >> kApart,
+                        magnitude_rise < 0 ? word >> -magnitude_rise : word << magnitude_rise,
+                        word << sign_rise);
+        return spread << (rise & kApart) & (kBothSigns | kMagnitudes);
     }
 };
 

@@ -44,6 +44,13 @@ DEVICE uint32_t mask_and_flip(uint32_t word, uint32_t mask, uint32_t bits) {
     return word;
 }
 
+/* The bits of `ones` where the mask has ones, and elsewhere those of `zeros`. The compiler would
+ * merge this with a later mask, and then not share it among that mask's uses. */
+DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(ones) : "r"(zeros), "r"(mask));
+    return ones;
+}
+
 /* prmt itself. Unlike __byte_perm, it fills a byte with its source's sign if the top bit of its
  * nibble of `selector` is set. */
 DEVICE uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
