@@ -25,6 +25,22 @@ struct token_work {
                       : state_request{};
     }
 
+    /* By one thread, while the prior kernel still runs: asks L2 for the state that this block will
+     * probably read. That kernel may yet change the slot, so this trusts it for nothing else, and
+     * keeps it out of L1. The low word of an i64 is guess enough. */
+    static DEVICE void prefetch_likely_state(const recur_params &params) {
+        const state_batch &batch = params.batch;
+        const coordinates part = coordinates_of(blockIdx.x, params.parts);
+        const coordinates at = coordinates_of(part.outer, params.heads);
+        if (!params.blocks_ahead || batch.accepted.dtype || at.outer >= batch.requests)
+            return;
+        const index_view &slots = batch.read_slots.first_column;
+        const int32_t slot =
+            __ldcg(reinterpret_cast<const int32_t *>(slots.base + at.outer * slots.stride));
+        if (slot >= batch.lowest_slot && slot < batch.pool_slots)
+            prefetch_part(params, slot, at.inner, part.inner);
+    }
+
     DEVICE bool goes_by_tokens(const recur_params &params) const {
         return request.is_live && (!params.has_chunks || request.tokens <= SHORT_TOKENS);
     }
@@ -37,9 +53,7 @@ struct token_work {
             return;
         const int lane = read_lane_id();
         if (lane == 0 && request.read_slot != NO_SLOT)
-            prefetch_range(strided_at(&params.state, request.read_slot, head, 0) +
-                               first_row / kRows * params.part_bytes,
-                           params.part_bytes);
+            prefetch_part(params, request.read_slot, head, first_row / kRows);
         if (lane / 2 >= request.tokens)
             return;
         const int32_t t = request.first_row + lane / 2;
@@ -51,5 +65,12 @@ struct token_work {
         prefetch_line(strided_at(&params.a, t, head, half * params.qk_dim / 2));
         if (params.b.dtype)
             prefetch_line(strided_at(&params.b, t, head, 0));
+    }
+
+  private:
+    static DEVICE void prefetch_part(const recur_params &params, int32_t slot, int32_t head,
+                                     int32_t part) {
+        prefetch_range(strided_at(&params.state, slot, head, 0) + part * params.part_bytes,
+                       params.part_bytes);
     }
 };

@@ -230,6 +230,9 @@ struct token_block {
 template <int kDim>
 DEVICE void recur_by_tokens(const recur_params &params) {
     using Block = token_block<kDim>;
+    /* Prefetching for more than one block an SM gains less. */
+    if (kHasPdl && threadIdx.x == 2 * kWarp && blockIdx.x < params.workers)
+        token_work::prefetch_likely_state(params);
     wait_for_prior_kernel();
     release_next_kernel();
     if (!check_offsets_or_void(params.batch, params.out, params.heads.length, params.v_dim))
