@@ -7,7 +7,6 @@
 namespace mla {
 
 constexpr int kLaunchRegisters = 65536 / Traits::kThreads;
-constexpr int kProducerRegisters = kGrouped ? 32 : 40;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 static_assert(Traits::kThreads == 4 * kGroupWarps * kWarp, "four warpgroups");
@@ -24,9 +23,9 @@ DEVICE void set_registers() {
 /* `maps` are what the loader needs beside the parameters: its tensor maps, or nothing. */
 template <class Loader, class QkWarp, class PvWarp, class... Maps>
 DEVICE void run_block(const run_params &params, const Maps &...maps) {
-    static_assert(kProducerRegisters + QkWarp::kRegisters + 2 * PvWarp::kRegisters <=
-                      4 * kLaunchRegisters,
-                  "setmaxnreg would wait for registers that the block was not launched with");
+    /* With any more, setmaxnreg would wait for registers that the block was not launched with. */
+    constexpr int kProducerRegisters =
+        4 * kLaunchRegisters - QkWarp::kRegisters - 2 * PvWarp::kRegisters;
     extern __shared__ __align__(1024) Shared shared[];
     const int warp = warp_index();
     release_next_kernel();

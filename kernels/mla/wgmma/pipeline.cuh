@@ -37,8 +37,10 @@ constexpr int kProbStages = kHasCodes ? 2 : 4;
 /* With a 16-bit cache, Q comes through the ring, in this many stages before a job's first block. */
 constexpr int kQueryStages = kHasCodes ? 0 : kRows / kKeys;
 /* This many channels of Q stay in the QK warpgroup's registers, and the rest in shared memory. That
- * makes room for the ring, and saves reads of shared memory that would otherwise limit QK. */
-constexpr int kHeldDim = kHasCodes ? 0 : 384;
+ * makes room for the ring, and saves reads of shared memory that would otherwise limit QK. Masks
+ * and scales by group need some of those registers. */
+constexpr bool kHoldsMore = !kGrouped && !MAY_HAVE(ATTN_INPUT_MASK);
+constexpr int kHeldDim = kHasCodes ? 0 : kHoldsMore ? 448 : 384;
 /* The bytes of a key's slabs. 576 codes leave half of the last one empty. */
 constexpr int kStageRowBytes = (kKeyDim + kSlabDim - 1) / kSlabDim * 128;
 

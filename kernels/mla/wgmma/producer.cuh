@@ -26,7 +26,12 @@ DEVICE void schedule_jobs(const run_params &params, const FirstItem &first, Shar
         job.blocks = found ? ceil_div(keys.end - job.first_key, kKeys) : -1;
     };
     const auto prefetch = [&](const BlockedJob &job, uint32_t count) {
-        if ((kQueryStages == 0 || kGathers) && count > 0)
+        if (count == 0)
+            return;
+#pragma unroll 1
+        for (int block = 0; kGathers && block < kLoaderWarps; block++)
+            prefetch_selection(params, job, job.first_key + block * kKeys);
+        if (kQueryStages == 0 || kGathers)
             prefetch_queries(params, job.item);
     };
     shared.jobs.schedule(params, false, claim, plan, prefetch);

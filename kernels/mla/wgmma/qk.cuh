@@ -8,7 +8,7 @@ namespace mla {
 
 class QkWarp : QkRole {
   public:
-    static constexpr int kRegisters = kGrouped ? 144 : 152;
+    static constexpr int kRegisters = kGrouped ? 144 : kHoldsMore ? 160 : 152;
 
     using QkRole::QkRole;
 
