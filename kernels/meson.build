@@ -116,7 +116,7 @@ if with_cuda
     compile_script = find_program('compile.py')
     bounds_script = find_program('code_bounds.py')
     # That saves a sixth. CUDA 13 compresses with Zstandard anyway, so it asks no more of a driver.
-    packing = gencode['90'] + ('release 12.' in release ? [] : ['--compress-mode=size'])
+    packing = 'release 12.' in release ? [] : ['--compress-mode=size']
     foreach rule : rules
         prefetches_code = rule[1].startswith('prefill/wgmma/')
         kind = prefetches_code ? 'cubin' : 'fatbin'
@@ -127,7 +127,7 @@ if with_cuda
             command: [
                 compile_script,
                 nvcc,
-                ['-' + kind, '-std=c++17', warnings, '-Xfatbin=-compress-all'],
+                ['-' + kind, '-std=c++17', warnings, '-Xfatbin=-compress-all', packing],
                 ['-I', meson.project_source_root() / 'abi', '-I', meson.current_source_dir()],
                 ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'],
                 rule[2],
@@ -137,7 +137,7 @@ if with_cuda
             image = custom_target(
                 input: image,
                 output: rule[0] + '.fatbin',
-                command: [bounds_script, nvcc, '@INPUT@', '@OUTPUT@', packing],
+                command: [bounds_script, nvcc, '@INPUT@', '@OUTPUT@', gencode['90'], packing],
             )
         endif
         fatbins += image

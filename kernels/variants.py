@@ -228,7 +228,7 @@ def decode_variants(layer: Layer) -> Iterator[Variant]:
         return
     scales = ("ATTN_INPUT_TOKEN_SCALES",) if layer.dequantises else ()
     kinds = {"decode": BASIC if layer.kv == "E4M3" else BASIC + scales}
-    if layer.kv in (layer.q, "E4M3") and not layer.has_fp8_queries:
+    if layer.kv in (layer.q, "E4M3"):
         kinds["sparse"] = SCORES + scales
     for kind, features in kinds.items():
         yield decode_variant(layer, kind, "TUNED", features)
@@ -265,12 +265,10 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
     """Prefill on wgmma and TMA, and decode on mma.sync."""
     if not layer.gpu.wgmma:
         return
-    if layer.kv == "E4M3":
+    if layer.kv in BYTE_CODES:
         yield wgmma_variant(layer, "masked", MASKS)
         if layer.qk_dim <= 128 and not layer.has_fp8_queries:
             yield wgmma_variant(layer, "alibi", (*BASIC, "ATTN_INPUT_ALIBI"))
-    elif layer.kv in BYTE_CODES:
-        yield wgmma_variant(layer, "mixed", BASIC)
     if layer.dequantises:
         return
     for qk_dim, v_dim in SMALLER_DIMS.get(layer.qk_dim, ()):
@@ -366,7 +364,8 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     usual = layer.kv in (layer.q, "E4M3")
     if not layer.gpu.wgmma:
         if usual and not layer.has_fp8_queries:
-            yield mla_variant(layer, "mla", MLA_MMA, "GENERAL", SCORES + QUERIES)
+            tier = "TUNED" if layer.gpu.cp_async else "GENERAL"
+            yield mla_variant(layer, "mla", MLA_MMA, tier, SCORES + QUERIES)
         return
     kinds: dict[str, tuple[str, ...]] = {"mla": BASIC} if usual else {}
     if usual or layer.kv in BYTE_CODES:
