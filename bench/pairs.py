@@ -54,7 +54,8 @@ def _tiers() -> Iterator[tuple[str, Pair]]:
         f16 = replace(base, title=f"f16 {base.title}", q_dtype="f16", kv_dtype="f16")
         for arch in (75, 80, 86):
             yield f"sm{arch}-{phase}", _with(f16, f"the sm{arch} kernels", arch_cap=arch)
-    for name, key in {"e4m3": "d10", "mla": "l2", "s1": "s1", "s2": "s2", "s4": "s4"}.items():
+    sparse = {key: key for key in ("s1", "s2", "s3", "s4")}
+    for name, key in {"e4m3": "d10", "mla": "l2", "mla-e4m3": "l8", **sparse}.items():
         yield f"sm80-{name}", _with(CASES[key], "the sm80 kernels", arch_cap=80)
 
 

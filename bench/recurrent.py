@@ -17,7 +17,7 @@ from torch.nn.functional import conv1d, normalize, silu, softplus
 import attn
 from job import Job, layer_count, relative_error, spread
 from pairs import PAIRS, Operator
-from timing import Clock, CudaClock
+from timing import BackToBackClock, Clock, CudaClock
 
 QK_DIM = 128
 # By model: the channels of a value head, and the value heads that share a head of q and k.
@@ -214,19 +214,6 @@ def _by_tokens(
     return torch.stack(outputs)
 
 
-class _ChainedClock(CudaClock):
-    """Times calls with nothing between them."""
-
-    def __init__(self) -> None:
-        self._chained = False
-        super().__init__(sustained=False)
-        self._chained, self.rest_us = True, 0.0
-
-    def _rest_of_layer(self, call: int) -> None:
-        if not self._chained:
-            super()._rest_of_layer(call)
-
-
 def _is_installed(module: str) -> bool:
     return all(map(importlib.util.find_spec, (module.partition(".")[0], module)))
 
@@ -244,7 +231,8 @@ def main() -> None:
     names = parser.parse_args().cases or list(cases)
     if unknown := set(names) - set(cases):
         parser.error(f"there is no case {min(unknown)}")
-    context, clocks = attn.Context(attn.Device.CUDA), (CudaClock(sustained=False), _ChainedClock())
+    context = attn.Context(attn.Device.CUDA)
+    clocks = CudaClock(sustained=False), BackToBackClock(sustained=False)
 
     def cells(function: str, operator: Operator, **options: Any) -> list[str]:
         layers = RecurrentLayers(context, clocks[0], operator)

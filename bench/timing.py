@@ -137,8 +137,10 @@ class CudaClock(Clock):
         self._weights = torch.randn(3, 8192, 4096, dtype=torch.bfloat16, device=self.device)
         self._x = torch.randn(16, 4096, dtype=torch.bfloat16, device=self.device)
         self._y = self._x.new_empty(16, 8192)
-        self.rest_us = self._rested_us([self._layers(lambda _: None, 1, REST_CALLS)[0]])[0]
-        self.rest_us /= REST_CALLS
+        self.rest_us = self._time_rest()
+
+    def _time_rest(self) -> float:
+        return self._rested_us([self._layers(lambda _: None, 1, REST_CALLS)[0]])[0] / REST_CALLS
 
     def synchronize(self) -> None:
         self._cuda.synchronize()
@@ -173,3 +175,13 @@ class CudaClock(Clock):
             mark.record()
         self.synchronize()
         return [1e3 * start.elapsed_time(end) for start, end in zip(marks, marks[1:])]
+
+
+class BackToBackClock(CudaClock):
+    """Puts nothing between the calls, as the peers' own benchmarks do."""
+
+    def _rest_of_layer(self, call: int) -> None:
+        pass
+
+    def _time_rest(self) -> float:
+        return 0.0
