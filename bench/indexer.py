@@ -203,7 +203,7 @@ class IndexerLayers:
             keys, starts = step.keys_of(0), torch.zeros_like(step.ends)
             arguments = (step.q, None), keys, step.weights, starts, step.ends, step.keys
             return step.scores_job(lambda _: peer.fp8_fp4_mqa_logits(*arguments))
-        q, ends = step.q.unflatten(0, (-1, queries)), step.ends.view(-1, queries)
+        q, ends = step.q.view(-1, queries, *step.q.shape[1:]), step.ends.view(-1, queries)
         schedule = peer.get_paged_mqa_logits_metadata(ends, PAGE_SIZE, peer.get_num_sms())
         pools = step.pools.view(*step.pools.shape[:2], PAGE_SIZE, 1, -1)
         rest = step.weights, ends, step.table, schedule, step.keys
