@@ -152,27 +152,30 @@ START_TEST(each_listed_variant_answers_for_its_layer) {
 
 /* Layers whose tuned kernel on sm90 is one made for them. */
 static const struct {
+    attn_dtype k_dtype;
     int32_t qk_dim;
     int32_t v_dim;
     uint32_t inputs;
     int32_t max_q_len;
     const char *kernel;
 } choices[] = {
-    {192, 128, 0, 0, "attn_sm90_mixed_bf16_d192v128"},
-    {160, 96, ATTN_INPUT_SINKS, 0, "attn_sm90_mixed_bf16_d192v128"},
-    {72, 72, 0, 0, "attn_sm90_mixed_bf16_d80"},
-    {96, 96, 0, 0, "attn_sm90_mixed_bf16_d96"},
-    {192, 192, 0, 0, "attn_sm90_mixed_bf16_d192"},
-    {200, 128, 0, 0, "attn_sm90_mixed_bf16_d256"},
-    {192, 128, 0, 1, "attn_sm90_decode_bf16_d256"},
-    {128, 128, ATTN_INPUT_PREFIXES, 0, "attn_sm90_ranged_bf16_d128"},
-    {128, 128, ATTN_INPUT_ALIBI, 0, "attn_sm90_alibi_bf16_d128"},
-    {64, 64, ATTN_INPUT_ALIBI | ATTN_INPUT_SOFT_CAP, 0, "attn_sm90_alibi_bf16_d64"},
-    {128, 128, ATTN_INPUT_ALIBI | ATTN_INPUT_MASK, 0, "attn_sm90_biased_bf16_d128"},
-    {256, 256, ATTN_INPUT_BIAS, 0, "attn_sm90_biased_bf16_d256"},
-    {576, 512, 0, 0, "attn_sm90_mla_bf16_d576"},
-    {576, 512, ATTN_INPUT_MASK, 0, "attn_sm90_mla_masked_bf16_d576"},
-    {576, 520, 0, 0, "attn_fallback"},
+    {ATTN_BF16, 192, 128, 0, 0, "attn_sm90_mixed_bf16_d192v128"},
+    {ATTN_BF16, 160, 96, ATTN_INPUT_SINKS, 0, "attn_sm90_mixed_bf16_d192v128"},
+    {ATTN_BF16, 72, 72, 0, 0, "attn_sm90_mixed_bf16_d80"},
+    {ATTN_BF16, 96, 96, 0, 0, "attn_sm90_mixed_bf16_d96"},
+    {ATTN_BF16, 192, 192, 0, 0, "attn_sm90_mixed_bf16_d192"},
+    {ATTN_BF16, 200, 128, 0, 0, "attn_sm90_mixed_bf16_d256"},
+    {ATTN_BF16, 192, 128, 0, 1, "attn_sm90_decode_bf16_d256"},
+    {ATTN_BF16, 128, 128, ATTN_INPUT_PREFIXES, 0, "attn_sm90_ranged_bf16_d128"},
+    {ATTN_BF16, 128, 128, ATTN_INPUT_ALIBI, 0, "attn_sm90_alibi_bf16_d128"},
+    {ATTN_BF16, 64, 64, ATTN_INPUT_ALIBI | ATTN_INPUT_SOFT_CAP, 0, "attn_sm90_alibi_bf16_d64"},
+    {ATTN_BF16, 128, 128, ATTN_INPUT_ALIBI | ATTN_INPUT_MASK, 0, "attn_sm90_biased_bf16_d128"},
+    {ATTN_BF16, 256, 256, ATTN_INPUT_BIAS, 0, "attn_sm90_biased_bf16_d256"},
+    {ATTN_I8, 128, 128, ATTN_INPUT_MASK, 0, "attn_sm90_masked_bf16_i8_d128"},
+    {ATTN_E5M2, 128, 128, ATTN_INPUT_ALIBI, 0, "attn_sm90_alibi_bf16_e5m2_d128"},
+    {ATTN_BF16, 576, 512, 0, 0, "attn_sm90_mla_bf16_d576"},
+    {ATTN_BF16, 576, 512, ATTN_INPUT_MASK, 0, "attn_sm90_mla_masked_bf16_d576"},
+    {ATTN_BF16, 576, 520, 0, 0, "attn_fallback"},
 };
 
 /* Runs outside any test, so it must not use Check's assertions. */
@@ -189,6 +192,7 @@ static const attn_target sm90 = {sizeof sm90, ATTN_ARCH_SM90, 0};
 START_TEST(a_layer_gets_the_kernel_that_is_made_for_it) {
     attn_config config = small_config();
     config.q_dtype = ATTN_BF16;
+    config.k_dtype = choices[_i].k_dtype;
     config.qk_dim = choices[_i].qk_dim;
     config.v_dim = choices[_i].v_dim;
     config.inputs = choices[_i].inputs;
