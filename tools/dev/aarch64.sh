@@ -21,12 +21,20 @@ need_arm64_check() (
     rm -rf "$arm64_packages/apt"
 )
 
-# Its kernels are those of build/, so ccache already has them.
-build_aarch64() {
-    need_check # here, before pkg-config is pointed at the arm64 packages
+can_cross_build() {
+    [[ $(uname -m) == x86_64 ]] && grep -qsx ID=debian /etc/os-release
+}
+
+need_cross_tools() {
     need_packages aarch64-linux-gnu-gcc -E -include stdio.h -x c /dev/null -- \
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross
     need_packages hash qemu-aarch64 -- qemu-user
+}
+
+# Its kernels are those of build/, so ccache already has them.
+build_aarch64() {
+    need_check # here, before pkg-config is pointed at the arm64 packages
+    need_cross_tools
     need_arm64_check
     PKG_CONFIG=pkg-config PKG_CONFIG_PATH='' PKG_CONFIG_SYSROOT_DIR=$arm64_packages \
         PKG_CONFIG_LIBDIR=$arm64_packages/usr/lib/aarch64-linux-gnu/pkgconfig \
@@ -54,7 +62,7 @@ emulate() {
 }
 
 test_aarch64() {
-    if [[ $(uname -m) != x86_64 ]] || ! grep -qsx ID=debian /etc/os-release; then
+    if ! can_cross_build; then
         echo "Skipped the aarch64 cross-build, which needs Debian on x86-64."
         return
     fi

@@ -1,13 +1,17 @@
 # The part of ./dev that runs the CPU back end under sanitizers and the fuzzer.
 
-# Takes a folder, the sanitizers, the compiler's flags and the programs to build.
-build_sanitized() {
-    need_build_tools
-    need_check
+need_clang() {
     # Where clang's own package brings the sanitizers' run times, the second may not exist.
     local probe=(clang "-fsanitize=address,fuzzer" -x c /dev/null -shared -o /dev/null)
     need_packages "${probe[@]}" -- clang llvm
     need_packages "${probe[@]}" -- libclang-rt-dev
+}
+
+# Takes a folder, the sanitizers, the compiler's flags and the programs to build.
+build_sanitized() {
+    need_build_tools
+    need_check
+    need_clang
     CC=clang configure "$1" -Dcuda=disabled -Dtests=enabled -Doptimization=1 -Db_lundef=false \
         -Db_sanitize="$2" -Dc_args="-gline-tables-only -fno-sanitize-recover=all $3" >/dev/null
     meson compile -C "$1" "${@:4}"
