@@ -87,6 +87,7 @@ if with_cuda
         ['attn_schedule', 'schedule/schedule.cu', everywhere],
         ['attn_schedule_basic', 'schedule/schedule.cu', everywhere + ['-DVARIANT_FEATURES=0']],
         ['attn_mask_spans', 'schedule/mask_spans.cu', everywhere],
+        ['attn_expand', 'expand/kernel.cu', everywhere],
         ['attn_combine', 'schedule/combine.cu', everywhere],
         ['attn_combine_basic', 'schedule/combine.cu', everywhere + ['-DVARIANT_FEATURES=0']],
         ['attn_fallback', 'fallback/kernel.cu', everywhere],

@@ -124,6 +124,7 @@ class Variant(NamedTuple):
     least_sm_kib: int = 0
     most_sm_kib: int = 0
     padded_channels: int = 0
+    slowdown: float = 1  # of a tile, over that of a 16-bit kernel of the same dims
     needs: str = "0"  # the features that a plan must have
     decode_items: int = 1  # that the rows of a KV head may take, however long the batch
     decoder: str = ""  # the kernel that takes the decode queue, if this one cannot
@@ -234,12 +235,19 @@ def decode_variants(layer: Layer) -> Iterator[Variant]:
         yield decode_variant(layer, kind, "TUNED", features)
 
 
+# By cache format, from `./dev bench` on an H100. Those not listed are like e4m3.
+WGMMA_SLOWDOWNS = {"I8": 1.25, "E2M1X2": 1.55, ANY: 1.95}
+MMA_SLOWDOWNS = {"E2M1X2": 1.5, ANY: 2.0}
+
+
 def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant:
     """A block has a producer warpgroup, another if it dequantises, and two consumers. Up to dim
     80 softmax outlasts the products, so a third consumer pays, where there are registers for one.
     Blocks of 128 keys are shortened, by head dim, until the remaining registers suffice."""
     variant = layer.variant(kind, WGMMA_E4M3 if layer.dequantises else WGMMA, "TUNED", features)
     consumers, keys = 2, {192: 96, 256: 80}
+    if layer.dequantises:
+        variant = variant._replace(slowdown=WGMMA_SLOWDOWNS.get(layer.kv, 1.1))
     if layer.kv == ANY:
         keys = {128: 64, 256: 64}
     elif layer.dequantises:
@@ -291,6 +299,7 @@ def mma_variant(layer: Layer, kind: str, features: tuple[str, ...], warp_rows: i
     warps = 2 if cramped and layer.kv == ANY else 4
     keys = 32 if warp_rows * layer.qk_dim >= 4096 else 64  # by the registers that the output leaves
     return layer.variant(kind, MMA, "GENERAL" if kind == "general" else "TUNED", features)._replace(
+        slowdown=MMA_SLOWDOWNS.get(layer.kv, 1.1) if layer.dequantises else 1,
         threads=32 * warps,
         shared_bytes=kib * KIB,
         decode_warps=2 if cramped else warps,
@@ -488,6 +497,7 @@ def row(variant: Variant, kernels: list[str]) -> str:
         "least_sm_kib": variant.least_sm_kib,
         "most_sm_kib": variant.most_sm_kib,
         "padded_channels": variant.padded_channels,
+        "slowdown": f"{variant.slowdown:.2f}F",
         "decoder": f"&variant_table[{kernels.index(variant.decoder)}]"
         if variant.decoder
         else "NULL",

@@ -5,9 +5,14 @@
 #include "core/architecture.h"
 #include "core/config.h"
 #include "core/error.h"
+#include "core/expansion.h"
 #include "core/grouping.h"
 #include "core/views.h"
 #include "core/work_shape.h"
+
+enum {
+    MOST_SCRATCH_BYTES = 128 << 20
+};
 
 static bool is_made_for(const struct variant *variant, const struct architecture *gpu) {
     return variant->arch == gpu->kernels && gpu->shared_kib >= variant->least_sm_kib &&
@@ -125,14 +130,11 @@ static bool may_have_mask_spans(const struct work_shape *shape, const attn_confi
            !config->keep_first && shape->queues[QUEUE_PREFILL].rows;
 }
 
-static size_t first_item_words(const struct work_shape *shape) {
-    return (size_t)shape->workers * shape->queues[QUEUE_DECODE].warps * FIRST_ITEM_WORDS;
-}
-
 /* The state's arrays lie in falling order of alignment. Each round has its own header, entries and
  * merges. */
-static struct state_layout layout_of(const struct work_shape *shape, const attn_config *config,
-                                     const struct variant *variant) {
+static struct state_layout layout_of(const struct choice *choice, const attn_config *config) {
+    const struct work_shape *shape = &choice->shape;
+    const struct variant *variant = choice->first;
     const size_t requests = config->max_requests;
     const size_t groups = config->inputs & ATTN_INPUT_PREFIXES ? ATTN_MAX_PREFIXES : 0;
     const size_t tokens = config->inputs & FEATURES_BY_TOKEN ? config->max_tokens : 0;
@@ -152,7 +154,9 @@ static struct state_layout layout_of(const struct work_shape *shape, const attn_
     layout.tokens = layout.tallies + tallies * TALLY_BYTES;
     layout.mask_spans = layout.tokens + tokens * sizeof(struct work_token);
     layout.first_items = layout.mask_spans + spans * sizeof(struct key_span);
-    layout.prefixes = layout.first_items + kernels * first_item_words(shape) * sizeof(uint64_t);
+    layout.expansion = layout.first_items + kernels * first_item_words(shape) * sizeof(uint64_t);
+    layout.prefixes =
+        layout.expansion + (choice->expansion.reader ? expansion_state_bytes(config, choice) : 0);
     layout.arrivals = layout.prefixes + groups * sizeof(struct work_prefix);
     layout.end = layout.arrivals + shape->queues[QUEUE_DECODE].partial_rows * sizeof(uint32_t);
     return layout;
@@ -161,6 +165,33 @@ static struct state_layout layout_of(const struct work_shape *shape, const attn_
 /* Scratch holds the splits' softmax states, and then, aligned, their rows of output. */
 static size_t partial_state_bytes(const struct work_shape *shape) {
     return ((size_t)work_partial_rows(shape) * sizeof(struct softmax_state) + 127) / 128 * 128;
+}
+
+/* The 16-bit kernel that would read an expanded cache, or NULL if the plan should expand none. */
+static const struct variant *reader_for(const attn_target *target, const attn_config *config,
+                                        const struct variant *first) {
+    if (first->tier == ATTN_TIER_PLAIN || format_is_quantised(first->q_dtype))
+        return NULL;
+    const attn_config expanded = expanded_config(config, first);
+    const struct variant *reader = NULL;
+    for (int32_t i = 0; (reader = variant_at(target->arch, i)); i++)
+        if (reader->kv_dtype && reader->tile_rows && obstacle_of(reader, &expanded) == OBSTACLE_NONE)
+            return reader != first && expansion_may_pay(target, config, first, reader) ? reader
+                                                                                       : NULL;
+    return NULL;
+}
+
+/* The copy gets the scratch that splits leave. */
+static void place_expansion(const attn_target *target, const attn_config *config,
+                            struct choice *choice) {
+    struct expansion *expansion = &choice->expansion;
+    const attn_config expanded = expanded_config(config, choice->first);
+    const size_t slot_bytes =
+        (size_t)config->kv_heads * row_bytes_of(expanded.k_dtype, config->qk_dim + config->v_dim);
+    expansion->shape = shape_of(target, &expanded, expansion->reader, false);
+    expansion->scratch_offset = (choice->scratch_bytes + 127) / 128 * 128;
+    expansion->slots = (int32_t)((MOST_SCRATCH_BYTES - expansion->scratch_offset) / slot_bytes);
+    choice->scratch_bytes = expansion->scratch_offset + expansion->slots * slot_bytes;
 }
 
 attn_status check_target_is_built(const attn_target *target, attn_error *error) {
@@ -192,12 +223,15 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
         choice->first = for_any_batch;
     if (choice->first->tier < config->min_tier)
         return refuse_tier(target->arch, config, error);
-    choice->shape = shape_of(target, config, choice->first);
-    choice->state = layout_of(&choice->shape, config, choice->first);
-    choice->state_bytes = choice->state.end;
+    choice->expansion.reader = reader_for(target, config, choice->first);
+    choice->shape = shape_of(target, config, choice->first, choice->expansion.reader);
     choice->scratch_bytes =
         partial_state_bytes(&choice->shape) +
         (size_t)work_partial_rows(&choice->shape) * config->v_dim * sizeof(float);
+    if (choice->expansion.reader)
+        place_expansion(target, config, choice);
+    choice->state = layout_of(choice, config);
+    choice->state_bytes = choice->state.end;
     return ATTN_OK;
 }
 

@@ -66,6 +66,7 @@ struct variant {
     const struct rates *rates; /* NULL for those of the target's architecture */
     int32_t short_batch_kib;   /* a worker's share of work_shape.short_batch_keys */
     int32_t padded_channels;   /* that QK and PV together are charged for; 0 for the config's */
+    float slowdown;            /* of a tile, over that of a 16-bit kernel of the same dims */
     bool reads_v_in_k;         /* one load brings both, if V is K's first channels */
 };
 
@@ -82,15 +83,25 @@ struct state_layout {
     size_t mask_spans;
     size_t first_items;
     size_t prefixes;
+    size_t expansion;
     size_t arrivals;
     size_t end;
     size_t round_merges; /* not an offset: the merges that each round has room for */
+};
+
+/* See core/expansion.h. It is all zero in a plan that never expands its cache. */
+struct expansion {
+    const struct variant *reader; /* of the 16-bit copy */
+    struct work_shape shape;      /* of that kernel */
+    size_t scratch_offset;        /* of the copy */
+    int32_t slots;                /* the keys that the copy has room for */
 };
 
 struct choice {
     const struct variant *first;    /* the fastest that takes the config */
     const struct variant *fallback; /* for tensors too unaligned for `first`; may be `first` */
     struct work_shape shape;
+    struct expansion expansion;
     struct state_layout state;
     uint64_t state_bytes;
     uint64_t scratch_bytes;

@@ -6,6 +6,7 @@ runtime_sources += files(
     'config.c',
     'cost_model.c',
     'error.c',
+    'expansion.c',
     'fault.c',
     'grouping.c',
     'overlap.c',

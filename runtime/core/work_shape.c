@@ -82,7 +82,7 @@ static struct queue_shape prefill_queue_of(const attn_config *config, const stru
 }
 
 struct work_shape shape_of(const attn_target *target, const attn_config *config,
-                           const struct variant *variant) {
+                           const struct variant *variant, bool expands) {
     const int32_t group = config->q_heads / config->kv_heads;
     const int32_t workers = variant_workers(variant, target);
     struct work_shape shape = {
@@ -100,7 +100,13 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .queues_in_turn = variant->decoder != NULL,
         .decode_request_rows = variant->decode_request_rows,
     };
+    for (int kind = 0; expands && kind < QUEUE_KINDS; kind++)
+        shape.queues[kind].partial_rows /= 2;
     reserve_rows(config, &shape);
     cost_model_apply(target, config, variant, &shape);
     return shape;
+}
+
+size_t first_item_words(const struct work_shape *shape) {
+    return (size_t)shape->workers * shape->queues[QUEUE_DECODE].warps * FIRST_ITEM_WORDS;
 }

@@ -2,16 +2,18 @@
 #include "contract/schedule_steps.h"
 #include "core/config.h"
 #include "core/error.h"
+#include "core/expansion.h"
 #include "cuda/device.h"
 
 extern const struct image image_attn_schedule;
 extern const struct image image_attn_schedule_basic;
 extern const struct image image_attn_mask_spans;
+extern const struct image image_attn_expand;
 extern const struct image image_attn_combine;
 extern const struct image image_attn_combine_basic;
 
 enum {
-    MOST_RUN_LAUNCHES = 4 /* mask spans, a decoder, attention and combine */
+    MOST_RUN_LAUNCHES = 6 /* mask spans, expansion and its reader, a decoder, attention, combine */
 };
 
 static attn_status load_variant(attn_ctx *ctx, const struct variant *variant,
@@ -35,6 +37,10 @@ attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
         TRY(cuda_kernel_load(plan->ctx, &image_attn_mask_spans, "attn_mask_spans", 0,
                              &cuda->mask_spans, error));
     TRY(cuda_kernel_load(plan->ctx, combine, "attn_combine", 0, &cuda->combine, error));
+    if (plan->choice.expansion.reader) {
+        TRY(cuda_kernel_load(plan->ctx, &image_attn_expand, "attn_expand", 0, &cuda->expand, error));
+        TRY(load_variant(plan->ctx, plan->choice.expansion.reader, &cuda->reader, error));
+    }
     if (plan->choice.first->decoder)
         TRY(load_variant(plan->ctx, plan->choice.first->decoder, &cuda->decoder, error));
     TRY(load_variant(plan->ctx, plan->choice.first, &cuda->first, error));
@@ -117,6 +123,29 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
             .threads = MASK_SPAN_THREADS,
             .arguments = arguments};
 
+    struct combine_params combine = {params->results, params->list.header, params->list.merges,
+                                     params->fault, variant->combines_splits};
+
+    struct expanded_run expanded;
+    struct prefill_maps reader_maps;
+    void *expand_arguments[] = {&expanded.expanding};
+    void *reader_arguments[] = {&expanded.reading, &reader_maps};
+    void *rest_arguments[] = {&expanded.rest, &maps};
+    const bool expands =
+        variant == plan->choice.first &&
+        expansion_prepare(&plan->config, &plan->choice, plan->memory, params, &expanded);
+    if (expands) {
+        const struct variant *reader = plan->choice.expansion.reader;
+        if (reader->tensor_maps == MAPS_PREFILL)
+            TRY(prefill_maps_encode(&expanded.reading, &cuda->reader_maps, &reader_maps, error));
+        launches[count++] = (struct cuda_launch){.kernel = cuda->expand,
+                                                 .blocks = target->workers * EXPAND_BLOCKS_PER_SM,
+                                                 .threads = EXPAND_THREADS,
+                                                 .arguments = expand_arguments};
+        launches[count++] = launch_of(reader, cuda->reader, target, reader_arguments);
+        params = &expanded.rest;
+    }
+
     struct run_params decoding;
     void *decoder_arguments[] = {&decoding};
     if (variant->decoder) {
@@ -124,12 +153,10 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
         decoding.list = choice_decoder_list(&plan->choice, params->list);
         launches[count++] = launch_of(variant->decoder, cuda->decoder, target, decoder_arguments);
     }
-    launches[count] = launch_of(
-        variant, variant == plan->choice.first ? cuda->first : cuda->fallback, target, arguments);
+    launches[count] = launch_of(variant, variant == plan->choice.first ? cuda->first : cuda->fallback,
+                                target, expands ? rest_arguments : arguments);
     launches[count++].tickets = variant->decoder ? params->list.header->claimed : NULL;
 
-    struct combine_params combine = {params->results, params->list.header, params->list.merges,
-                                     params->fault, variant->combines_splits};
     void *combine_arguments[] = {&combine};
     launches[count++] =
         (struct cuda_launch){.kernel = cuda->combine,

@@ -43,10 +43,13 @@ struct cuda_plan {
     struct cuda_kernel schedule_step;
     struct cuda_kernel mask_spans;
     struct cuda_kernel combine;
+    struct cuda_kernel expand;
+    struct cuda_kernel reader; /* of an expanded cache */
     struct cuda_kernel decoder;
     struct cuda_kernel first;
     struct cuda_kernel fallback;
     struct known_maps maps;
+    struct known_maps reader_maps;
 };
 
 static inline CUstream cuda_stream(attn_stream stream) {

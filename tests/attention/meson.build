@@ -10,6 +10,7 @@ foreach name : [
     'groups',
     'layouts',
     'rotation',
+    'expansion',
     'masks',
     'prefixes',
     'selection',

@@ -71,6 +71,7 @@ static void append_numbers(char *line, const struct problem *p) {
                    {"max_q_len", p->max_q_len},
                    {"workers", p->workers},
                    {"short_batches", p->short_batches},
+                   {"expands", p->expands},
                    {"keep_first", p->keep_first},
                    {"page_budget", p->page_budget},
                    {"selection_size", p->selection_size},

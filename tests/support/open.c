@@ -365,11 +365,8 @@ struct trial *trial_open(const struct problem *problem) {
 
     attn_target target = {.struct_size = sizeof target};
     CALL(attn_ctx_target, trial->ctx, &target);
+    problem_set_environment(problem);
     CALL(attn_query, &target, &trial->layer.config, &trial->support);
-    if (problem->short_batches)
-        unsetenv("ATTN_NO_SHORT_BATCHES");
-    else
-        setenv("ATTN_NO_SHORT_BATCHES", "1", 1);
     trial->plan = plan_new(trial->ctx, &trial->layer.config);
 
     const struct needs needs = needs_of(trial);

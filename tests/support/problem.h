@@ -127,6 +127,7 @@ struct problem {
     int max_q_len; /* it also cuts longer requests' queries short */
     int workers;
     bool short_batches;  /* may go to the decode queue, as they do outside the tests */
+    bool expands;        /* may run on an expanded cache, likewise */
     fill_function *fill; /* noise */
     uint64_t seed;       /* harness.seed */
 };
@@ -183,6 +184,9 @@ struct problem problem_resolve(const struct problem *problem);
 
 attn_config problem_config(const struct problem *problem);
 
+/* Sets the variables that the library reads when it makes or describes the problem's plan. */
+void problem_set_environment(const struct problem *problem);
+
 /* Whether a resolved problem has scales by group, a tail of its own type, or a grouped format. */
 bool problem_is_grouped(const struct problem *problem);
 
@@ -196,9 +200,10 @@ const char *problem_describe(const struct problem *problem);
 
 /* Copies of a problem that reach each kernel that the target has for it: as it is, with max_q_len
  * as small as the batches allow, with a mask announced, and with a q that tensor cores cannot read.
- * On sm90 one more lets short batches take the decode loop. */
+ * On sm90 one more lets short batches take the decode loop. On a GPU one more expands the cache, if
+ * a plan would. */
 struct routes {
-    struct problem each[5];
+    struct problem each[6];
     int count;
 };
 

@@ -1,8 +1,41 @@
 /* Taking a problem to each kernel that can run it. */
 #include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/trial.h"
+
+static void set_unless(bool allowed, const char *variable) {
+    if (allowed)
+        unsetenv(variable);
+    else
+        setenv(variable, "1", 1);
+}
+
+void problem_set_environment(const struct problem *problem) {
+    set_unless(problem->short_batches, "ATTN_NO_SHORT_BATCHES");
+    set_unless(problem->expands, "ATTN_NO_EXPANSION");
+}
+
+static uint64_t scratch_bytes(const struct problem *problem) {
+    attn_target target = harness.target;
+    target.workers = MIN(target.workers, problem->workers);
+    const attn_config config = problem_config(problem);
+    attn_support support = {.struct_size = sizeof support};
+    problem_set_environment(problem);
+    CALL(attn_query, &target, &config, &support);
+    return support.scratch_bytes;
+}
+
+/* On few workers tiles are so slow that even a short request is worth expanding. */
+static void add_expanding_route(const struct problem *problem, struct routes *routes) {
+    struct problem own = *problem;
+    own.workers = own.workers ? own.workers : 6;
+    struct problem expanding = own;
+    expanding.expands = true;
+    if (scratch_bytes(&expanding) != scratch_bytes(&own))
+        routes->each[routes->count++] = expanding;
+}
 
 static struct routes find_routes(const struct problem *problem, int most_queries) {
     struct problem ways[] = {*problem, *problem, *problem};
@@ -32,6 +65,7 @@ static struct routes find_routes(const struct problem *problem, int most_queries
         routes.each[routes.count] = *problem;
         routes.each[routes.count++].short_batches = true;
     }
+    add_expanding_route(problem, &routes);
     return routes;
 }
 

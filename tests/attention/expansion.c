@@ -1,0 +1,115 @@
+/* Prefill on a copy of the cache that is dequantised once. Other suites reach that by one of their
+ * routes. These tests check which runs make a copy, by what they leave in the caller's scratch. */
+#include "support/suites.h"
+#include "support/trial.h"
+
+#define EXPANDS .expands = true, .workers = 4
+#define NIBBLES .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
+#define BYTES .k_dtype = ATTN_I8, .token_scales = ATTN_F32
+
+static bool has_expansion(void) {
+    if (harness.options.device == ATTN_DEVICE_CPU)
+        skip("the CPU back end expands no cache");
+    return harness.options.device != ATTN_DEVICE_CPU;
+}
+
+/* So few workers keep their splits at the start of scratch, far before the copy of V. */
+static bool has_made_a_copy(const struct trial *trial) {
+    const struct buffer *scratch = trial->scratch.buffer;
+    buffer_download(scratch);
+    for (size_t at = (size_t)32 << 20; at < scratch->bytes; at += 16)
+        if ((unsigned char)scratch->host[at] != POISON)
+            return true;
+    return false;
+}
+
+static const struct {
+    bool copies;
+    struct problem problem;
+} choices[] = {
+    {true, {WHOLE, CAUSAL, NIBBLES}},
+    {true, {WHOLE, CAUSAL, .rope = 64, .q_tail = 16, .k_tail = 16}},
+    {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E2M1X2, .scale_group = 16}},
+    {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dim = 72}},
+    {false, {DECODE "|" PREFILL, CAUSAL, NIBBLES}},
+    {false, {WHOLE, CAUSAL | INVARIANT, NIBBLES}},
+    {false, {WHOLE, CAUSAL, .rope = 40}},
+    {false, {WHOLE, CAUSAL, .rope = 128, .out_dtype = ATTN_F32}},
+    {false, {"40:9000", CAUSAL, .window = 50, .q_heads = 64, .kv_heads = 32, NIBBLES}},
+};
+
+START_TEST(which_runs_copy) {
+    if (!has_expansion())
+        return;
+    struct problem problem = choices[_i].problem;
+    problem.options |= CALLER_SCRATCH;
+    problem.expands = true;
+    problem.workers = 4;
+    struct trial *trial = trial_open(&problem);
+    if (trial->support.tier == ATTN_TIER_PLAIN) {
+        skip("this build has no tensor-core kernel for the problem");
+        return;
+    }
+    trial_check(trial, 0);
+    EXPECT(has_made_a_copy(trial) == choices[_i].copies, "the run made %s copy",
+           choices[_i].copies ? "no" : "a");
+}
+
+static const struct problem beside_others[] = {
+    /* The copy has room for only some requests: the first is too long, and the rest too many. */
+    {"20:9000 1:70 20:3000*4 30:100", CAUSAL, .window = 40, .q_heads = 64, .kv_heads = 32, NIBBLES,
+     EXPANDS},
+    /* More requests than the expanding kernel has threads. */
+    {"9:20*300+1 1:5", CAUSAL, .dim = 64, BYTES, EXPANDS},
+    /* Tiles of the copy have more rows than those of the work list, and are split. */
+    {"100:6000|" WHOLE, CAUSAL | HEAD_SCALES, .dim = 80, .dtype = ATTN_BF16, .rope = 32, NIBBLES,
+     .expands = true, .workers = 30},
+    {WHOLE, CAUSAL | ROPE_INTERLEAVED, .window = 20, .keep_first = 4, .rope = 48, .dim = 72, BYTES,
+     .q_heads = 15, .kv_heads = 5, EXPANDS},
+};
+
+START_TEST(copies_beside_other_work) {
+    if (has_expansion())
+        problem_check(&beside_others[_i]);
+}
+
+START_TEST(brief_copies) {
+    static const struct problem problems[] = {
+        {BRIEF, CAUSAL | NO_SPARE, .rope = 128, NIBBLES, EXPANDS},
+        {BRIEF, CAUSAL | NO_SPARE, .dim = 72, BYTES, EXPANDS},
+    };
+    if (has_expansion())
+        problem_check(&problems[_i]);
+}
+
+/* The plan's own kernel must take over for one run, and name the fault. */
+START_TEST(a_bad_page_spoils_one_request) {
+    if (!has_expansion())
+        return;
+    const struct problem problem = {"30:50 40:64 1:20", CAUSAL, .layout = ATTN_LAYOUT_TABLE,
+                                    NIBBLES, EXPANDS};
+    struct trial *trial = trial_open(&problem);
+    const uint64_t bits = trial_check(trial, 0);
+    const double page = GET(&trial->pages, 1, 2);
+    PUT(-7, &trial->pages, 1, 2);
+    buffer_upload(trial->pages.buffer);
+    trial_clear(trial);
+    trial_launch(trial, harness.stream);
+    expect_fault(trial->plan, ATTN_FAULT_PAGE_ID, 1, -7, "cache.pages");
+    trial_verify_except(trial, 1);
+
+    PUT(page, &trial->pages, 1, 2);
+    buffer_upload(trial->pages.buffer);
+    trial_clear(trial);
+    trial_launch(trial, harness.stream);
+    EXPECT(trial_verify(trial) == bits, "the next good run has other bits");
+}
+
+Suite *expansion_suite(void) {
+    Suite *suite = suite_create("expansion");
+    suite_add(suite, which_runs_copy, COUNT(choices));
+    suite_add(suite, copies_beside_other_work, COUNT(beside_others));
+    suite_add_sanitized(suite, brief_copies, 2);
+    suite_add(suite, a_bad_page_spoils_one_request, 1);
+    return suite;
+}
