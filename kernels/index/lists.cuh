@@ -25,12 +25,13 @@ DEVICE void make_shortlists(const index_params &params, SelectShared &shared) {
     const candidates own = {reinterpret_cast<const char *>(scores), ATTN_F32,
                             is_last ? list.count - first : length, is_last && list.forces_last};
     const int32_t k = params.selected.columns, start = team.list * k;
-    select_list(shared, team, own, k, 0, [&](int32_t place, int32_t chosen) {
+    select_list<false>(shared, team, own, k, 0, [&](int32_t place, int32_t chosen) {
         shortlists.scores[start + place] = scores[chosen];
         shortlists.candidates[start + place] = first + chosen;
     });
 }
 
+template <bool kSifts>
 DEVICE void select_lists(const index_params &params, SelectShared &shared) {
     const index_shortlists &shortlists = params.shortlists;
     const SelectTeam team = begin_selection(shared, params.most_columns);
@@ -46,7 +47,7 @@ DEVICE void select_lists(const index_params &params, SelectShared &shared) {
     }
     const bool has_later = !params.by_blocks && team.list + params.workers < lists;
     const int64_t ahead = has_later ? params.workers * params.scores.rows.token_stride : 0;
-    select_list(shared, team, list.candidates, k, ahead, [&](int32_t place, int32_t chosen) {
+    select_list<kSifts>(shared, team, list.candidates, k, ahead, [&](int32_t place, int32_t chosen) {
         index_list_store(&params, &list, place,
                          parts ? shortlists.candidates[start + chosen] : chosen);
     });

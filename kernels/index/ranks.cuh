@@ -64,6 +64,19 @@ struct HeldRanks {
         for_each([&](uint32_t &x, int) { x = rank_of_bits(canonical_bits(f32_from_bits(x))); });
     }
 
+    /* Loads the candidates first + places[i] instead, at most one run of them. */
+    DEVICE void gather(const candidates &list, int32_t first, const uint16_t *places,
+                       int32_t wanted) {
+        count = wanted;
+#pragma unroll
+        for (int i = 0; i < kRunScores; i++) {
+            const int32_t place = i * kWarp + lane_index();
+            const float score =
+                place < count ? float_load(list.scores, list.dtype, first + places[place]) : NAN;
+            of[i] = rank_of_bits(canonical_bits(score));
+        }
+    }
+
     /* Bit i says whether of[i] is at least `least`. */
     DEVICE uint32_t reaching(uint32_t least) {
         uint32_t mask = 0;

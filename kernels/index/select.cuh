@@ -1,16 +1,18 @@
 /* The exact top-k of one list, by a warp, a block or a cluster.
  *
  * Each warp owns a segment of the candidates, and holds 1,024 of their ranks in registers. A longer
- * segment is read again in each pass. Up to three passes each count one digit of the ranks, to find
- * the k-th highest. One more counts each warp's chosen candidates, which tells it where in the list
- * to write them, so the list is in ascending order whatever the timing. */
+ * segment is read again in each pass, until so few are still in the running that the warp can sift
+ * them out and hold them. Up to three passes each count one digit of the ranks, to find the k-th
+ * highest. One more counts each warp's chosen candidates, which tells it where in the list to write
+ * them, so the list is in ascending order whatever the timing. */
 #pragma once
 
 #include "index/ranks.cuh"
 #include "ptx/cluster.cuh"
 #include "ptx/global.cuh"
 
-constexpr int kStagedPlaces = 128;
+constexpr int kStagedPlaces = kRunScores * kWarp;
+constexpr int kMostSifted = UINT16_MAX + 1; /* candidates in a segment */
 
 /* The bins are searched by 32 bands, and then within one, by 32 pairs. */
 static_assert(RADIX_BINS == 2 * kWarp * kWarp);
@@ -22,7 +24,7 @@ struct SelectShared {
     int2 band_counts[RADIX_PASSES][kWarp]; /* of the lower and the upper bins of their pairs */
     int2 warp_chosen[kWarp]; /* the candidates that are surely chosen, and those that tie */
     int2 before_warp[kWarp]; /* those of all earlier warps */
-    uint16_t staged[kWarp][kStagedPlaces]; /* each warp's next chosen candidates */
+    uint16_t staged[kWarp][kStagedPlaces]; /* each warp's next chosen, or sifted, candidates */
     Threshold threshold;
 };
 
@@ -154,6 +156,37 @@ DEVICE void store_chosen(uint16_t (&staged)[kStagedPlaces], Chosen chosen, int32
     }
 }
 
+/* Appends to the `count` sifted candidates those of `mask`, which is as in Chosen for the candidates
+ * from `first` on. Returns whether they fit. */
+DEVICE bool sift(uint16_t (&sifted)[kStagedPlaces], int32_t &count, uint32_t mask, int32_t first) {
+    const int32_t through = count + lanes_scan(__popc(mask));
+    count = __shfl_sync(kAllLanes, through, kWarp - 1);
+    if (uniform(count > kStagedPlaces))
+        return false;
+#pragma unroll 1
+    for (int32_t place = through - __popc(mask); mask; mask &= mask - 1)
+        sifted[place++] = first + lane_index() * kWarp + __ffs(mask) - 1;
+    __syncwarp();
+    return true;
+}
+
+/* store_chosen for `count` sifted candidates. */
+template <class Store>
+DEVICE void store_sifted(const uint16_t (&sifted)[kStagedPlaces], int32_t count, Chosen chosen,
+                         int32_t first, int32_t ties, int2 before, Store store) {
+    const uint32_t own = 1U << lane_index();
+#pragma unroll 1
+    for (int word = 0; word * kWarp < count; word++) {
+        const uint32_t surely = __shfl_sync(kAllLanes, chosen.surely, word);
+        const uint32_t tied = __shfl_sync(kAllLanes, chosen.tied, word);
+        const int32_t ties_before = before.y + __popc(tied & own - 1);
+        if (surely & own || (tied & own && ties_before < ties))
+            store(before.x + __popc(surely & own - 1) + min(ties_before, ties),
+                  first + sifted[word * kWarp + lane_index()]);
+        before = {before.x + __popc(surely), before.y + __popc(tied)};
+    }
+}
+
 /* The threads that share a list. */
 struct SelectTeam {
     int32_t list;
@@ -181,9 +214,18 @@ DEVICE SelectTeam begin_selection(SelectShared &shared, int32_t most_candidates)
     return team;
 }
 
+/* Which candidates of its segment a warp keeps in registers from pass to pass. */
+enum class Holding {
+    kNone,
+    kSifting, /* none yet: this pass only looks for those in the running */
+    kSifted,
+    kAll
+};
+
 /* Stores the k best of more than k candidates. `ahead` is the distance in bytes to the scores of a
- * list that a later block will take, or 0. */
-template <class Store>
+ * list that a later block will take, or 0. Sifting takes registers, so only kernels for long lists
+ * have it. */
+template <bool kSifts, class Store>
 DEVICE void store_best(SelectShared &shared, SelectTeam team, const candidates &list, int32_t k,
                        int64_t ahead, Store store) {
     const bool is_alone = list.count <= SELECT_WARP_SCORES;
@@ -191,52 +233,73 @@ DEVICE void store_best(SelectShared &shared, SelectTeam team, const candidates &
     const int32_t runs = (list.count - 1 >> (__ffs(team.threads * kRunScores) - 1)) + 1;
     const int32_t segment = is_alone ? SELECT_WARP_SCORES : runs * kRunScores * kWarp;
     const int32_t start = uniform(team.thread / kWarp * segment);
-    const int32_t end = min(start + segment, list.count);
-    const bool is_held = segment <= SELECT_WARP_SCORES;
+    int32_t end = min(start + segment, list.count);
     const int last_pass = list.dtype == ATTN_F32 ? RADIX_PASSES - 1 : 1;
+    auto &staged = shared.staged[threadIdx.x / kWarp];
 
     constexpr int kCounting = RADIX_PASSES, kStoring = kCounting + 1;
+    Holding holding = segment <= SELECT_WARP_SCORES ? Holding::kAll : Holding::kNone;
     HeldRanks ranks;
     Threshold threshold = {0, UINT32_MAX, k, false};
     Chosen chosen = {};
     int2 before = {};
 #pragma unroll 1
-    for (int pass = is_alone ? kStoring : 0; pass <= kStoring; pass++) {
+    for (int pass = is_alone ? kStoring : 0; pass <= kStoring;) {
+        int32_t sifted = 0;
 #pragma unroll 1
         for (int32_t first = start; first < end; first += SELECT_WARP_SCORES) {
-            if (pass == 0 || is_alone || !is_held)
+            if (pass == 0 || is_alone || holding <= Holding::kSifting)
                 ranks.load(list, first, end);
+            if (kSifts && holding == Holding::kSifting) {
+                if (sift(staged, sifted, transposed(ranks.reaching(threshold.least)), first - start))
+                    continue;
+                break;
+            }
             if (pass < kCounting) {
                 const int32_t line = first + lane_index() * kWarp;
-                if (pass == 0 && ahead && is_held && line < end)
+                if (pass == 0 && ahead && holding == Holding::kAll && line < end)
                     prefetch_line(list.scores + ahead + line * (list.dtype == ATTN_F32 ? 4 : 2));
                 count_digits(shared, ranks, threshold.least, pass);
                 continue;
             }
             if (is_alone)
                 threshold = ranks.bisect(k);
-            if (pass == kCounting || is_alone || !is_held)
+            if (pass == kCounting || is_alone || holding == Holding::kNone)
                 chosen = ranks.compare(threshold);
             if (pass == kCounting)
                 before = {before.x + __popc(chosen.surely), before.y + __popc(chosen.tied)};
+            else if (kSifts && holding == Holding::kSifted)
+                store_sifted(staged, ranks.count, chosen, first, threshold.ties, before, store);
             else
-                store_chosen(shared.staged[threadIdx.x / kWarp], chosen, first, threshold.ties,
-                             before, store);
+                store_chosen(staged, chosen, first, threshold.ties, before, store);
+        }
+        if (kSifts && holding == Holding::kSifting) {
+            holding = uniform(sifted <= kStagedPlaces) ? Holding::kSifted : Holding::kNone;
+            if (holding == Holding::kSifted) {
+                ranks.gather(list, start, staged, sifted);
+                end = min(end, start + 1);
+            }
+            continue;
         }
         if (pass < kCounting) {
             threshold = narrowed(shared, threshold, pass);
             if (pass == last_pass || threshold.is_exact)
                 pass = kCounting - 1;
+            /* The padding of held ranks is 0, and must be out of the running. */
+            if (kSifts && holding == Holding::kNone && segment <= kMostSifted &&
+                uniform(threshold.least > 0))
+                holding = Holding::kSifting;
         } else if (pass == kCounting) {
             before = sum_before_warp(shared, before);
         }
+        pass++;
     }
     if (!is_alone)
         cluster_wait(); /* others may still be reading this block's counts */
 }
 
 /* Calls store(place, candidate) for each of the k places, with -1 for padding. */
-template <class Store>
+template <bool kSifts, class Store>
 DEVICE void select_list(SelectShared &shared, SelectTeam team, candidates list, int32_t k,
                         int64_t ahead, Store store) {
     const int32_t count = uniform(list.count);
@@ -247,5 +310,5 @@ DEVICE void select_list(SelectShared &shared, SelectTeam team, candidates list, 
         store(place, !all_fit ? count - 1 : place < count ? place : -1);
     list.count = count - list.forces_last;
     if (contested)
-        store_best(shared, team, list, contested, ahead, store);
+        store_best<kSifts>(shared, team, list, contested, ahead, store);
 }

@@ -23,7 +23,12 @@ INDEX_KERNEL(attn_index_shortlists, SELECT_MOST_THREADS) {
 
 INDEX_KERNEL(attn_index_select, SELECT_MOST_THREADS) {
     __shared__ SelectShared shared;
-    select_lists(params, shared);
+    select_lists<false>(params, shared);
+}
+
+INDEX_KERNEL(attn_index_select_long, SELECT_MOST_THREADS) {
+    __shared__ SelectShared shared;
+    select_lists<true>(params, shared);
 }
 
 /* Where the GPU lacks its instructions, a kernel is empty, and is never launched. */

@@ -18,9 +18,10 @@ enum {
 enum index_kernel {
     KERNEL_PLAN = 0,
     KERNEL_SELECT = 1,
-    KERNEL_SHORTLISTS = 2,
-    KERNEL_PLAIN = 3,
-    KERNELS_MMA_F16 = 4,
+    KERNEL_SELECT_LONG = 2,
+    KERNEL_SHORTLISTS = 3,
+    KERNEL_PLAIN = 4,
+    KERNELS_MMA_F16 = 5,
     KERNELS_MMA_BF16 = KERNELS_MMA_F16 + TILE_DIMS,
     KERNELS_WGMMA_F16 = KERNELS_MMA_BF16 + TILE_DIMS,
     KERNELS_WGMMA_BF16 = KERNELS_WGMMA_F16 + TILE_DIMS,
@@ -266,6 +267,7 @@ const struct op index_op = {
         {
             [KERNEL_PLAN] = {.name = "attn_index_plan"},
             [KERNEL_SELECT] = {.name = "attn_index_select"},
+            [KERNEL_SELECT_LONG] = {.name = "attn_index_select_long"},
             [KERNEL_SHORTLISTS] = {.name = "attn_index_shortlists"},
             [KERNEL_PLAIN] = {.name = "attn_index_plain"},
             [KERNELS_MMA_F16] = TILE_KERNELS("mma_f16", false),

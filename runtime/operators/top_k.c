@@ -100,7 +100,8 @@ struct op_launch select_launch(const attn_target *target, bool has_clusters, int
     int32_t threads = FEWEST_THREADS;
     while (threads < SELECT_MOST_THREADS && threads * lane_scores < columns)
         threads *= 2;
-    struct op_launch launch = launch_blocks(kernel, lists * blocks, threads);
+    const bool is_long = columns > blocks * threads * SELECT_LANE_SCORES;
+    struct op_launch launch = launch_blocks(kernel + is_long, lists * blocks, threads);
     launch.cluster_blocks = blocks > 1 ? (uint32_t)blocks : 0;
     return launch;
 }
@@ -120,7 +121,7 @@ const struct op top_k_op = {
     .run_on_cpu = run_on_cpu,
     .plan_launches = plan_launches,
     .plan_sm90_launches = plan_sm90_launches,
-    .kernels = {{.name = "attn_top_k_kernel"}},
+    .kernels = {{.name = "attn_top_k_kernel"}, {.name = "attn_top_k_long"}},
 };
 
 /* ---- Arguments ---- */

@@ -13,6 +13,7 @@ typedef void list_store(const void *list, int32_t place, int32_t candidate);
 void select_on_cpu(const struct candidates *candidates, int32_t k, list_store *store,
                    const void *list);
 
-/* The launch of a kernel that selects `lists` lists, each from at most `columns` candidates. */
+/* The launch of a kernel that selects `lists` lists, each from at most `columns` candidates. The
+ * next kernel after `kernel` is for lists that registers cannot hold. */
 struct op_launch select_launch(const attn_target *target, bool has_clusters, int32_t kernel,
                                int64_t lists, int32_t columns);

@@ -131,6 +131,11 @@ START_TEST(long_rows) {
                shape[1], shape[2]);
 }
 
+/* So many rows that no cluster shares one, and so long that warps sift their candidates. */
+START_TEST(sifted_rows) {
+    check_rows(FORM_PACKED, float_types[_i], 72, 40000 + 9001 * _i, 700 + 600 * _i);
+}
+
 START_TEST(rows_in_clusters) {
     check_rows(FORM_PACKED, ATTN_F32, 4, 17000, 100);
 }
@@ -220,6 +225,7 @@ Suite *top_k_suite(void) {
     Suite *suite = suite_create("top_k");
     suite_add_forms(suite, short_rows);
     suite_add(suite, long_rows, 11);
+    suite_add(suite, sifted_rows, FLOAT_TYPES);
     suite_add_sanitized(suite, rows_in_clusters, 1);
     suite_add_range(suite, ranges, FORM_PACKED, FORM_FAR, SANITIZED_BUT_FOR_RACES);
     suite_add_forms(suite, slots_through_pages);
