@@ -1,7 +1,8 @@
 /* The expanding kernel: see contract/expansion.h.
  *
- * Attention kernels read their work list before they wait for the prior kernel. So this one releases
- * none before it ends, and the last block to finish writes the lists. */
+ * Attention kernels read their work list before they wait for the prior kernel. So this one
+ * releases none before it ends, and the last block to finish writes the lists. */
+#include "expand/lists.cuh"
 #include "expand/rows.cuh"
 
 static DEVICE bool expand(const expansion_params &params, const Chosen &chosen, int tensor,
@@ -26,15 +27,14 @@ extern "C" __global__ void __launch_bounds__(EXPAND_THREADS, EXPAND_BLOCKS_PER_S
     if (threadIdx.x == 0)
         header = acquire_header(params.list.header);
     __syncthreads();
-    const EntryChoice choice(params, header, chosen);
+    choose_requests(params, header, chosen);
 
+    expansion_state &state = *params.state;
     bool publishes = blockIdx.x == 0;
-    bool has_failed = false;
     if (chosen.count) {
         if (threadIdx.x < params.rope.pairs)
             rates[threadIdx.x] = rotation_rate(params.rope.frequencies[threadIdx.x]);
         __syncthreads();
-        expansion_state &state = *params.state;
         /* Keys go last, so that they are the likeliest to stay in the L2 cache. */
 #pragma unroll 1
         for (int tensor = EXPANDED_TENSORS - 1; tensor >= 0; tensor--)
@@ -46,9 +46,11 @@ extern "C" __global__ void __launch_bounds__(EXPAND_THREADS, EXPAND_BLOCKS_PER_S
         publishes =
             __syncthreads_or(threadIdx.x == 0 && atomicInc(&state.finished_blocks, last) == last);
         __threadfence();
-        has_failed =
-            __syncthreads_or(publishes && threadIdx.x == 0 && atomicExch(&state.has_failed, 0));
     }
-    if (publishes)
-        choice.publish_lists(has_failed);
+    if (!publishes)
+        return;
+    const bool is_last = params.pass == params.long_passes;
+    const bool has_failed =
+        __syncthreads_or(threadIdx.x == 0 && atomicAnd(&state.has_failed, !is_last));
+    ListWriter(params, header, chosen, has_failed).publish();
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "contract/dequantise.h"
-#include "expand/requests.cuh"
+#include "expand/choice.cuh"
 #include "ops/chunk.cuh"
 
 constexpr int kTaskHeads = 4;
@@ -17,12 +17,10 @@ struct Token {
 };
 
 /* The token that is `number` among the chosen requests' keys, or their queries. */
-DEVICE Token token_of(const cache_view &cache, const Chosen &chosen, bool is_query, int32_t number) {
+DEVICE Token token_of(const cache_view &cache, const Chosen &chosen, bool is_query,
+                      int32_t number) {
     const int32_t *before = is_query ? chosen.queries_before : chosen.keys_before;
-    int32_t index = 0;
-#pragma unroll 1
-    for (int32_t count = chosen.count; count > 1; count -= count / 2)
-        index += before[index + count / 2] <= number ? count / 2 : 0;
+    const int32_t index = chosen.last_up_to(before, number);
     const Request &request = chosen.requests[index];
     number -= before[index];
     if (is_query)
@@ -30,7 +28,8 @@ DEVICE Token token_of(const cache_view &cache, const Chosen &chosen, bool is_que
                 request.first_token + number,
                 request.first_position + number};
     const int32_t key = number < request.kept ? number : number + request.gap;
-    return {kv_place_of(&cache, &request.source, key), request.first_slot + key, key};
+    const kv_source source = {request.pages, request.start.page, request.start.slot};
+    return {kv_place_of(&cache, &source, key), request.first_slot + key, key};
 }
 
 template <attn_dtype kFormat>
@@ -50,20 +49,20 @@ class RowTask {
     /* Returns whether every value fits the copy's type. `rates` has one for each pair. */
     DEVICE bool run(int32_t first_head, const uint64_t *rates, bool is_interleaved) const {
         constexpr int kAtOnce = kWords == 4 ? 2 : kTaskHeads;
+        const int32_t end = rows_.first_head + rows_.heads;
         bool fits = true;
         rotation turns[EXPAND_CHUNK];
 #pragma unroll 1
-        for (int first = 0; first < kTaskHeads && first_head + first < rows_.heads;
-             first += kAtOnce) {
+        for (int first = 0; first < kTaskHeads && first_head + first < end; first += kAtOnce) {
             Codes codes[kAtOnce];
 #pragma unroll
             for (int i = 0; i < kAtOnce; i++)
-                codes[i] = load(min(first_head + first + i, rows_.heads - 1));
+                codes[i] = load(min(first_head + first + i, end - 1));
             if (turns_ && first == 0)
                 find_turns(turns, rates, is_interleaved);
 #pragma unroll
             for (int i = 0; i < kAtOnce; i++) {
-                if (first_head + first + i >= rows_.heads)
+                if (first_head + first + i >= end)
                     break;
                 float values[kTaskChannels];
                 fits &= decode(codes[i], values);
@@ -212,8 +211,9 @@ DEVICE bool expand_rows(const expansion_params &params, const Chosen &chosen, in
         const Token token = token_of(params.cache, chosen, is_query, number);
         if (!is_query && !kv_page_is_valid(&params.cache, token.place.page, 0, nullptr))
             return false;
-        fits &= RowTask<kFormat>(rows, token, task % parts)
-                    .run(task / parts * kTaskHeads, rates, params.rope.interleaved);
+        fits &=
+            RowTask<kFormat>(rows, token, task % parts)
+                .run(rows.first_head + task / parts * kTaskHeads, rates, params.rope.interleaved);
         number += (task + threads) / token_tasks;
         task = (task + threads) % token_tasks;
     }

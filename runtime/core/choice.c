@@ -167,28 +167,26 @@ static size_t partial_state_bytes(const struct work_shape *shape) {
     return ((size_t)work_partial_rows(shape) * sizeof(struct softmax_state) + 127) / 128 * 128;
 }
 
-/* The 16-bit kernel that would read an expanded cache, or NULL if the plan should expand none. */
-static const struct variant *reader_for(const attn_target *target, const attn_config *config,
-                                        const struct variant *first) {
+/* The reader of an expanded cache is the fastest kernel that has tiles and converts nothing. */
+static struct expansion expansion_for(const attn_target *target, const attn_config *config,
+                                      const struct variant *first) {
     if (first->tier == ATTN_TIER_PLAIN || format_is_quantised(first->q_dtype))
-        return NULL;
+        return (struct expansion){0};
     const attn_config expanded = expanded_config(config, first);
     const struct variant *reader = NULL;
     for (int32_t i = 0; (reader = variant_at(target->arch, i)); i++)
-        if (reader->kv_dtype && reader->tile_rows && obstacle_of(reader, &expanded) == OBSTACLE_NONE)
-            return reader != first && expansion_may_pay(target, config, first, reader) ? reader
-                                                                                       : NULL;
-    return NULL;
+        if (reader->kv_dtype && reader->tile_rows &&
+            obstacle_of(reader, &expanded) == OBSTACLE_NONE)
+            return expansion_of(target, config, first, reader);
+    return (struct expansion){0};
 }
 
 /* The copy gets the scratch that splits leave. */
-static void place_expansion(const attn_target *target, const attn_config *config,
-                            struct choice *choice) {
+static void place_expansion(const attn_config *config, struct choice *choice) {
     struct expansion *expansion = &choice->expansion;
-    const attn_config expanded = expanded_config(config, choice->first);
     const size_t slot_bytes =
-        (size_t)config->kv_heads * row_bytes_of(expanded.k_dtype, config->qk_dim + config->v_dim);
-    expansion->shape = shape_of(target, &expanded, expansion->reader, false);
+        (size_t)config->kv_heads *
+        row_bytes_of(expansion->reader->kv_dtype, config->qk_dim + config->v_dim);
     expansion->scratch_offset = (choice->scratch_bytes + 127) / 128 * 128;
     expansion->slots = (int32_t)((MOST_SCRATCH_BYTES - expansion->scratch_offset) / slot_bytes);
     choice->scratch_bytes = expansion->scratch_offset + expansion->slots * slot_bytes;
@@ -223,13 +221,13 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
         choice->first = for_any_batch;
     if (choice->first->tier < config->min_tier)
         return refuse_tier(target->arch, config, error);
-    choice->expansion.reader = reader_for(target, config, choice->first);
+    choice->expansion = expansion_for(target, config, choice->first);
     choice->shape = shape_of(target, config, choice->first, choice->expansion.reader);
     choice->scratch_bytes =
         partial_state_bytes(&choice->shape) +
         (size_t)work_partial_rows(&choice->shape) * config->v_dim * sizeof(float);
     if (choice->expansion.reader)
-        place_expansion(target, config, choice);
+        place_expansion(config, choice);
     choice->state = layout_of(choice, config);
     choice->state_bytes = choice->state.end;
     return ATTN_OK;

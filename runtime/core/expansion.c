@@ -2,20 +2,24 @@
 
 #include <stdlib.h>
 
+#include "contract/pages.h"
 #include "core/config.h"
 #include "core/work_shape.h"
 
 enum {
     EXPANDED_BYTES = 2, /* of a channel */
-    TMA_ALIGNMENT = 16
+    TMA_ALIGNMENT = 16,
+    FEWEST_BOX_KEYS = 8,
+    MOST_LONG_PASSES = 8
 };
 
-/* A run that may expand has two more launches, and its prefill no longer overlaps its decode. A
- * kernel that is less slow than this would lose too often. */
-static const float least_slowdown = 1.3F;
+/* A plan that may expand takes more scratch, and its runs two more launches. A kernel that is less
+ * slow than this would seldom repay them. */
+static const float least_slowdown = 1.24F;
 
-/* Rows that TMA cannot load make a tile so much slower again. */
+/* Rows and pages that TMA cannot load make a tile so much slower again. */
 static const float unaligned_slowdown = 2.0F;
+static const float small_page_slowdown = 1.3F;
 
 attn_config expanded_config(const attn_config *config, const struct variant *first) {
     attn_config expanded = *config;
@@ -25,69 +29,143 @@ attn_config expanded_config(const attn_config *config, const struct variant *fir
     return expanded;
 }
 
-/* ---- Costs ---- */
+/* ---- Costs, which were set by hand from timings on an H100 ---- */
 
-/* Padded channels cost less than others would, since the softmax takes no longer for them. */
-static float slowdown_of(const struct variant *first, const struct variant *reader) {
+/* A tile's time goes with its channels and so many more, which stand for the softmax. */
+static float tile_work(int32_t channels) {
     const int32_t softmax_channels = 128;
-    return first->slowdown * (float)(first->padded_channels + softmax_channels) /
-           (float)(reader->padded_channels + softmax_channels);
+    return (float)(channels + softmax_channels);
 }
 
-/* A row is read as it is, and then written and read in 16 bits. */
-static float row_ns(const struct work_shape *reading, const attn_config *config, int32_t bytes,
-                    int32_t channels) {
+static float slowdown_of(const struct variant *first, const struct variant *reader) {
+    return first->slowdown * tile_work(first->padded_channels) / tile_work(reader->padded_channels);
+}
+
+/* Reading `bytes` and writing so many channels, somewhat below the rate of memory. */
+static float expanding_ns(const struct work_shape *reading, const attn_config *config,
+                          int32_t bytes, int32_t channels) {
     const int32_t key_bytes = EXPANDED_BYTES * (config->qk_dim + config->v_dim);
-    return reading->memory_key_ns * (float)(bytes + 2 * EXPANDED_BYTES * channels) /
+    return 1.3F * reading->memory_key_ns * (float)(bytes + EXPANDED_BYTES * channels) /
            (float)key_bytes;
 }
 
-static struct expansion_costs costs_of(const attn_config *config, const struct work_shape *reading,
-                                       int32_t tile_rows, float slowdown) {
+/* A kernel's rate of arithmetic is the one that it has at head dim 128. */
+static struct expansion_costs costs_of(const attn_config *config, const struct variant *first,
+                                       const struct expansion *expansion) {
+    const int32_t rated_channels = 2 * 128;
+    const struct work_shape *reading = &expansion->shape;
     const struct queue_shape *tiles = &reading->queues[QUEUE_PREFILL];
-    const float tile_key_ns =
-        tiles->worker_key_ns * (float)tile_rows / (float)(tiles->rows * reading->workers);
+    const int32_t channels = expansion->reader->padded_channels;
+    const float narrowness =
+        tile_work(channels) / (float)channels / (tile_work(rated_channels) / (float)rated_channels);
     const int32_t key_bytes = row_bytes_of(config->k_dtype, config->qk_dim) +
                               row_bytes_of(config->v_dtype, config->v_dim);
     return (struct expansion_costs){
-        .saved_key_ns = tile_key_ns * (slowdown - 1.0F),
-        .key_ns = row_ns(reading, config, key_bytes, config->qk_dim + config->v_dim)};
+        .tile_key_ns = tiles->worker_key_ns * narrowness * (float)first->tile_rows /
+                       (float)expansion->reader->tile_rows,
+        .tile_ns = tiles->item_ns,
+        .slowdown = slowdown_of(first, expansion->reader),
+        .key_ns = expanding_ns(reading, config, key_bytes, config->qk_dim + config->v_dim)};
 }
 
 /* The best case is one request that has all the rows, each of which sees every key. */
-static bool may_pay(const struct expansion_costs *costs, int64_t rows, int32_t tile_rows) {
-    return (float)((rows + tile_rows - 1) / tile_rows) * costs->saved_key_ns > costs->key_ns;
+static bool may_pay(const struct expansion_costs *costs, int64_t rows, int32_t tile_rows,
+                    int32_t workers) {
+    const int64_t tiles = (rows + tile_rows - 1) / tile_rows;
+    return (float)tiles * costs->tile_key_ns * (costs->slowdown - 1.0F) >
+           costs->key_ns * (float)workers;
 }
 
 /* A batch-invariant plan's bits must not depend on which requests had room. The expanding kernel
- * takes positions for RoPE from the lengths. Tests set the variable to reach the plan's own kernel. */
-bool expansion_may_pay(const attn_target *target, const attn_config *config,
-                       const struct variant *first, const struct variant *reader) {
-    const bool is_possible = !(config->flags & ATTN_PLAN_BATCH_INVARIANT) && !config->page_budget &&
-                             !(config->inputs & ATTN_INPUT_ROPE &&
-                               config->inputs & ATTN_INPUT_POSITIONS) &&
-                             first->qk_dim <= EXPAND_MOST_DIM &&
-                             config_most_rows(config) > first->decode_request_rows;
-    const float slowdown = slowdown_of(first, reader);
-    if (!is_possible || slowdown < least_slowdown || getenv("ATTN_NO_EXPANSION"))
-        return false;
+ * knows a request by its lengths alone, and so not its prefix, its key ranges or its positions for
+ * RoPE. */
+static bool is_possible(const attn_config *config, const struct variant *first) {
+    const uint32_t both = ATTN_INPUT_ROPE | ATTN_INPUT_POSITIONS;
+    return !(config->flags & ATTN_PLAN_BATCH_INVARIANT) && !config->page_budget &&
+           !(config->inputs & (ATTN_INPUT_PREFIXES | ATTN_INPUT_KEY_RANGES)) &&
+           (config->inputs & both) != both && first->qk_dim <= EXPAND_MOST_DIM &&
+           config_most_rows(config) > first->decode_request_rows;
+}
+
+/* Tests set the variable to reach the plan's own kernel. */
+struct expansion expansion_of(const attn_target *target, const attn_config *config,
+                              const struct variant *first, const struct variant *reader) {
+    if (!is_possible(config, first) || slowdown_of(first, reader) < least_slowdown ||
+        getenv("ATTN_NO_EXPANSION"))
+        return (struct expansion){0};
     const attn_config expanded = expanded_config(config, first);
-    const struct work_shape reading = shape_of(target, &expanded, reader, false);
-    const float worst = slowdown * (first->decoder ? unaligned_slowdown : 1.0F);
-    const struct expansion_costs costs = costs_of(config, &reading, first->tile_rows, worst);
-    return may_pay(&costs, config_most_rows(config), first->tile_rows);
+    const struct expansion expansion = {reader, shape_of(target, &expanded, reader, false), 0, 0};
+    struct expansion_costs costs = costs_of(config, first, &expansion);
+    costs.slowdown *= first->decoder ? unaligned_slowdown : 1.0F;
+    return may_pay(&costs, config_most_rows(config), first->tile_rows, expansion.shape.workers)
+               ? expansion
+               : (struct expansion){0};
+}
+
+static bool expands_queries(const struct variant *first, const struct run_params *params) {
+    return params->q.dtype != first->q_dtype || params->q_tail.dtype || params->rope.pairs;
+}
+
+static struct expansion_costs run_costs(const attn_config *config, const struct choice *choice,
+                                        const struct run_params *params) {
+    const struct cache_view *cache = &params->cache;
+    const struct variant *first = choice->first;
+    struct expansion_costs costs = costs_of(config, first, &choice->expansion);
+    const uint64_t bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v) |
+                          (uint64_t)(cache->k.row_bytes | cache->v.row_bytes);
+    if (first->decoder && (cache->k_tail.dim || bits % TMA_ALIGNMENT))
+        costs.slowdown *= unaligned_slowdown;
+    else if (first->tensor_maps && cache_is_paged(cache) && cache->page_size % FEWEST_BOX_KEYS)
+        costs.slowdown *= small_page_slowdown;
+    if (expands_queries(first, params))
+        costs.row_ns = expanding_ns(&choice->expansion.shape, config,
+                                    row_bytes_of(params->q.dtype, config->qk_dim), config->qk_dim);
+    return costs;
+}
+
+/* ---- Passes ---- */
+
+/* Only the cache's shape bounds a request's length. Passes that find no long request still cost
+ * their launches, so a run makes no more than it has waves of tiles. */
+static int32_t long_passes_of(const struct choice *choice, const struct run_params *params) {
+    const struct cache_view *cache = &params->cache;
+    const struct work_shape *reading = &choice->expansion.shape;
+    if (reading->rule.window || reading->rule.chunk)
+        return 0;
+    const int64_t longest =
+        (int64_t)cache->page_size * (cache_is_paged(cache) ? cache->table_columns : 1);
+    const int64_t tiles = (int64_t)params->results.tokens * params->results.heads /
+                          reading->queues[QUEUE_PREFILL].rows;
+    const int64_t most = min64((tiles + reading->workers / 4) / reading->workers, MOST_LONG_PASSES);
+    int32_t passes = 1;
+    for (int32_t more = 2; more <= most && (int64_t)passes * choice->expansion.slots < longest;
+         more++)
+        passes = reading->kv_heads % more ? passes : more;
+    return passes > 1 ? passes : 0;
+}
+
+/* Expanded queries go to their own rows of the output, which a tile writes only once it has read
+ * them. */
+int32_t expansion_passes(const attn_config *config, const struct choice *choice,
+                         const struct run_params *params) {
+    if (!choice->expansion.reader || params->rope.pairs % EXPAND_CHUNK)
+        return 0;
+    const bool output_holds_queries =
+        config->out_dtype == choice->first->q_dtype && config->v_dim >= config->qk_dim;
+    if (expands_queries(choice->first, params) && !output_holds_queries)
+        return 0;
+    const struct expansion_costs costs = run_costs(config, choice, params);
+    const int64_t rows = (int64_t)params->results.tokens * params->shape.group;
+    return may_pay(&costs, rows, choice->first->tile_rows, choice->expansion.shape.workers)
+               ? long_passes_of(choice, params) + 1
+               : 0;
 }
 
 /* ---- State: an expansion_state, the entries of both lists, and the reader's first items ---- */
 
-static size_t list_entries(const attn_config *config) {
-    return (size_t)config->max_requests +
-           (config->inputs & ATTN_INPUT_PREFIXES ? ATTN_MAX_PREFIXES : 0);
-}
-
 size_t expansion_state_bytes(const attn_config *config, const struct choice *choice) {
     return sizeof(struct expansion_state) +
-           EXPANSION_LISTS * list_entries(config) * sizeof(struct work_entry) +
+           EXPANSION_LISTS * (size_t)config->max_requests * sizeof(struct work_entry) +
            first_item_words(&choice->expansion.shape) * sizeof(uint64_t);
 }
 
@@ -101,35 +179,45 @@ static struct work_list list_of(const struct expansion_params *expanding,
 
 /* ---- Tensors ---- */
 
-/* `pool`'s copy at `base`: a ragged cache in which each head's `slots` rows lie together. Scales by
- * tensor or head are still the attention kernel's to apply. */
-static struct pool_view copy_of(struct pool_view pool, const attn_config *config, char *base,
-                                int32_t slots, int32_t dim) {
-    pool.base = base;
-    pool.dtype = config->q_dtype;
+/* The KV heads of a pass, and the keys of each that the copy then holds. */
+struct share {
+    int32_t first_head;
+    int32_t heads;
+    int32_t slots;
+};
+
+static char *moved(char *base, int64_t bytes) {
+    return (char *)((uintptr_t)base + (uintptr_t)bytes);
+}
+
+/* `pool`'s copy at `start`: a ragged cache in which each head's rows lie together. Only the share's
+ * heads lie in scratch. Scales by tensor or head are still the attention kernel's to apply. */
+static struct pool_view copy_of(struct pool_view pool, const attn_config *expanded, int32_t dim,
+                                char *start, struct share share) {
+    pool.dtype = expanded->q_dtype;
     pool.dim = dim;
     pool.slot_stride = pool.row_bytes = EXPANDED_BYTES * dim;
-    pool.head_stride = slots * pool.slot_stride;
-    pool.page_stride = config->kv_heads * pool.head_stride;
+    pool.head_stride = share.slots * pool.slot_stride;
+    pool.page_stride = expanded->kv_heads * pool.head_stride;
+    pool.base = moved(start, -share.first_head * pool.head_stride);
     return pool;
 }
 
 static struct cache_view expanded_cache(const attn_config *expanded, const struct cache_view *cache,
-                                        char *scratch, int32_t slots) {
-    const struct pool_view k = copy_of(cache->k, expanded, scratch, slots, expanded->qk_dim);
-    return (struct cache_view){
-        .k = k,
-        .v = copy_of(cache->v, expanded, scratch + k.page_stride, slots, expanded->v_dim),
-        .layout = ATTN_LAYOUT_RAGGED,
-        .kv_heads = expanded->kv_heads,
-        .page_count = 1,
-        .page_size = slots,
-        .by_page_size = divisor_of(slots)};
+                                        char *start, struct share share) {
+    const struct pool_view k = copy_of(cache->k, expanded, expanded->qk_dim, start, share);
+    char *values = start + share.heads * k.head_stride;
+    return (struct cache_view){.k = k,
+                               .v = copy_of(cache->v, expanded, expanded->v_dim, values, share),
+                               .layout = ATTN_LAYOUT_RAGGED,
+                               .kv_heads = expanded->kv_heads,
+                               .page_count = 1,
+                               .page_size = share.slots,
+                               .by_page_size = divisor_of(share.slots)};
 }
 
-static struct token_view as_tokens(const struct pool_view *pool, int32_t slots) {
-    return (struct token_view){pool->base, pool->slot_stride, pool->head_stride, slots,
-                               pool->dtype};
+static struct token_view as_tokens(const struct pool_view *pool) {
+    return (struct token_view){pool->base, pool->slot_stride, pool->head_stride, 0, pool->dtype};
 }
 
 static struct pool_view as_pool(const struct token_view *view, int32_t dim) {
@@ -140,79 +228,71 @@ static struct pool_view as_pool(const struct token_view *view, int32_t dim) {
                               .dim = dim};
 }
 
-/* Expanded queries go to their own rows of the output, which a tile writes only once it has read
- * them. Returns false if the output cannot hold them. */
-static bool expand_queries(const attn_config *expanded, const struct run_params *params,
-                           struct expanded_run *run) {
-    const struct token_view *out = &params->results.out;
-    const int32_t dim = expanded->qk_dim;
-    run->expanding.rows[EXPANDED_Q] =
+static void set_rows(const struct run_params *params, const struct cache_view *copy,
+                     struct share share, struct expansion_rows *rows) {
+    const struct cache_view *cache = &params->cache;
+    rows[EXPANDED_K] = (struct expansion_rows){
+        cache->k,         cache->k_tail, cache->k_slots,    as_tokens(&copy->k),
+        share.first_head, share.heads,   params->rope.pairs};
+    rows[EXPANDED_V] = (struct expansion_rows){
+        cache->v, cache->v_tail, cache->v_slots, as_tokens(&copy->v), share.first_head, share.heads,
+        0};
+}
+
+static void expand_queries(const struct run_params *params, struct share share,
+                           struct expansion_pass *pass) {
+    const int32_t dim = key_dim(&params->cache);
+    const int32_t group = params->shape.group;
+    pass->expanding.rows[EXPANDED_Q] =
         (struct expansion_rows){.front = as_pool(&params->q, params->q_dim),
                                 .tail = as_pool(&params->q_tail, dim - params->q_dim),
-                                .to = *out,
-                                .heads = expanded->q_heads,
+                                .to = params->results.out,
+                                .first_head = share.first_head * group,
+                                .heads = share.heads * group,
                                 .pairs = params->rope.pairs};
-    run->expanding.costs.row_ns =
-        row_ns(&run->reading.shape, expanded, row_bytes_of(params->q.dtype, dim), dim);
-    run->reading.q = *out;
-    run->reading.q_tail = (struct token_view){0};
-    run->reading.q_dim = dim;
-    return out->dtype == expanded->q_dtype && expanded->v_dim >= dim;
+    pass->reading.q = params->results.out;
+    pass->reading.q_tail = (struct token_view){0};
+    pass->reading.q_dim = dim;
 }
 
-static float run_slowdown(const struct choice *choice, const struct cache_view *cache) {
-    const uint64_t bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v) |
-                          (uint64_t)(cache->k.row_bytes | cache->v.row_bytes);
-    const bool is_unaligned = choice->first->decoder && (cache->k_tail.dim || bits % TMA_ALIGNMENT);
-    return slowdown_of(choice->first, choice->expansion.reader) *
-           (is_unaligned ? unaligned_slowdown : 1.0F);
-}
-
-bool expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
-                       const struct run_params *params, struct expanded_run *run) {
+void expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
+                       const struct run_params *params, int32_t number, int32_t passes,
+                       struct expansion_pass *pass) {
     const struct expansion *expansion = &choice->expansion;
-    if (!expansion->reader || params->rope.pairs % EXPAND_CHUNK)
-        return false;
-    const struct cache_view *cache = &params->cache;
-    const int32_t tile_rows = choice->first->tile_rows;
-    const struct expansion_costs costs =
-        costs_of(config, &expansion->shape, tile_rows, run_slowdown(choice, cache));
-    if (!may_pay(&costs, (int64_t)params->results.tokens * params->shape.group, tile_rows))
-        return false;
-
-    const attn_config expanded = expanded_config(config, choice->first);
-    const int32_t slots = expansion->slots;
-    struct run_params *reading = &run->reading;
-    *reading = *params;
-    reading->shape = expansion->shape;
-    reading->rope = (struct rope_view){0};
-    reading->cache = expanded_cache(
-        &expanded, cache, (char *)params->results.partial_states + expansion->scratch_offset, slots);
-
+    const int32_t parts = number < passes - 1 ? passes - 1 : 1;
+    const int32_t heads = config->kv_heads / parts;
+    const struct share share = {parts > 1 ? number * heads : 0, heads, expansion->slots * parts};
     struct expansion_state *state = (struct expansion_state *)(memory + choice->state.expansion);
     struct work_entry *entries = (struct work_entry *)(state + 1);
-    run->expanding = (struct expansion_params){
-        .shape = params->shape,
-        .list = params->list,
-        .cache = *cache,
-        .rope = params->rope,
-        .rows = {[EXPANDED_K] = {cache->k, cache->k_tail, cache->k_slots,
-                                 as_tokens(&reading->cache.k, slots), config->kv_heads,
-                                 params->rope.pairs},
-                 [EXPANDED_V] = {cache->v, cache->v_tail, cache->v_slots,
-                                 as_tokens(&reading->cache.v, slots), config->kv_heads, 0}},
-        .costs = costs,
-        .state = state,
-        .entries = {entries, entries + list_entries(config)},
-        .tokens = params->results.tokens,
-        .tile_rows = expansion->shape.queues[QUEUE_PREFILL].rows,
-        .workers = expansion->shape.workers};
-    run->rest = *params;
-    run->rest.list = list_of(&run->expanding, LIST_OF_REST);
-    reading->list = list_of(&run->expanding, LIST_OF_EXPANDED);
-    reading->list.first_items = (uint64_t *)(entries + EXPANSION_LISTS * list_entries(config));
+    pass->expanding =
+        (struct expansion_params){.shape = params->shape,
+                                  .list = params->list,
+                                  .cache = params->cache,
+                                  .rope = params->rope,
+                                  .costs = run_costs(config, choice, params),
+                                  .state = state,
+                                  .entries = {entries, entries + config->max_requests},
+                                  .tokens = params->results.tokens,
+                                  .slots = expansion->slots,
+                                  .long_passes = passes - 1,
+                                  .pass = number,
+                                  .tile_rows = expansion->shape.queues[QUEUE_PREFILL].rows,
+                                  .workers = expansion->shape.workers};
+    pass->rest = list_of(&pass->expanding, LIST_OF_REST);
 
-    const bool reads_queries =
-        params->q.dtype == expanded.q_dtype && !params->q_tail.dtype && !params->rope.pairs;
-    return reads_queries || expand_queries(&expanded, params, run);
+    const attn_config expanded = expanded_config(config, choice->first);
+    char *copy = (char *)params->results.partial_states + expansion->scratch_offset;
+    struct run_params *reading = &pass->reading;
+    *reading = *params;
+    reading->shape = expansion->shape;
+    if (parts > 1) /* so that tickets go head by head: see prefill_item_place */
+        reading->shape.cache_keys = 0;
+    reading->list = list_of(&pass->expanding, LIST_OF_EXPANDED);
+    reading->list.first_items =
+        (uint64_t *)(entries + (ptrdiff_t)EXPANSION_LISTS * config->max_requests);
+    reading->cache = expanded_cache(&expanded, &params->cache, copy, share);
+    reading->rope = (struct rope_view){0};
+    set_rows(params, &reading->cache, share, pass->expanding.rows);
+    if (expands_queries(choice->first, params))
+        expand_queries(params, share, pass);
 }

@@ -8,21 +8,27 @@
 /* The config whose kernel could read an expanded copy of this one's cache. */
 attn_config expanded_config(const attn_config *config, const struct variant *first);
 
-/* Whether any batch of the config could gain from running `reader` on a copy, in place of `first`.
- */
-bool expansion_may_pay(const attn_target *target, const attn_config *config,
-                       const struct variant *first, const struct variant *reader);
+/* All zero unless some batch could gain from running `reader` on a copy, in place of `first`. The
+ * caller places the copy in scratch. */
+struct expansion expansion_of(const attn_target *target, const attn_config *config,
+                              const struct variant *first, const struct variant *reader);
 
 /* The bytes of a plan's state that expansion takes. */
 size_t expansion_state_bytes(const attn_config *config, const struct choice *choice);
 
-/* Three kernels run in this order. */
-struct expanded_run {
+/* The passes that a run of choice->first makes before that kernel, or 0 if it could not gain. */
+int32_t expansion_passes(const attn_config *config, const struct choice *choice,
+                         const struct run_params *params);
+
+/* The parameters of a pass's two kernels, and the list that the last pass leaves to choice->first.
+ */
+struct expansion_pass {
     struct expansion_params expanding;
-    struct run_params reading; /* for choice.expansion.reader */
-    struct run_params rest;    /* for choice.first */
+    struct run_params reading;
+    struct work_list rest;
 };
 
-/* Fills `run` and returns true, if a run of choice->first with these parameters may gain. */
-bool expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
-                       const struct run_params *params, struct expanded_run *run);
+/* `memory` is the plan's state. */
+void expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
+                       const struct run_params *params, int32_t number, int32_t passes,
+                       struct expansion_pass *pass);

@@ -13,7 +13,7 @@ extern const struct image image_attn_combine;
 extern const struct image image_attn_combine_basic;
 
 enum {
-    MOST_RUN_LAUNCHES = 6 /* mask spans, expansion and its reader, a decoder, attention, combine */
+    MOST_RUN_LAUNCHES = 4 /* mask spans, a decoder, attention and combine */
 };
 
 static attn_status load_variant(attn_ctx *ctx, const struct variant *variant,
@@ -38,7 +38,8 @@ attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
                              &cuda->mask_spans, error));
     TRY(cuda_kernel_load(plan->ctx, combine, "attn_combine", 0, &cuda->combine, error));
     if (plan->choice.expansion.reader) {
-        TRY(cuda_kernel_load(plan->ctx, &image_attn_expand, "attn_expand", 0, &cuda->expand, error));
+        TRY(cuda_kernel_load(plan->ctx, &image_attn_expand, "attn_expand", 0, &cuda->expand,
+                             error));
         TRY(load_variant(plan->ctx, plan->choice.expansion.reader, &cuda->reader, error));
     }
     if (plan->choice.first->decoder)
@@ -98,11 +99,56 @@ static struct cuda_launch launch_of(const struct variant *variant, struct cuda_k
                                 .arguments = arguments};
 }
 
-static attn_status launch_run(attn_plan *plan, const struct variant *variant,
-                              const struct run_params *params, attn_stream stream,
-                              attn_error *error) {
+static struct cuda_launch mask_spans_launch(const attn_plan *plan, const struct run_params *params,
+                                            void **arguments) {
+    const struct cuda_plan *cuda = plan->state;
+    return (struct cuda_launch){.kernel = cuda->mask_spans,
+                                .blocks =
+                                    min32(ceil_div(params->results.tokens, MASK_SPAN_THREADS / 32),
+                                          plan->ctx->target.workers * MASK_SPAN_BLOCKS_PER_SM),
+                                .threads = MASK_SPAN_THREADS,
+                                .arguments = arguments};
+}
+
+/* Launches the passes that expand the cache, and gives the work list that they leave. */
+static attn_status launch_expansion(attn_plan *plan, const struct run_params *params,
+                                    int32_t passes, struct work_list *rest, attn_stream stream,
+                                    attn_error *error) {
     struct cuda_plan *cuda = plan->state;
     const attn_target *target = &plan->ctx->target;
+    const struct variant *reader = plan->choice.expansion.reader;
+    struct expansion_pass pass;
+    struct prefill_maps maps;
+    void *span_arguments[] = {(void *)params};
+    void *expand_arguments[] = {&pass.expanding};
+    void *reader_arguments[] = {&pass.reading, &maps};
+    const struct cuda_launch launches[] = {
+        mask_spans_launch(plan, params, span_arguments),
+        {.kernel = cuda->expand,
+         .blocks = target->workers * EXPAND_BLOCKS_PER_SM,
+         .threads = EXPAND_THREADS,
+         .arguments = expand_arguments},
+        launch_of(reader, cuda->reader, target, reader_arguments)};
+    const int count = sizeof launches / sizeof *launches;
+    for (int32_t number = 0; number < passes; number++) {
+        expansion_prepare(&plan->config, &plan->choice, plan->memory, params, number, passes,
+                          &pass);
+        if (reader->tensor_maps == MAPS_PREFILL)
+            TRY(prefill_maps_encode(&pass.reading, &cuda->reader_maps, &maps, error));
+        const int skipped = number > 0 || !params->mask_spans;
+        TRY(cuda_launch(plan->ctx, plan, launches + skipped, count - skipped, stream, error));
+        *rest = pass.rest;
+    }
+    return ATTN_OK;
+}
+
+/* `rest` is NULL, or the list that expansion has left. That has found the mask's spans too. */
+static attn_status launch_attention(attn_plan *plan, const struct variant *variant,
+                                    const struct run_params *params, const struct run_params *rest,
+                                    attn_stream stream, attn_error *error) {
+    struct cuda_plan *cuda = plan->state;
+    const attn_target *target = &plan->ctx->target;
+    const struct run_params *attending = rest ? rest : params;
     union {
         struct prefill_maps prefill;
         struct mla_maps mla;
@@ -111,52 +157,26 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
         TRY(prefill_maps_encode(params, &cuda->maps, &maps.prefill, error));
     if (variant->tensor_maps == MAPS_MLA)
         TRY(mla_maps_encode(params, &cuda->maps, &maps.mla, error));
-    void *arguments[] = {(void *)params, &maps}; /* the driver ignores a second one if unused */
+    void *arguments[] = {(void *)attending, &maps}; /* the driver ignores a second one if unused */
     struct cuda_launch launches[MOST_RUN_LAUNCHES];
     int count = 0;
 
-    if (params->mask_spans)
-        launches[count++] = (struct cuda_launch){
-            .kernel = cuda->mask_spans,
-            .blocks = min32(ceil_div(params->results.tokens, MASK_SPAN_THREADS / 32),
-                            target->workers * MASK_SPAN_BLOCKS_PER_SM),
-            .threads = MASK_SPAN_THREADS,
-            .arguments = arguments};
-
-    struct combine_params combine = {params->results, params->list.header, params->list.merges,
-                                     params->fault, variant->combines_splits};
-
-    struct expanded_run expanded;
-    struct prefill_maps reader_maps;
-    void *expand_arguments[] = {&expanded.expanding};
-    void *reader_arguments[] = {&expanded.reading, &reader_maps};
-    void *rest_arguments[] = {&expanded.rest, &maps};
-    const bool expands =
-        variant == plan->choice.first &&
-        expansion_prepare(&plan->config, &plan->choice, plan->memory, params, &expanded);
-    if (expands) {
-        const struct variant *reader = plan->choice.expansion.reader;
-        if (reader->tensor_maps == MAPS_PREFILL)
-            TRY(prefill_maps_encode(&expanded.reading, &cuda->reader_maps, &reader_maps, error));
-        launches[count++] = (struct cuda_launch){.kernel = cuda->expand,
-                                                 .blocks = target->workers * EXPAND_BLOCKS_PER_SM,
-                                                 .threads = EXPAND_THREADS,
-                                                 .arguments = expand_arguments};
-        launches[count++] = launch_of(reader, cuda->reader, target, reader_arguments);
-        params = &expanded.rest;
-    }
+    if (params->mask_spans && !rest)
+        launches[count++] = mask_spans_launch(plan, params, arguments);
 
     struct run_params decoding;
     void *decoder_arguments[] = {&decoding};
     if (variant->decoder) {
-        decoding = *params;
-        decoding.list = choice_decoder_list(&plan->choice, params->list);
+        decoding = *attending;
+        decoding.list = choice_decoder_list(&plan->choice, attending->list);
         launches[count++] = launch_of(variant->decoder, cuda->decoder, target, decoder_arguments);
     }
-    launches[count] = launch_of(variant, variant == plan->choice.first ? cuda->first : cuda->fallback,
-                                target, expands ? rest_arguments : arguments);
+    launches[count] = launch_of(
+        variant, variant == plan->choice.first ? cuda->first : cuda->fallback, target, arguments);
     launches[count++].tickets = variant->decoder ? params->list.header->claimed : NULL;
 
+    struct combine_params combine = {params->results, params->list.header, params->list.merges,
+                                     params->fault, variant->combines_splits};
     void *combine_arguments[] = {&combine};
     launches[count++] =
         (struct cuda_launch){.kernel = cuda->combine,
@@ -165,6 +185,18 @@ static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                              .arguments = combine_arguments,
                              .tickets = params->list.header->claimed};
     return cuda_launch(plan->ctx, plan, launches, count, stream, error);
+}
+
+static attn_status launch_run(attn_plan *plan, const struct variant *variant,
+                              const struct run_params *params, attn_stream stream,
+                              attn_error *error) {
+    const int32_t passes =
+        variant == plan->choice.first ? expansion_passes(&plan->config, &plan->choice, params) : 0;
+    if (passes == 0)
+        return launch_attention(plan, variant, params, NULL, stream, error);
+    struct run_params rest = *params;
+    TRY(launch_expansion(plan, params, passes, &rest.list, stream, error));
+    return launch_attention(plan, variant, params, &rest, stream, error);
 }
 
 attn_status cuda_run(attn_plan *plan, const struct variant *variant,

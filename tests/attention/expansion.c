@@ -31,6 +31,7 @@ static const struct {
     {true, {WHOLE, CAUSAL, .rope = 64, .q_tail = 16, .k_tail = 16}},
     {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E2M1X2, .scale_group = 16}},
     {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dim = 72}},
+    {true, {"300:9000", CAUSAL, .q_heads = 24, .kv_heads = 24, NIBBLES}},
     {false, {DECODE "|" PREFILL, CAUSAL, NIBBLES}},
     {false, {WHOLE, CAUSAL | INVARIANT, NIBBLES}},
     {false, {WHOLE, CAUSAL, .rope = 40}},
@@ -59,8 +60,14 @@ static const struct problem beside_others[] = {
     /* The copy has room for only some requests: the first is too long, and the rest too many. */
     {"20:9000 1:70 20:3000*4 30:100", CAUSAL, .window = 40, .q_heads = 64, .kv_heads = 32, NIBBLES,
      EXPANDS},
-    /* More requests than the expanding kernel has threads. */
-    {"9:20*300+1 1:5", CAUSAL, .dim = 64, BYTES, EXPANDS},
+    /* A request that is too long goes in passes, beside short ones. Then its values do not fit f16.
+     */
+    {"1:70 300:9000 30:100|200:12000", CAUSAL | HEAD_SCALES, .q_heads = 24, .kv_heads = 24,
+     .rope = 64, BYTES, EXPANDS},
+    {"300:9000 30:100", CAUSAL, .q_heads = 24, .kv_heads = 24, BYTES, .token_scale = 1e7F,
+     .scale = 1e-8F, .out_dtype = ATTN_F32, EXPANDS},
+    /* More requests than the expanding kernel lists. */
+    {"9:20*600 1:5", CAUSAL, .dim = 64, BYTES, EXPANDS},
     /* Tiles of the copy have more rows than those of the work list, and are split. */
     {"100:6000|" WHOLE, CAUSAL | HEAD_SCALES, .dim = 80, .dtype = ATTN_BF16, .rope = 32, NIBBLES,
      .expands = true, .workers = 30},

@@ -205,7 +205,8 @@ static const char *draw_batch(uint64_t *random, const struct problem *p, bool un
 
 START_TEST(random_problems) {
     static const int budgets[] = {0, 0, 0, 1, 3, 30};
-    struct problem problem = {.seed = harness.seed + _i, .short_batches = _i % 2, .expands = _i / 2 % 2};
+    struct problem problem = {
+        .seed = harness.seed + _i, .short_batches = _i % 2, .expands = _i / 2 % 2};
     uint64_t random = ~problem.seed;
     draw_types(&random, &problem);
     draw_shape(&random, &problem);

@@ -12,6 +12,7 @@ driver_tests = executable(
     'app.c',
     'calls.c',
     'devices.c',
+    'expansion.c',
     'failures.c',
     'forks.c',
     'lifetimes.c',
