@@ -44,6 +44,9 @@ static const struct problem scales_past_f16[] = {
      .scale_octaves = 12, .q_heads = 2, .dim = 256, .workers = 1},
     {"16:100000", INVARIANT, .k_dtype = ATTN_I8, SCALED(1e-6F), .scale_octaves = 6, .q_heads = 2,
      .dim = 32},
+    {"9:900 1:40000", CAUSAL, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, .token_scale = 1e7F,
+     .scale = 1e-7F / 24, .out_dtype = ATTN_F32, .scale_octaves = 20, .q_heads = 2, .dim = 512,
+     .workers = 1},
 };
 
 static double huge_queries(char tensor, int index) {

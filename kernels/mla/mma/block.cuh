@@ -60,6 +60,10 @@ struct Shared {
     uint4 queries[kQkWarps][kSteps - kHeldSteps][kWarp]; /* the steps that are not held */
     Handover handovers[2][kQkWarps];                     /* for even and odd blocks */
     bool is_unmasked[kListedLoads][kKeys];
+    /* In a converting kernel: the factors of K and of V for even and odd loads, and what each QK
+     * warp's rows of output are to be multiplied by in the end. See ScaleCorrection. */
+    alignas(16) row_scaling factors[Traits::kConverts ? 2 : 1][2][kKeys];
+    float references[kQkWarps];
     StretchedJob job;
     Queues queues;
     bool has_job;
@@ -70,6 +74,17 @@ struct Shared {
 };
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "too little shared memory");
+
+/* Whether converting K's first channels gives V, if V lies within K. */
+DEVICE bool values_convert_as_keys(const cache_view &cache) {
+    const auto same = [](const slot_view &a, const slot_view &b) {
+        return a.base == b.base && a.page_stride == b.page_stride &&
+               a.slot_stride == b.slot_stride && a.head_stride == b.head_stride;
+    };
+    const slot_scales &k = cache.k_slots, &v = cache.v_slots;
+    return !Traits::kConverts || (cache.k.dtype == cache.v.dtype && k.dtype == v.dtype &&
+                                  same(k.scales, v.scales) && same(k.zeros, v.zeros));
+}
 
 /* A job's loads, of 16 rows each: first its queries, and then each block of K, followed by the
  * block of V unless V lies within K.
@@ -84,7 +99,7 @@ struct Loads {
 
     DEVICE Loads(const run_params &params, const Job &job)
         : of_queries(uniform(ceil_div(job.item.rows, 16))),
-          shift(uniform(!values_in_keys(params.cache))),
+          shift(uniform(!values_in_keys(params.cache) || !values_convert_as_keys(params.cache))),
           count(uniform(of_queries +
                         (ceil_div(max(0, job.item.keys.end - first_key(job)), kKeys) << shift))) {}
 

@@ -3,7 +3,7 @@
  * thread that copied fp8 codes dequantises them in place. */
 #pragma once
 
-#include "mla/mma/block.cuh"
+#include "mla/mma/converter.cuh"
 #include "ptx/opaque.cuh"
 
 namespace mla {
@@ -22,7 +22,9 @@ class Loader {
 
     DEVICE void start(int load) {
         const Place to = place_in(load);
-        if (load < loads_.of_queries)
+        if constexpr (Traits::kConverts)
+            copy_any(load, to);
+        else if (load < loads_.of_queries)
             copy_queries(query_row(params_, item(), 16 * load + own_row()), to);
         else
             copy_keys(row_, to);
@@ -33,7 +35,9 @@ class Loader {
     DEVICE void finish(int load) {
         copies_wait<0>();
         const Place place = place_in(load);
-        if (load < loads_.of_queries) {
+        if constexpr (Traits::kConverts) {
+            convert_any(load, place);
+        } else if (load < loads_.of_queries) {
             if (queries_are_fp8(params_))
                 dequantise_queries(place);
         } else if constexpr (kGrouped) {
@@ -109,14 +113,37 @@ class Loader {
         const int lane = load / uint32_t{kTeams} % kRowLanes;
         next_ = {__shfl_sync(kAllLanes, found_.page, lane, kRowLanes),
                  __shfl_sync(kAllLanes, found_.slot, lane, kRowLanes)};
-        row_ = loads_.shift && loads_.has_values(load) ? value_row(params_, item(), next_)
-                                                       : key_row(params_, item(), next_);
+        row_ = is_of_values(load) ? value_row(params_, item(), next_)
+                                  : key_row(params_, item(), next_);
         if (!kHasCpAsync && row_.front) {
             prefetch_line(row_.address(min(own_lane() * kLineBytes, row_.bytes - 1)));
             prefetch_line(row_.address(row_.bytes - 1));
         }
         if (lane == kRowLanes - 1)
             look_up(load + kTeams);
+    }
+
+    DEVICE bool is_of_values(int load) const {
+        return loads_.shift && loads_.has_values(load);
+    }
+
+    DEVICE void copy_any(int load, Place to) {
+        const cache_view &cache = params_.cache;
+        const bool is_query = load < loads_.of_queries;
+        const attn_dtype stored = (is_of_values(load) ? cache.v : cache.k).dtype;
+        RowConverter::copy(is_query ? query_row(params_, item(), 16 * load + own_row()) : row_,
+                           is_query ? params_.q.dtype : stored, !is_query && cache.by_words, to(0),
+                           own_lane());
+        if (!is_query)
+            converter_.fetch_scales(cache, next_, item().head, row_.front);
+    }
+
+    DEVICE void convert_any(int load, Place place) {
+        if (load < loads_.of_queries)
+            RowConverter::convert(params_.q.dtype, false, {1.0F, 0.0F}, place(0));
+        else
+            converter_.convert_key(params_.cache, is_of_values(load), place(0),
+                                   shared_.factors[load & 1], own_row());
     }
 
     template <class Policy>
@@ -201,6 +228,7 @@ class Loader {
     kv_place found_; /* by look_up */
     kv_place next_;  /* by prepare */
     Row row_;
+    RowConverter converter_;
     uint4 held_[kKeyLines]; /* without cp.async, the load under way */
 };
 

@@ -72,6 +72,8 @@ class PvWarp {
     DEVICE void finish_rows(int rows, const Handover &from, Carry &carry) {
         const float4 numbers = from.softmax[lane_index()];
         Softmax softmax = {{numbers.x, numbers.y}, {numbers.z, numbers.w}};
+        if (ScaleCorrection<Codes<>>::applies(params_.cache.v_slots))
+            apply_scale(out_[rows], shared_.references[team_ * kTeamBlocks + rows]);
         shared_.job.merge_stretches(carry, out_[rows], softmax, rows);
         store_rows(
             out_[rows], params_, shared_.job.item, 16 * (team_ * kTeamBlocks + rows),

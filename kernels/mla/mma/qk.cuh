@@ -19,6 +19,8 @@ class QkWarp {
         take_queries(shared_.slot_of(warp_));
         end_turns(loads.of_queries - warp_);
 
+        const cache_view &cache = params_.cache;
+        Correction correction;
         Softmax softmax;
         int block = 0;
 #pragma unroll 1
@@ -27,10 +29,15 @@ class QkWarp {
             const bool is_unmasked = shared_.is_unmasked[load % kListedLoads][lane_index() % kKeys];
             float scale = shared_.job.scale;
             multiply(scores, shared_.slot_of(load));
+            if (Correction::applies(cache.k_slots))
+                correction.apply_to_scores(scores, factors_of(load, 0));
             if (RARELY(!__all_sync(kAllLanes, is_unmasked)))
                 scale = ScorePolicy(params_, shared_.job, 16 * warp_)
                             .apply_masked(scores, Loads::first_key(shared_.job) + block * kKeys);
-            const Rescale rescale = softmax.step(scores, scale);
+            Rescale rescale = softmax.step(scores, scale);
+            if (Correction::applies(cache.v_slots)) /* the PV warps rescale by these factors */
+                correction.apply_to_probs(scores, rescale.factor, Rescale{rescale},
+                                          factors_of(load, 1));
             hand_over(block, scores, rescale);
             end_turns();
             if (loads.shift)
@@ -38,10 +45,22 @@ class QkWarp {
         }
         shared_.handovers[block % 2][warp_].softmax[lane_index()] = {
             softmax.max[0], softmax.max[1], softmax.sum[0], softmax.sum[1]};
+        if (Correction::applies(cache.v_slots)) {
+            float reference[1] = {1.0F};
+            correction.finish(reference);
+            if (lane_index() == 0)
+                shared_.references[warp_] = reference[0];
+        }
         end_turns();
     }
 
   private:
+    using Correction = ScaleCorrection<Codes<>>;
+
+    DEVICE uint32_t factors_of(uint32_t load, int tensor) const {
+        return shared_address(shared_.factors[Traits::kConverts ? load % 2 : 0][tensor]);
+    }
+
     DEVICE void take_queries(uint32_t slot) {
 #pragma unroll
         for (int step = kHeldSteps; step < kSteps; step++) {
