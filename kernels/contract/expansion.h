@@ -10,11 +10,12 @@
 #pragma once
 
 #include "contract/attention.h"
+#include "contract/operators.h"
 
 enum {
     EXPAND_THREADS = 256,
     EXPAND_MOST_REQUESTS = 512,
-    EXPAND_BLOCKS_PER_SM = 3,
+    EXPAND_BLOCKS_PER_SM = 4,
     EXPAND_MOST_DIM = 256,
     EXPAND_CHUNK = 8 /* channels. Dims are multiples of this, and so is the count of RoPE's pairs */
 };
@@ -38,8 +39,9 @@ struct expansion_rows {
     struct slot_scales slots;
     struct token_view to;
     int32_t first_head;
-    int32_t heads;
-    int32_t pairs; /* that RoPE turns */
+    struct radix heads; /* none for queries that are read as they are */
+    struct radix parts; /* of a row: its chunks, by twos */
+    int32_t pairs;      /* that RoPE turns */
 };
 
 /* In nanoseconds. Only speed, and the last bits of a result, depend on them. */
@@ -54,6 +56,9 @@ struct expansion_costs {
 /* The head of the expanding kernel's part of a plan's state. */
 struct expansion_state {
     struct work_header headers[EXPANSION_LISTS];
+    /* If the last run expanded nothing: its work list's serial number in the high half, and its
+     * `circumstances`. The lists then hold for the next such run too. Otherwise 0. */
+    uint64_t idle_run;
     /* Both are zero between runs. A failure lasts through a run's passes. */
     uint32_t finished_blocks;
     /* A page id was bad, or a value has no place in f16. The plan's own kernel then takes every
@@ -74,10 +79,11 @@ struct expansion_params {
     int32_t slots;                               /* the keys that the copy holds in the last pass */
     int32_t long_passes;                         /* before the last; they divide the KV heads */
     int32_t pass;
+    uint32_t circumstances; /* differs between a plan's runs if their costs or passes do */
     /* Of the 16-bit kernel. */
     int32_t tile_rows;
     int32_t workers;
 };
 
 /* The C compiler and nvcc must lay the parameters out alike. */
-static_assert(sizeof(struct expansion_params) == 1696, "expansion_params");
+static_assert(sizeof(struct expansion_params) == 1752, "expansion_params");

@@ -39,9 +39,12 @@ struct Chosen {
     }
 };
 
+DEVICE bool is_ready(const expansion_params &params, const work_header &header) {
+    return header.state == LIST_READY && header.tokens <= params.tokens;
+}
+
 DEVICE int32_t prefill_entries(const expansion_params &params, const work_header &header) {
-    const bool is_ready = header.state == LIST_READY && header.tokens <= params.tokens;
-    return is_ready ? header.queues[QUEUE_PREFILL].entries : 0;
+    return is_ready(params, header) ? header.queues[QUEUE_PREFILL].entries : 0;
 }
 
 /* One request, and its times in nanoseconds. Those of tiles are the 16-bit kernel's. */
@@ -71,7 +74,7 @@ struct Candidate {
         /* Only their positions would say which keys lie before all windows, and must not be read.
          */
         if (!params.list.tokens || !(shape.rule.window | shape.rule.chunk))
-            find_keys(params, entry.lengths, number);
+            find_keys(params, entry.lengths);
         const expansion_costs &costs = params.costs;
         tiles = load.items;
         tiles_ns = (load.keys * costs.tile_key_ns + tiles * costs.tile_ns) / params.workers;
@@ -94,20 +97,18 @@ struct Candidate {
     }
 
   private:
-    DEVICE void find_keys(const expansion_params &params, const work_request &lengths,
-                          int32_t number) {
+    DEVICE void find_keys(const expansion_params &params, const work_request &lengths) {
         const work_shape &shape = params.shape;
         key_range seen = {0, lengths.kv_len};
         if (!params.list.tokens)
             seen = keys_of_rows(&shape, &lengths, 0, lengths.q_len * shape.group).any;
-        const kv_source source =
-            kv_source_of(&params.cache, number, lengths.kv_len, lengths.kv_start, nullptr);
-        const int32_t kept = min(shape.rule.keep_first, seen.begin);
-        request = {source.pages,    {source.page, source.first_slot}, 0, kept, seen.begin - kept,
-                   lengths.q_start, lengths.kv_len - lengths.q_len};
+        request.kept = min(shape.rule.keep_first, seen.begin);
+        request.gap = seen.begin - request.kept;
+        request.first_token = lengths.q_start;
+        request.first_position = lengths.kv_len - lengths.q_len;
         queries = lengths.q_len;
         keys = seen.end - request.gap;
-        slots = lengths.spoiled ? 0 : source.length;
+        slots = lengths.spoiled ? 0 : lengths.kv_len;
     }
 };
 
@@ -144,10 +145,11 @@ class BatchModel {
         const float own_ns =
             slowdown * fmaxf(ns(LIST_OF_EXPANDED, all_ns), ns(LIST_OF_REST, all_ns));
         const float rest_ns = slowdown * ns(LIST_OF_REST, sums_[LIST_OF_REST]);
-        const float expanded_ns = ns(LIST_OF_EXPANDED, sums_[LIST_OF_EXPANDED]) + sums_[kExpanding];
+        const float expanded_ns = ns(LIST_OF_EXPANDED, sums_[LIST_OF_EXPANDED]) +
+                                  sums_[kExpanding] + kStartNs * (rest_ns > 0 ? 2 : 1);
         const float overlap = params.shape.queues_in_turn ? 0.0F : kOverlap;
         return expanded_ns + rest_ns - overlap * fminf(rest_ns, sums_[kDecode]) <
-               own_ns - overlap * fminf(own_ns, sums_[kDecode]);
+               kMargin * own_ns - overlap * fminf(own_ns, sums_[kDecode]);
     }
 
   private:
@@ -159,6 +161,8 @@ class BatchModel {
     };
     /* The part of its shorter queue that a mixed batch hides behind the longer. */
     static constexpr float kOverlap = 0.6F;
+    static constexpr float kMargin = 0.95F;
+    static constexpr float kStartNs = 8000; /* of one more kernel that has work */
 
     /* The bits of each list's longest_ns. */
     static DEVICE int32_t *longest() {
@@ -169,7 +173,8 @@ class BatchModel {
     float sums_[kSums] = {};
 };
 
-/* The whole block calls this. It waits for the prior kernel. */
+/* The whole block calls this. It reads only the work list, so it may precede
+ * wait_for_prior_kernel. */
 DEVICE void choose_requests(const expansion_params &params, const work_header &header,
                             Chosen &chosen) {
     const bool is_last = params.pass == params.long_passes;
@@ -179,7 +184,7 @@ DEVICE void choose_requests(const expansion_params &params, const work_header &h
     BatchModel model;
     int32_t wanted[3] = {}; /* the requests that pay, their slots, and those that pay in passes */
     int32_t taken[3] = {};  /* the chosen requests, their keys and their queries */
-    wait_for_prior_kernel();
+    __syncthreads();
 #pragma unroll 1
     for (int32_t first = 0; first < requests; first += EXPAND_THREADS) {
         const int32_t number = first + threadIdx.x;
@@ -215,4 +220,17 @@ DEVICE void choose_requests(const expansion_params &params, const work_header &h
         chosen.queries_before[taken[0]] = taken[2];
     }
     __syncthreads();
+}
+
+/* The whole block calls this, after the prior kernel. A request that does not fit the cache gets a
+ * bad page. */
+DEVICE void find_sources(const expansion_params &params, Chosen &chosen) {
+#pragma unroll 1
+    for (int32_t i = threadIdx.x; i < chosen.count; i += EXPAND_THREADS) {
+        const work_request lengths = params.list.requests[chosen.numbers[i]];
+        const kv_source source = kv_source_of(&params.cache, chosen.numbers[i], lengths.kv_len,
+                                              lengths.kv_start, nullptr);
+        chosen.requests[i].pages = source.pages;
+        chosen.requests[i].start = {source.length ? source.page : -1, source.first_slot};
+    }
 }

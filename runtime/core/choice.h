@@ -66,7 +66,7 @@ struct variant {
     const struct rates *rates; /* NULL for those of the target's architecture */
     int32_t short_batch_kib;   /* a worker's share of work_shape.short_batch_keys */
     int32_t padded_channels;   /* that QK and PV together are charged for; 0 for the config's */
-    float slowdown;            /* of a tile, over that of a 16-bit kernel of the same dims */
+    float slowdown;            /* of a tile, over that of the fastest 16-bit kernel of its dims */
     bool reads_v_in_k;         /* one load brings both, if V is K's first channels */
 };
 

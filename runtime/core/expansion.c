@@ -1,5 +1,6 @@
 #include "core/expansion.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "contract/pages.h"
@@ -10,7 +11,8 @@ enum {
     EXPANDED_BYTES = 2, /* of a channel */
     TMA_ALIGNMENT = 16,
     FEWEST_BOX_KEYS = 8,
-    MOST_LONG_PASSES = 8
+    MOST_LONG_PASSES = 8,
+    FEW_WAVES = 2
 };
 
 /* A plan that may expand takes more scratch, and its runs two more launches. A kernel that is less
@@ -20,6 +22,11 @@ static const float least_slowdown = 1.24F;
 /* Rows and pages that TMA cannot load make a tile so much slower again. */
 static const float unaligned_slowdown = 2.0F;
 static const float small_page_slowdown = 1.3F;
+
+/* What expanding costs, as a multiple of moving its bytes once. A key is read back too, while a
+ * query would have had to be converted anyway. */
+static const float key_passes = 1.9F;
+static const float query_passes = 0.8F;
 
 attn_config expanded_config(const attn_config *config, const struct variant *first) {
     attn_config expanded = *config;
@@ -38,15 +45,15 @@ static float tile_work(int32_t channels) {
 }
 
 static float slowdown_of(const struct variant *first, const struct variant *reader) {
-    return first->slowdown * tile_work(first->padded_channels) / tile_work(reader->padded_channels);
+    return first->slowdown * tile_work(first->padded_channels) /
+           (reader->slowdown * tile_work(reader->padded_channels));
 }
 
-/* Reading `bytes` and writing so many channels, somewhat below the rate of memory. */
+/* Reading `bytes` and writing so many channels, at the rate of memory. */
 static float expanding_ns(const struct work_shape *reading, const attn_config *config,
                           int32_t bytes, int32_t channels) {
     const int32_t key_bytes = EXPANDED_BYTES * (config->qk_dim + config->v_dim);
-    return 1.3F * reading->memory_key_ns * (float)(bytes + EXPANDED_BYTES * channels) /
-           (float)key_bytes;
+    return reading->memory_key_ns * (float)(bytes + EXPANDED_BYTES * channels) / (float)key_bytes;
 }
 
 /* A kernel's rate of arithmetic is the one that it has at head dim 128. */
@@ -61,11 +68,12 @@ static struct expansion_costs costs_of(const attn_config *config, const struct v
     const int32_t key_bytes = row_bytes_of(config->k_dtype, config->qk_dim) +
                               row_bytes_of(config->v_dtype, config->v_dim);
     return (struct expansion_costs){
-        .tile_key_ns = tiles->worker_key_ns * narrowness * (float)first->tile_rows /
-                       (float)expansion->reader->tile_rows,
+        .tile_key_ns = tiles->worker_key_ns * narrowness * expansion->reader->slowdown *
+                       (float)first->tile_rows / (float)expansion->reader->tile_rows,
         .tile_ns = tiles->item_ns,
         .slowdown = slowdown_of(first, expansion->reader),
-        .key_ns = expanding_ns(reading, config, key_bytes, config->qk_dim + config->v_dim)};
+        .key_ns =
+            key_passes * expanding_ns(reading, config, key_bytes, config->qk_dim + config->v_dim)};
 }
 
 /* The best case is one request that has all the rows, each of which sees every key. */
@@ -118,12 +126,19 @@ static struct expansion_costs run_costs(const attn_config *config, const struct 
     else if (first->tensor_maps && cache_is_paged(cache) && cache->page_size % FEWEST_BOX_KEYS)
         costs.slowdown *= small_page_slowdown;
     if (expands_queries(first, params))
-        costs.row_ns = expanding_ns(&choice->expansion.shape, config,
-                                    row_bytes_of(params->q.dtype, config->qk_dim), config->qk_dim);
+        costs.row_ns = query_passes * expanding_ns(&choice->expansion.shape, config,
+                                                   row_bytes_of(params->q.dtype, config->qk_dim),
+                                                   config->qk_dim);
     return costs;
 }
 
 /* ---- Passes ---- */
+
+/* The tiles that the run's tensors have rows for, for each worker. */
+static float waves_of(const struct work_shape *shape, const struct run_params *params) {
+    return (float)params->results.tokens * (float)params->results.heads /
+           (float)(shape->queues[QUEUE_PREFILL].rows * shape->workers);
+}
 
 /* Only the cache's shape bounds a request's length. Passes that find no long request still cost
  * their launches, so a run makes no more than it has waves of tiles. */
@@ -134,9 +149,7 @@ static int32_t long_passes_of(const struct choice *choice, const struct run_para
         return 0;
     const int64_t longest =
         (int64_t)cache->page_size * (cache_is_paged(cache) ? cache->table_columns : 1);
-    const int64_t tiles = (int64_t)params->results.tokens * params->results.heads /
-                          reading->queues[QUEUE_PREFILL].rows;
-    const int64_t most = min64((tiles + reading->workers / 4) / reading->workers, MOST_LONG_PASSES);
+    const int32_t most = (int32_t)fminf(waves_of(reading, params) + 0.25F, MOST_LONG_PASSES);
     int32_t passes = 1;
     for (int32_t more = 2; more <= most && (int64_t)passes * choice->expansion.slots < longest;
          more++)
@@ -156,6 +169,12 @@ int32_t expansion_passes(const attn_config *config, const struct choice *choice,
         return 0;
     const struct expansion_costs costs = run_costs(config, choice, params);
     const int64_t rows = (int64_t)params->results.tokens * params->shape.group;
+    /* A tuned kernel gains little, and only in a large prefill, while a pass that finds nothing to
+     * do costs a step of mostly decode some microseconds. */
+    const float excess = costs.slowdown - 1.0F;
+    if (choice->first->tier == ATTN_TIER_TUNED &&
+        waves_of(&choice->shape, params) * excess * excess < 0.25F)
+        return 0;
     return may_pay(&costs, rows, choice->first->tile_rows, choice->expansion.shape.workers)
                ? long_passes_of(choice, params) + 1
                : 0;
@@ -225,40 +244,70 @@ static struct pool_view as_pool(const struct token_view *view, int32_t dim) {
                               .slot_stride = view->token_stride,
                               .head_stride = view->head_stride,
                               .dtype = view->dtype,
-                              .dim = dim};
+                              .dim = dim,
+                              .row_bytes = dim ? row_bytes_of(view->dtype, dim) : 0};
 }
 
-static void set_rows(const struct run_params *params, const struct cache_view *copy,
-                     struct share share, struct expansion_rows *rows) {
+static struct expansion_rows rows_of(struct pool_view front, struct pool_view tail,
+                                     struct token_view to, struct share share, int32_t group) {
+    return (struct expansion_rows){.front = front,
+                                   .tail = tail,
+                                   .to = to,
+                                   .first_head = share.first_head * group,
+                                   .heads = radix_of(share.heads * group),
+                                   .parts =
+                                       radix_of(ceil_div(front.dim + tail.dim, 2 * EXPAND_CHUNK))};
+}
+
+static void expand_cache(const struct run_params *params, struct share share,
+                         struct expansion_pass *pass) {
     const struct cache_view *cache = &params->cache;
-    rows[EXPANDED_K] = (struct expansion_rows){
-        cache->k,         cache->k_tail, cache->k_slots,    as_tokens(&copy->k),
-        share.first_head, share.heads,   params->rope.pairs};
-    rows[EXPANDED_V] = (struct expansion_rows){
-        cache->v, cache->v_tail, cache->v_slots, as_tokens(&copy->v), share.first_head, share.heads,
-        0};
+    const struct cache_view *copy = &pass->reading.cache;
+    struct expansion_rows *rows = pass->expanding.rows;
+    rows[EXPANDED_K] = rows_of(cache->k, cache->k_tail, as_tokens(&copy->k), share, 1);
+    rows[EXPANDED_K].slots = cache->k_slots;
+    rows[EXPANDED_K].pairs = params->rope.pairs;
+    rows[EXPANDED_V] = rows_of(cache->v, cache->v_tail, as_tokens(&copy->v), share, 1);
+    rows[EXPANDED_V].slots = cache->v_slots;
 }
 
 static void expand_queries(const struct run_params *params, struct share share,
                            struct expansion_pass *pass) {
     const int32_t dim = key_dim(&params->cache);
-    const int32_t group = params->shape.group;
-    pass->expanding.rows[EXPANDED_Q] =
-        (struct expansion_rows){.front = as_pool(&params->q, params->q_dim),
-                                .tail = as_pool(&params->q_tail, dim - params->q_dim),
-                                .to = params->results.out,
-                                .first_head = share.first_head * group,
-                                .heads = share.heads * group,
-                                .pairs = params->rope.pairs};
+    struct expansion_rows *rows = &pass->expanding.rows[EXPANDED_Q];
+    *rows =
+        rows_of(as_pool(&params->q, params->q_dim), as_pool(&params->q_tail, dim - params->q_dim),
+                params->results.out, share, params->shape.group);
+    rows->pairs = params->rope.pairs;
     pass->reading.q = params->results.out;
     pass->reading.q_tail = (struct token_view){0};
     pass->reading.q_dim = dim;
+}
+
+/* The schedule has chosen splits for the plan's own tiles. Taller ones would leave workers idle in
+ * a run of few waves. */
+static struct work_shape reading_shape(const struct choice *choice,
+                                       const struct run_params *params) {
+    struct work_shape shape = choice->expansion.shape;
+    struct queue_shape *tiles = &shape.queues[QUEUE_PREFILL];
+    const struct queue_shape *own = &choice->shape.queues[QUEUE_PREFILL];
+    if (own->rows < tiles->rows && waves_of(&shape, params) < FEW_WAVES) {
+        tiles->rows = own->rows;
+        tiles->by_rows = own->by_rows;
+    }
+    return shape;
+}
+
+/* A plan's runs have a few slowdowns, far apart, and expand their queries or not. */
+static uint32_t circumstances_of(const struct expansion_costs *costs, int32_t passes) {
+    return (uint32_t)(100.0F * costs->slowdown) << 8 | (uint32_t)passes << 1 | (costs->row_ns > 0);
 }
 
 void expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
                        const struct run_params *params, int32_t number, int32_t passes,
                        struct expansion_pass *pass) {
     const struct expansion *expansion = &choice->expansion;
+    const struct work_shape shape = reading_shape(choice, params);
     const int32_t parts = number < passes - 1 ? passes - 1 : 1;
     const int32_t heads = config->kv_heads / parts;
     const struct share share = {parts > 1 ? number * heads : 0, heads, expansion->slots * parts};
@@ -276,15 +325,16 @@ void expansion_prepare(const attn_config *config, const struct choice *choice, c
                                   .slots = expansion->slots,
                                   .long_passes = passes - 1,
                                   .pass = number,
-                                  .tile_rows = expansion->shape.queues[QUEUE_PREFILL].rows,
+                                  .tile_rows = shape.queues[QUEUE_PREFILL].rows,
                                   .workers = expansion->shape.workers};
+    pass->expanding.circumstances = circumstances_of(&pass->expanding.costs, passes);
     pass->rest = list_of(&pass->expanding, LIST_OF_REST);
 
     const attn_config expanded = expanded_config(config, choice->first);
     char *copy = (char *)params->results.partial_states + expansion->scratch_offset;
     struct run_params *reading = &pass->reading;
     *reading = *params;
-    reading->shape = expansion->shape;
+    reading->shape = shape;
     if (parts > 1) /* so that tickets go head by head: see prefill_item_place */
         reading->shape.cache_keys = 0;
     reading->list = list_of(&pass->expanding, LIST_OF_EXPANDED);
@@ -292,7 +342,7 @@ void expansion_prepare(const attn_config *config, const struct choice *choice, c
         (uint64_t *)(entries + (ptrdiff_t)EXPANSION_LISTS * config->max_requests);
     reading->cache = expanded_cache(&expanded, &params->cache, copy, share);
     reading->rope = (struct rope_view){0};
-    set_rows(params, &reading->cache, share, pass->expanding.rows);
+    expand_cache(params, share, pass);
     if (expands_queries(choice->first, params))
         expand_queries(params, share, pass);
 }

@@ -149,6 +149,7 @@ static attn_status launch_attention(attn_plan *plan, const struct variant *varia
     struct cuda_plan *cuda = plan->state;
     const attn_target *target = &plan->ctx->target;
     const struct run_params *attending = rest ? rest : params;
+    const struct work_list *list = &attending->list;
     union {
         struct prefill_maps prefill;
         struct mla_maps mla;
@@ -168,22 +169,22 @@ static attn_status launch_attention(attn_plan *plan, const struct variant *varia
     void *decoder_arguments[] = {&decoding};
     if (variant->decoder) {
         decoding = *attending;
-        decoding.list = choice_decoder_list(&plan->choice, attending->list);
+        decoding.list = choice_decoder_list(&plan->choice, *list);
         launches[count++] = launch_of(variant->decoder, cuda->decoder, target, decoder_arguments);
     }
     launches[count] = launch_of(
         variant, variant == plan->choice.first ? cuda->first : cuda->fallback, target, arguments);
-    launches[count++].tickets = variant->decoder ? params->list.header->claimed : NULL;
+    launches[count++].tickets = variant->decoder ? list->header->claimed : NULL;
 
-    struct combine_params combine = {params->results, params->list.header, params->list.merges,
-                                     params->fault, variant->combines_splits};
+    struct combine_params combine = {params->results, list->header, list->merges, params->fault,
+                                     variant->combines_splits};
     void *combine_arguments[] = {&combine};
     launches[count++] =
         (struct cuda_launch){.kernel = cuda->combine,
                              .blocks = target->workers * combine_blocks_per_sm(variant, params),
                              .threads = COMBINE_THREADS,
                              .arguments = combine_arguments,
-                             .tickets = params->list.header->claimed};
+                             .tickets = list->header->claimed};
     return cuda_launch(plan->ctx, plan, launches, count, stream, error);
 }
 

@@ -3,7 +3,7 @@
 #include "support/suites.h"
 #include "support/trial.h"
 
-#define EXPANDS .expands = true, .workers = 4
+#define EXPANDS .expands = true, .workers = 2
 #define NIBBLES .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
 #define BYTES .k_dtype = ATTN_I8, .token_scales = ATTN_F32
 
@@ -29,9 +29,12 @@ static const struct {
 } choices[] = {
     {true, {WHOLE, CAUSAL, NIBBLES}},
     {true, {WHOLE, CAUSAL, .rope = 64, .q_tail = 16, .k_tail = 16}},
-    {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E2M1X2, .scale_group = 16}},
+    {true,
+     {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .dtype = ATTN_E4M3,
+      .out_dtype = ATTN_F16}},
     {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dim = 72}},
     {true, {"300:9000", CAUSAL, .q_heads = 24, .kv_heads = 24, NIBBLES}},
+    {true, {"900:900 1:70", CAUSAL, .k_dtype = ATTN_E4M3, .dim = 64}},
     {false, {DECODE "|" PREFILL, CAUSAL, NIBBLES}},
     {false, {WHOLE, CAUSAL | INVARIANT, NIBBLES}},
     {false, {WHOLE, CAUSAL, .rope = 40}},
@@ -45,7 +48,7 @@ START_TEST(which_runs_copy) {
     struct problem problem = choices[_i].problem;
     problem.options |= CALLER_SCRATCH;
     problem.expands = true;
-    problem.workers = 4;
+    problem.workers = 2;
     struct trial *trial = trial_open(&problem);
     if (trial->support.tier == ATTN_TIER_PLAIN) {
         skip("this build has no tensor-core kernel for the problem");
@@ -112,11 +115,29 @@ START_TEST(a_bad_page_spoils_one_request) {
     EXPECT(trial_verify(trial) == bits, "the next good run has other bits");
 }
 
+/* A step's layers follow one schedule. The first run of the second batch finds nothing to expand,
+ * and leaves its lists to the next. */
+START_TEST(layers_share_a_schedule) {
+    if (!has_expansion())
+        return;
+    const struct problem problem = {WHOLE "|1:40*60+9|" WHOLE, CAUSAL, NIBBLES, EXPANDS};
+    struct trial *trial = trial_open(&problem);
+    for (int batch = 0; batch < trial->batches.count; batch++) {
+        const uint64_t bits = trial_check(trial, batch);
+        for (int layer = 1; layer < 3; layer++) {
+            trial_clear(trial);
+            CALL(attn_plan_run, trial->plan, &trial->cache, &trial->args, harness.stream);
+            EXPECT(trial_verify(trial) == bits, "layer %d has other bits", layer);
+        }
+    }
+}
+
 Suite *expansion_suite(void) {
     Suite *suite = suite_create("expansion");
     suite_add(suite, which_runs_copy, COUNT(choices));
     suite_add(suite, copies_beside_other_work, COUNT(beside_others));
     suite_add_sanitized(suite, brief_copies, 2);
+    suite_add(suite, layers_share_a_schedule, 1);
     suite_add(suite, a_bad_page_spoils_one_request, 1);
     return suite;
 }

@@ -30,7 +30,7 @@ static uint64_t scratch_bytes(const struct problem *problem) {
 /* On few workers tiles are so slow that even a short request is worth expanding. */
 static void add_expanding_route(const struct problem *problem, struct routes *routes) {
     struct problem own = *problem;
-    own.workers = own.workers ? own.workers : 6;
+    own.workers = own.workers ? own.workers : 2;
     struct problem expanding = own;
     expanding.expands = true;
     if (scratch_bytes(&expanding) != scratch_bytes(&own))
