@@ -47,8 +47,9 @@ DEVICE void select_lists(const index_params &params, SelectShared &shared) {
     }
     const bool has_later = !params.by_blocks && team.list + params.workers < lists;
     const int64_t ahead = has_later ? params.workers * params.scores.rows.token_stride : 0;
-    select_list<kSifts>(shared, team, list.candidates, k, ahead, [&](int32_t place, int32_t chosen) {
-        index_list_store(&params, &list, place,
-                         parts ? shortlists.candidates[start + chosen] : chosen);
-    });
+    select_list<kSifts>(
+        shared, team, list.candidates, k, ahead, [&](int32_t place, int32_t chosen) {
+            index_list_store(&params, &list, place,
+                             parts ? shortlists.candidates[start + chosen] : chosen);
+        });
 }

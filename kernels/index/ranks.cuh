@@ -49,11 +49,16 @@ struct HeldRanks {
         }
     }
 
-    /* Places past `end` hold NaN. They come after every candidate, so they lose every tie. */
-    DEVICE void load(const candidates &list, int32_t first, int32_t end) {
+    /* Leaves the bits of f32 scores, not yet ranks. Places past `end` hold NaN. They come after
+     * every candidate, so they lose every tie. */
+    template <bool kMostlyFull>
+    DEVICE void load_scores(const candidates &list, int32_t first, int32_t end) {
         count = end - first;
         const int32_t own = first + lane_index();
-        if (list.dtype == ATTN_F32) {
+        if (kMostlyFull && list.dtype == ATTN_F32 && count >= SELECT_WARP_SCORES) {
+            const uint32_t *from = reinterpret_cast<const uint32_t *>(list.scores) + own;
+            for_each([&](uint32_t &x, int i) { x = __ldcg(from + i * kWarp); });
+        } else if (list.dtype == ATTN_F32) {
             const uint32_t *from = reinterpret_cast<const uint32_t *>(list.scores) + own;
             for_each([&](uint32_t &x, int i) { x = load_or_ones(from, i * kWarp, end - own); });
         } else {
@@ -61,7 +66,23 @@ struct HeldRanks {
             for_each([&](uint32_t &x, int i) { x = load_or_ones(from, i * kWarp, end - own); });
             for_each([&](uint32_t &x, int) { x = f32_bits(half_decode(list.dtype, x)); });
         }
+    }
+
+    DEVICE void rank_scores() {
         for_each([&](uint32_t &x, int) { x = rank_of_bits(canonical_bits(f32_from_bits(x))); });
+    }
+
+    /* As `reaching`, but before rank_scores, for a `least` that is no lower than the rank of -inf.
+     */
+    DEVICE uint32_t scores_reaching(uint32_t least) {
+        const uint32_t ordered = least - 1;
+        const float bound = f32_from_bits(ordered & F32_SIGN ? ordered ^ F32_SIGN : ~ordered);
+        uint32_t mask = 0;
+        for_each([&](uint32_t bits, int i) {
+            if (f32_from_bits(bits) >= bound)
+                mask |= 1U << i;
+        });
+        return mask;
     }
 
     /* Loads the candidates first + places[i] instead, at most one run of them. */

@@ -28,8 +28,13 @@ struct SelectShared {
     Threshold threshold;
 };
 
+/* A long list repays a shorter loop for the first pass, in which every rank is in the running. */
+template <bool kIsLong>
 DEVICE void count_digits(SelectShared &shared, HeldRanks &ranks, uint32_t least, int pass) {
     int32_t *counts = &shared.counts[pass][0].x;
+    if (kIsLong && pass == 0)
+        return ranks.for_each(
+            [&](uint32_t rank, int) { atomicAdd(&counts[rank >> digit_shift(0)], 1); });
     const int shift = digit_shift(pass);
     const uint32_t spare = RADIX_BINS + lane_index();
     ranks.for_each([&](uint32_t rank, int) {
@@ -156,8 +161,8 @@ DEVICE void store_chosen(uint16_t (&staged)[kStagedPlaces], Chosen chosen, int32
     }
 }
 
-/* Appends to the `count` sifted candidates those of `mask`, which is as in Chosen for the candidates
- * from `first` on. Returns whether they fit. */
+/* Appends to the `count` sifted candidates those of `mask`, which is as in Chosen for the
+ * candidates from `first` on. Returns whether they fit. */
 DEVICE bool sift(uint16_t (&sifted)[kStagedPlaces], int32_t &count, uint32_t mask, int32_t first) {
     const int32_t through = count + lanes_scan(__popc(mask));
     count = __shfl_sync(kAllLanes, through, kWarp - 1);
@@ -235,6 +240,7 @@ DEVICE void store_best(SelectShared &shared, SelectTeam team, const candidates &
     const int32_t start = uniform(team.thread / kWarp * segment);
     int32_t end = min(start + segment, list.count);
     const int last_pass = list.dtype == ATTN_F32 ? RADIX_PASSES - 1 : 1;
+    const int score_bytes = list.dtype == ATTN_F32 ? 4 : 2;
     auto &staged = shared.staged[threadIdx.x / kWarp];
 
     constexpr int kCounting = RADIX_PASSES, kStoring = kCounting + 1;
@@ -248,18 +254,23 @@ DEVICE void store_best(SelectShared &shared, SelectTeam team, const candidates &
         int32_t sifted = 0;
 #pragma unroll 1
         for (int32_t first = start; first < end; first += SELECT_WARP_SCORES) {
-            if (pass == 0 || is_alone || holding <= Holding::kSifting)
-                ranks.load(list, first, end);
-            if (kSifts && holding == Holding::kSifting) {
-                if (sift(staged, sifted, transposed(ranks.reaching(threshold.least)), first - start))
-                    continue;
-                break;
+            const int32_t line = first + lane_index() * kWarp;
+            if (pass == 0 || is_alone || holding <= Holding::kSifting) {
+                ranks.load_scores<kSifts>(list, first, end);
+                if (kSifts && pass == 0 && line + SELECT_WARP_SCORES < end)
+                    prefetch_line(list.scores + int64_t{line + SELECT_WARP_SCORES} * score_bytes);
+                if (kSifts && holding == Holding::kSifting) {
+                    const uint32_t mask = transposed(ranks.scores_reaching(threshold.least));
+                    if (sift(staged, sifted, mask, first - start))
+                        continue;
+                    break;
+                }
+                ranks.rank_scores();
             }
             if (pass < kCounting) {
-                const int32_t line = first + lane_index() * kWarp;
                 if (pass == 0 && ahead && holding == Holding::kAll && line < end)
-                    prefetch_line(list.scores + ahead + line * (list.dtype == ATTN_F32 ? 4 : 2));
-                count_digits(shared, ranks, threshold.least, pass);
+                    prefetch_line(list.scores + ahead + line * score_bytes);
+                count_digits<kSifts>(shared, ranks, threshold.least, pass);
                 continue;
             }
             if (is_alone)

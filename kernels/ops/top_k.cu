@@ -11,8 +11,9 @@ static DEVICE void select_rows(const top_k_params &params) {
     const top_k_row row = top_k_row_of(&params, team.list);
     const int64_t ahead =
         team.list < scores.rows - params.workers ? params.workers * scores.row_stride : 0;
-    select_list<kSifts>(shared, team, row.candidates, params.indices.columns, ahead,
-                [&](int32_t place, int32_t chosen) { top_k_store(&params, &row, place, chosen); });
+    select_list<kSifts>(
+        shared, team, row.candidates, params.indices.columns, ahead,
+        [&](int32_t place, int32_t chosen) { top_k_store(&params, &row, place, chosen); });
 }
 
 #define TOP_K_KERNEL(name)                                                                         \
