@@ -23,6 +23,7 @@ MLA_V_DIM = 512
 MLA_LEAST_DIM = 257
 # Head dims that get wgmma kernels of their own along with a larger one. 192/128 is MLA's prefill.
 SMALLER_DIMS = {128: ((80, 80), (96, 96)), 256: ((192, 128), (192, 192))}
+ALIBI_DIMS = {64: (64,), 128: (80, 96, 128)}  # BLOOM has each of these
 ANY = "DTYPE_DEFAULT"
 FORMAT_TABLE = Path(__file__).parent / "contract/formats/table.h"
 QUANTISED_ROWS = FORMAT_TABLE.read_text().split("#define QUANTISED_FORMATS")[1].split("\n\n")[0]
@@ -124,7 +125,7 @@ class Variant(NamedTuple):
     least_sm_kib: int = 0
     most_sm_kib: int = 0
     padded_channels: int = 0
-    slowdown: float = 1  # of a tile, over that of a 16-bit kernel of the same dims
+    slowdown: float = 1  # of a tile, over that of the fastest 16-bit kernel of its dims
     needs: str = "0"  # the features that a plan must have
     decode_items: int = 1  # that the rows of a KV head may take, however long the batch
     decoder: str = ""  # the kernel that takes the decode queue, if this one cannot
@@ -187,6 +188,19 @@ class Layer(NamedTuple):
     def has_fp8_queries(self) -> bool:
         return self.q != self.out
 
+    @property
+    def slowdown(self) -> float:
+        """Of a prefill tile, over one on a 16-bit cache, as timed on an H100 under each cap."""
+        if not self.dequantises:
+            return 1
+        if self.kv == ANY:
+            return 1.95 if self.gpu.cp_async else 4.5
+        if self.kv == "E2M1X2":
+            return 1.55 if self.gpu.cp_async else 1.1
+        if not self.gpu.wgmma or self.qk_dim == 64:
+            return 1.3
+        return (1.25 if self.kv == "I8" else 1.1) + (0.1 if self.qk_dim == 256 else 0)
+
     def variant(self, kind: str, family: Family, tier: str, features: tuple[str, ...]) -> Variant:
         """The caller adds the kernel's threads, shared memory and tiles."""
         types = f"{self.q}_{'any' if self.kv == ANY else self.kv}" if self.dequantises else self.q
@@ -199,6 +213,7 @@ class Layer(NamedTuple):
             family,
             self.arch,
             padded_channels=self.qk_dim + self.v_dim,
+            slowdown=self.slowdown,
             # A tile dequantises its keys more slowly than two decode items do.
             decode_items=2 if self.dequantises and self.gpu.wgmma else 1,
             mma_type=operands,
@@ -231,13 +246,11 @@ def decode_variants(layer: Layer) -> Iterator[Variant]:
     kinds = {"decode": BASIC if layer.kv == "E4M3" else BASIC + scales}
     if layer.kv in (layer.q, "E4M3"):
         kinds["sparse"] = SCORES + scales
+        if layer.qk_dim <= 128:  # where ALiBi and a bias have code of their own in the main loop
+            kinds["biased_decode"] = kinds["sparse"]
+            kinds["sparse"] = (*MASKS, "FEATURE_KEPT_KEYS", "FEATURE_SELECTED_PAGES", *scales)
     for kind, features in kinds.items():
         yield decode_variant(layer, kind, "TUNED", features)
-
-
-# By cache format, from `./dev bench` on an H100. Those not listed are like e4m3.
-WGMMA_SLOWDOWNS = {"I8": 1.25, "E2M1X2": 1.55, ANY: 1.95}
-MMA_SLOWDOWNS = {"E2M1X2": 1.5, ANY: 2.0}
 
 
 def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant:
@@ -246,14 +259,12 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
     Blocks of 128 keys are shortened, by head dim, until the remaining registers suffice."""
     variant = layer.variant(kind, WGMMA_E4M3 if layer.dequantises else WGMMA, "TUNED", features)
     consumers, keys = 2, {192: 96, 256: 80}
-    if layer.dequantises:
-        variant = variant._replace(slowdown=WGMMA_SLOWDOWNS.get(layer.kv, 1.1))
     if layer.kv == ANY:
         keys = {128: 64, 256: 64}
     elif layer.dequantises:
         variant, keys = variant._replace(mma_type="F16", pv_type="F16"), {128: 96, 256: 64}
     elif "ATTN_INPUT_BIAS" in features:
-        keys = {64: 96, 128: 64, 256: 64}
+        variant, keys = variant._replace(slowdown=1.55), {64: 96, 128: 64, 256: 64}
     elif layer.qk_dim <= 80:
         consumers, keys = 3, {64: 80 if "ATTN_INPUT_ALIBI" in features else 96, 80: 64}
     # The fp8 product accumulates with too few bits for longer rows.
@@ -285,8 +296,9 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
     if layer.qk_dim <= 128:  # calls that share a prefix are short, and masks are much to fetch
         yield wgmma_variant(layer, "ranged", RANGES)
     yield wgmma_variant(layer, "masked", MASKS)
-    if layer.qk_dim <= 128:
-        yield wgmma_variant(layer, "alibi", (*BASIC, "ATTN_INPUT_ALIBI"))
+    for dim in ALIBI_DIMS.get(layer.qk_dim, ()):
+        own = layer._replace(qk_dim=dim, v_dim=dim)
+        yield wgmma_variant(own, "alibi", (*BASIC, "ATTN_INPUT_ALIBI"))
     yield wgmma_variant(layer, "biased", TILE_SCORES)
 
 
@@ -299,7 +311,6 @@ def mma_variant(layer: Layer, kind: str, features: tuple[str, ...], warp_rows: i
     warps = 2 if cramped and layer.kv == ANY else 4
     keys = 32 if warp_rows * layer.qk_dim >= 4096 else 64  # by the registers that the output leaves
     return layer.variant(kind, MMA, "GENERAL" if kind == "general" else "TUNED", features)._replace(
-        slowdown=MMA_SLOWDOWNS.get(layer.kv, 1.1) if layer.dequantises else 1,
         threads=32 * warps,
         shared_bytes=kib * KIB,
         decode_warps=2 if cramped else warps,
@@ -345,7 +356,8 @@ def mla_variant(
     layer: Layer, kind: str, family: Family, tier: str, features: tuple[str, ...]
 ) -> Variant:
     """For heads of more than 256 channels. Their decode items and prefill tiles are alike."""
-    if layer.gpu.wgmma:
+    on_wgmma = family.source != MLA_MMA.source
+    if on_wgmma:
         threads, rows = 512, 64
         keys = 64 if layer.dequantises and "FEATURE_GROUPS" not in features else 32
         channels = 2 * layer.qk_dim  # its rates were set with PV counted like QK
@@ -363,7 +375,7 @@ def mla_variant(
         decode_keys=keys,
         tile_rows=rows,
         tile_keys=keys,
-        combines_splits=layer.gpu.wgmma,
+        combines_splits=on_wgmma,
     )
 
 
@@ -371,6 +383,9 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     """On wgmma the usual types also get a kernel without masks. Those are half of the code, which
     a short launch pays for even if it only branches around it."""
     usual = layer.kv in (layer.q, "E4M3")
+    if layer.kv == ANY:
+        features = (*SCORES, *QUERIES, "ATTN_INPUT_TOKEN_SCALES")
+        yield mla_variant(layer, "mla_general", MLA_MMA, "GENERAL", features)
     if not layer.gpu.wgmma:
         if usual and not layer.has_fp8_queries:
             tier = "TUNED" if layer.gpu.cp_async else "GENERAL"

@@ -1,9 +1,11 @@
-/* A bias on unmasked blocks of the wgmma prefill loop. A block's cells are loaded straight into the
- * accumulator's layout while its QK runs, so that their latency is hidden. */
+/* A bias on unmasked blocks of the wgmma prefill loop and the decode loop. A block's cells are
+ * loaded straight into the accumulator's layout before its QK ends, so that their latency is
+ * hidden. */
 #pragma once
 
 #include "common/masks.cuh"
 #include "ptx/global.cuh"
+#include "ptx/math.cuh"
 
 /* How cells are loaded: two of 16 bits in a word, one of 16 bits, or one f32. */
 enum class BiasForm : uint8_t {
@@ -31,10 +33,12 @@ DEVICE BiasForm bias_form_of(const run_params &params, const item_inputs &inputs
     return kLoadsSingleCells && mask.dtype == ATTN_F32 ? BiasForm::kFloats : BiasForm::kNone;
 }
 
-/* A lane's two rows, which have kCount scores in a block. */
-template <int kCount>
+/* A lane's two rows, which have kCount scores in a block. Blocks go last first if kFalls. */
+template <int kCount, bool kFalls>
 class BiasRows {
   public:
+    BiasRows() = default;
+
     DEVICE BiasRows(const run_params &params, const work_item &item, const item_inputs &inputs,
                     int first_row, BiasForm form, float scale)
         : form_(kLoadsSingleCells ? form : BiasForm::kPairs), scale_(scale) {
@@ -58,11 +62,12 @@ class BiasRows {
 
     DEVICE float apply(float (&scores)[kCount], int) const {
         if (form_ == BiasForm::kPairs)
-            add(scores, [&](int i) { return decode(cells_[i & ~1] >> i % 2 * 16); });
+            add(scores, halves_are_moderate<2>(),
+                [&](int i) { return decode(cells_[i & ~1] >> i % 2 * 16); });
         else if (form_ == BiasForm::kHalves)
-            add(scores, [&](int i) { return decode(cells_[i]); });
+            add(scores, halves_are_moderate<1>(), [&](int i) { return decode(cells_[i]); });
         else
-            add(scores, [&](int i) { return __uint_as_float(cells_[i]); });
+            add(scores, floats_are_moderate(), [&](int i) { return __uint_as_float(cells_[i]); });
         return 1.0F;
     }
 
@@ -71,8 +76,8 @@ class BiasRows {
         return half_decode(Traits::kOutDtype, code);
     }
 
-    /* Loads kAtOnce cells of kBytes each as one Word. It also asks the L2 cache for the block
-     * before, which comes next. */
+    /* Loads kAtOnce cells of kBytes each as one Word. If kFalls, it also asks the L2 cache for
+     * the block before. */
     template <class Word, int kBytes, int kAtOnce>
     DEVICE void load(int first_key) {
 #pragma unroll
@@ -84,20 +89,50 @@ class BiasRows {
                     cells_[i] =
                         __ldg(reinterpret_cast<const Word *>(cells + fragment_column(i) * kBytes));
             const int back = (fresh_lane() % 4 + 1) * (kCount / 2);
-            if (back <= first_key)
+            if (kFalls && back <= first_key)
                 prefetch_line(cells - back * kBytes);
         }
     }
 
-    template <class BiasOf>
-    DEVICE void add(float (&scores)[kCount], BiasOf bias_of) const {
+    /* A moderate bias is a number, and so far from overflow that score_biased would only add it.
+     * One FMA tests a word: the sum of squares stays finite, or in f16 that of products with 0. */
+    template <int kAtOnce>
+    DEVICE bool halves_are_moderate() const {
+        constexpr attn_dtype kType = Traits::kOutDtype;
+        uint32_t sums[2] = {};
 #pragma unroll
-        for (int i = 0; i < kCount; i++)
-            scores[i] = score_biased(__fmul_rn(scores[i], scale_), bias_of(i));
+        for (int i = 0; i < kCount; i += kAtOnce)
+            sums[fragment_half(i)] = fma_pair<kType>(cells_[i], kType == ATTN_F16 ? 0 : cells_[i],
+                                                     sums[fragment_half(i)]);
+        const uint32_t both = fma_pair<kType>(sums[0], 0, fma_pair<kType>(sums[1], 0, 0));
+        return both == 0;
     }
 
-    const BiasForm form_;
-    const float scale_;
+    DEVICE bool floats_are_moderate() const {
+        float sums[2] = {};
+#pragma unroll
+        for (int i = 0; i < kCount; i++) {
+            const float bias = __uint_as_float(cells_[i]);
+            sums[fragment_half(i)] = fmaf(bias, bias, sums[fragment_half(i)]);
+        }
+        return sums[0] + sums[1] < INFINITY;
+    }
+
+    template <class BiasOf>
+    DEVICE void add(float (&scores)[kCount], bool is_moderate, BiasOf bias_of) const {
+        if (__all_sync(kAllLanes, is_moderate)) {
+#pragma unroll
+            for (int i = 0; i < kCount; i++)
+                scores[i] = fmaf(bias_of(i), LOG2_E, __fmul_rn(scores[i], scale_));
+        } else {
+#pragma unroll
+            for (int i = 0; i < kCount; i++)
+                scores[i] = score_biased(__fmul_rn(scores[i], scale_), bias_of(i));
+        }
+    }
+
+    BiasForm form_;
+    float scale_;
     const char *rows_[2]; /* where key 0 would have the lane's first column */
     uint32_t cells_[kCount];
 };

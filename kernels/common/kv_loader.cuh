@@ -131,6 +131,12 @@ class RunLoader {
     bool is_run_ = false;
 };
 
+/* Whether all rows of K and V start and end on a multiple of 16 bytes. */
+DEVICE bool rows_are_chunks(const cache_view &cache) {
+    const uint32_t starts = pool_address_bits(&cache.k) | pool_address_bits(&cache.v);
+    return (starts | cache.k.row_bytes | cache.v.row_bytes) % kChunkBytes == 0;
+}
+
 /* The loader for quantised caches. A slot of the ring holds a tile, and then a row_scaling for each
  * row. If `Format` is narrower than 16 bits, the tile holds its codes as they are stored, and the
  * products dequantise them in registers. Otherwise `finish` converts the tile in place from any
@@ -167,7 +173,7 @@ class CodeLoader {
                 tile, first_row_,
                 {live ? row : nullptr, pool_at(&cache.k_tail, place_.page, place_.slot, head_)},
                 pool.dtype, pool.dim, index % 2 ? pool.dim : key_dim(&cache), cache.by_words);
-        else if (kMayGoByWords && RARELY(cache.by_words))
+        else if (RARELY(shifts_rows()))
             shifted_.copy(tile, tile + kSparesAt, live ? row : nullptr, pool.row_bytes);
         else
             copy_rows<Tile, kRows>(tile, first_row_, live ? row : nullptr, 0, pool.row_bytes,
@@ -193,7 +199,7 @@ class CodeLoader {
     /* `first_key` is the first key of the block that load `index` brought. */
     DEVICE void finish(int index, uint32_t tile, int first_key) {
         using Nibbles = Codes<ATTN_U4X2>;
-        if (kMayGoByWords && RARELY(params_.cache.by_words))
+        if (RARELY(shifts_rows()))
             shifted_.shift(tile, tile + kSparesAt);
         if constexpr (kScalesByGroup)
             GroupScales<kKeys>::decode(slots_of(index), scales_in(tile), lowering);
@@ -223,6 +229,11 @@ class CodeLoader {
 
   private:
     static constexpr bool kConverts = Format::kPacked == 1;
+
+    DEVICE bool shifts_rows() const {
+        const cache_view &cache = params_.cache;
+        return kMayGoByWords && (Traits::kConverts ? !rows_are_chunks(cache) : cache.by_words);
+    }
 
     DEVICE const pool_view &pool_of(int index) const {
         return index % 2 ? params_.cache.v : params_.cache.k;

@@ -5,6 +5,7 @@
  *   apply_masked        is right for any block, and any feature of the variant
  *   with_unmasked_rows  begins a warp's rows for a run of unmasked blocks, and gives their `apply`
  *   apply               tests a block, and takes one of those two paths
+ *   DecodeRows          is `apply` with unmasked forms for ALiBi and a bias
  *   apply_selected      is for a block of selected keys that its loader has already tested
  *
  * A feature with no unmasked form leaves job.unmasked empty, so it is never ignored, only slower.
@@ -17,6 +18,7 @@
 #include "common/bias_rows.cuh"
 #include "common/rows.cuh"
 #include "common/scores.cuh"
+#include "ptx/cp_async.cuh"
 
 /* `Job` is one of job.cuh's, or derives from one. Job::kPipelined marks the wgmma prefill loop,
  * which is too fast to take the masked path on every block, so there the soft cap, ALiBi and a
@@ -110,6 +112,72 @@ class ScorePolicy {
         return scale;
     }
 
+    /* A warp's 16 rows over a run of blocks that rises from `first_key`. On a narrow cache the
+     * masked path would take longer than a block's bytes do. */
+    template <int kCount>
+    class DecodeRows {
+      public:
+        DEVICE DecodeRows(const ScorePolicy &policy, int first_key) : policy_(policy) {
+            if constexpr (kHasForms) {
+                if (RARELY(scores_need_adjusting(&policy.params_)))
+                    begin(first_key);
+            }
+        }
+
+        DEVICE float apply(float (&scores)[1][kCount], int first_key) {
+            const run_params &params = policy_.params_;
+            if (!kHasForms || !RARELY(has(first_key))) {
+                const float scale = policy_.apply(scores, first_key);
+                if (kHasBias && RARELY(first_key < keys_.begin))
+                    prepare(first_key + 2 * kCount);
+                return scale;
+            }
+            if (kHasBias && !scores_have_terms(&params)) {
+                bias_.apply(scores[0], first_key);
+                prepare(first_key + 2 * kCount);
+            } else if (MAY_HAVE(ATTN_INPUT_ALIBI)) {
+                alibi_.apply(scores[0], policy_.job_.scale, first_key, params.symmetric_slopes);
+            }
+            return 1.0F;
+        }
+
+      private:
+        /* Longer rows leave no registers for these, and hide the masked path's time. */
+        static constexpr bool kHasForms =
+            MAY_HAVE(ATTN_INPUT_ALIBI | ATTN_INPUT_BIAS) && kHasCpAsync && Traits::kQkDim <= 128;
+        static constexpr bool kHasBias = kHasForms && MAY_HAVE(ATTN_INPUT_BIAS);
+
+        DEVICE void begin(int first_key) {
+            const run_params &params = policy_.params_;
+            const Job &job = policy_.job_;
+            if (params.soft_cap != 0.0F || params.shape.tree || run_has_query_scales(&params))
+                return;
+            const BiasForm form = kHasBias ? bias_form_of(params, job.inputs) : BiasForm::kNone;
+            if (only_slopes_adjust(&params))
+                alibi_ = AlibiRows(params, job.item, 0);
+            else if (form != BiasForm::kNone)
+                bias_ = BiasRows<kCount, false>(params, job.item, job.inputs, 0, form, job.scale);
+            else
+                return;
+            keys_ = keys_within(job.item.common, job.item.keys);
+            prepare(first_key);
+        }
+
+        DEVICE bool has(int first_key) const {
+            return first_key >= keys_.begin && first_key + 2 * kCount <= keys_.end;
+        }
+
+        DEVICE void prepare(int first_key) {
+            if (kHasBias && !scores_have_terms(&policy_.params_) && has(first_key))
+                bias_.prepare(first_key);
+        }
+
+        const ScorePolicy policy_;
+        key_range keys_ = {}; /* that the form in use takes */
+        AlibiRows alibi_ = {};
+        BiasRows<kCount, false> bias_ = {};
+    };
+
     /* That test for one key, by a loader that has found the item's key `number` to be the request's
      * `key`. A block whose keys all pass needs only job.scale. */
     static DEVICE bool is_unmasked(const run_params &params, const Job &job, int number, int key) {
@@ -151,8 +219,8 @@ class ScorePolicy {
             const auto form = static_cast<BiasForm>(uniform(static_cast<int>(job_.mask.bias)));
             if (form != BiasForm::kNone)
                 return loop([&] {
-                    return BiasRows<Traits::kTileKeys / 2>(params_, job_.item, job_.inputs,
-                                                           first_row_, form, job_.scale);
+                    return BiasRows<Traits::kTileKeys / 2, true>(params_, job_.item, job_.inputs,
+                                                                 first_row_, form, job_.scale);
                 });
             if (!scores_have_terms(&params_))
                 return loop([&] { return UnmaskedRows<false, false>(*this); });

@@ -161,6 +161,8 @@ DEVICE void adjust_scores(float (&scores)[kCount], const run_params &params, con
  * positions of a lane's two rows, so that a score costs two FMAs. A run without slopes gets 0. */
 class AlibiRows {
   public:
+    AlibiRows() = default;
+
     DEVICE AlibiRows(const run_params &params, const work_item &item, int first_row) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {

@@ -1,7 +1,7 @@
-/* Loading rows that start on any multiple of 4 bytes, as they do where each has its scale beside
- * it. Copies of 4 or 8 bytes would pass through the L1 cache, which holds too few to keep memory
- * busy. So a warp copies the aligned chunks that cover each row, and a lane then shifts the row
- * into place. A row's last few bytes land in a spare chunk. */
+/* Loading rows that start and end on any multiple of 4 bytes, as at dim 72, or where each has its
+ * scale beside it. Copies of 4 or 8 bytes would pass through the L1 cache, which holds too few to
+ * keep memory busy. So a warp copies the aligned chunks that cover each row, and a lane then shifts
+ * the row into place. A row's last few bytes land in a spare chunk. */
 #pragma once
 
 #include "common/copy.cuh"

@@ -11,9 +11,10 @@ static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memo
 
 /* Under PDL, the combine kernel can start early only if a quarter of the SM's registers are free.
  * 8-bit decode would just miss that, so it is capped. 4-bit and converting decode need all the
- * registers. */
+ * registers, and so does a bias. */
 #if VARIANT_DECODE_KEYS == 32
-#define BOUNDS __maxnreg__(format_is_packed(Traits::kKvDtype) || Traits::kConverts ? 255 : 192)
+constexpr bool kNeedsAll = format_is_packed(Traits::kKvDtype) || MAY_HAVE(ATTN_INPUT_BIAS);
+#define BOUNDS __maxnreg__(kNeedsAll ? 255 : 192)
 #else
 #define BOUNDS __launch_bounds__(Traits::kThreads, 1)
 #endif

@@ -250,6 +250,7 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
         __syncwarp();
     }
 
+    typename ScorePolicy<Job>::template DecodeRows<kKeys / 2> rows({params, job, 0}, first_key);
     Softmax softmax;
     float out[1][Traits::kVDim / 2] = {};
 #pragma unroll 1
@@ -267,7 +268,7 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
         });
         unscale.apply(scores[0]);
         BlockScales<kKeys>::restore(scores[0], lowering);
-        const float scale = ScorePolicy(params, job, 0).apply(scores, key);
+        const float scale = rows.apply(scores, key);
         const Rescale rescale = softmax.step(scores[0], scale);
         rescale.apply(out[0]);
         consume_slot(1, key, [&](uint32_t tile) {
@@ -293,12 +294,11 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
     return 0;
 }
 
-/* Whether K and V have the same format, aligned rows, and no split keys. The products can then
- * read them as they are stored, with no conversion in shared memory. */
+/* Whether K and V have the same format, no split keys, and rows that are aligned or can be shifted.
+ * The products can then read them as they are stored, with no conversion in shared memory. */
 DEVICE bool has_bare_rows(const cache_view &cache) {
-    const uint32_t starts = pool_address_bits(&cache.k) | pool_address_bits(&cache.v);
-    const uint32_t bits = (cache.by_words ? 0 : starts) | cache.k.row_bytes | cache.v.row_bytes;
-    return cache.k.dtype == cache.v.dtype && bits % kChunkBytes == 0 && !cache.k_tail.dim;
+    return cache.k.dtype == cache.v.dtype && !cache.k_tail.dim &&
+           (rows_are_chunks(cache) || format_has_bits(cache.k.dtype, 8));
 }
 
 /* Runs the main loop for the cache's format. A converting kernel holds one loop for each quantised

@@ -175,6 +175,8 @@ static const struct {
     {ATTN_E5M2, 128, 128, ATTN_INPUT_ALIBI, 0, "attn_sm90_alibi_bf16_e5m2_d128"},
     {ATTN_BF16, 576, 512, 0, 0, "attn_sm90_mla_bf16_d576"},
     {ATTN_BF16, 576, 512, ATTN_INPUT_MASK, 0, "attn_sm90_mla_masked_bf16_d576"},
+    {ATTN_U4X2, 512, 512, ATTN_INPUT_TOKEN_SCALES, 0, "attn_sm90_mla_general_bf16_any_d576"},
+    {ATTN_BF16, 80, 80, ATTN_INPUT_ALIBI, 0, "attn_sm90_alibi_bf16_d80"},
     {ATTN_BF16, 576, 520, 0, 0, "attn_fallback"},
 };
 

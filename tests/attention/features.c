@@ -62,7 +62,9 @@ static const struct problem alibi[] = {
     {"200:700", ALIBI | SYMMETRIC, .soft_cap = 2, SMALL},
     {"200:700", CAUSAL | ALIBI, .soft_cap = 2, .window = 500},
     {"200:700", CAUSAL | ALIBI, .soft_cap = 100, SMALL},
-    {"200:700", CAUSAL | ALIBI, .scale = -0.1F, SMALL},
+    {"200:700 1:300", CAUSAL | ALIBI, .scale = -0.1F, SMALL},
+    {"300:700 1:300", CAUSAL | ALIBI, .q_heads = 2, .dim = 80},
+    {"300:700 3:500", CAUSAL | ALIBI, .q_heads = 2, .dim = 96, .k_dtype = ATTN_E4M3, .window = 401},
 };
 
 static const struct problem masks[] = {
@@ -84,6 +86,7 @@ static const struct problem masks[] = {
 };
 
 /* Long runs of blocks whose bias is loaded in pairs, as single 16-bit cells, or as f32. */
+#define OPEN .mask_pattern = MASK_OPEN_NOISE
 static const struct problem long_biases[] = {
     {"150:700", 0, .mask = ATTN_BF16, .dtype = ATTN_BF16},
     {"150:701 70:600", CAUSAL, .mask = ATTN_F16},
@@ -92,6 +95,13 @@ static const struct problem long_biases[] = {
     {"70:700 70:501", CAUSAL, .mask = ATTN_F16, .q_heads = 2, .dim = 256},
     {"70:700 70:501", CAUSAL | HEAD_SCALES, .mask = ATTN_F16, .k_dtype = ATTN_I8},
     {"70:700", CAUSAL | INVARIANT, .mask = ATTN_F16, .positions = SCATTERED, SMALL},
+    /* A block in which no key is hidden has a shorter path, in prefill and in decode. */
+    {"150:700 1:600 3:501", CAUSAL, .mask = ATTN_BF16, .dtype = ATTN_BF16, OPEN},
+    {"150:701 1:600 3:501", CAUSAL | MASK_BY_HEAD, .mask = ATTN_F16, .k_dtype = ATTN_E4M3, OPEN,
+     SMALL},
+    {"70:700 2:900", CAUSAL, .mask = ATTN_F32, .window = 333, .scale = -0.1F, OPEN},
+    {"70:700 1:500", 0, .mask = ATTN_F16, .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, OPEN},
+    {"70:700", CAUSAL, .mask = ATTN_F16, .q_heads = 2, .dim = 256, OPEN},
 };
 
 /* Masks that hide whole blocks, and leave others clear. See is_outside_band for the lengths. */

@@ -65,6 +65,9 @@ static const struct problem rows_on_words[] = {
     {BRIEF, ON_WORDS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 96, .window = 50},
     {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 256},
     {BRIEF, ON_WORDS, .k_dtype = ATTN_E5M2, .q_heads = 2, .dim = 72, .rope = 32},
+    /* Rows that end within a chunk are shifted likewise, with or without such scales. */
+    {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 40},
+    {BRIEF, CAUSAL | NO_SPARE, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 120, .v_dim = 72},
 };
 
 static const struct problem k_and_v_differ[] = {

@@ -143,7 +143,7 @@ static void fill_mask(const struct trial *trial, uint64_t *random, char *mask,
     float hidden = 0; /* room for any type */
     number_store(dtype == ATTN_U8 ? ATTN_F32 : dtype, &hidden,
                  pattern == MASK_FINITE_BANDS ? lowest : -INFINITY);
-    if (dtype != ATTN_U8 && pattern == MASK_NOISE)
+    if (dtype != ATTN_U8 && (pattern == MASK_NOISE || pattern == MASK_OPEN_NOISE))
         random_noise(random, dtype, mask, (size_t)lengths.q * columns);
     else if (dtype != ATTN_U8)
         memset(mask, 0, size * lengths.q * columns);
@@ -155,6 +155,8 @@ static void fill_mask(const struct trial *trial, uint64_t *random, char *mask,
                 hides = !descends(parents, row, column);
             else if (pattern == MASK_NOISE)
                 hides = is_hidden(random, row, column, columns);
+            else if (pattern == MASK_OPEN_NOISE)
+                hides = random_below(random, 3000) == 0;
             else
                 hides = is_outside_band(lengths, row, column);
             if (!hides)

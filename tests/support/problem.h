@@ -54,6 +54,7 @@ enum placing {
 /* What a mask or bias holds. */
 enum mask_pattern {
     MASK_NOISE,
+    MASK_OPEN_NOISE,  /* the same, but so few keys are hidden that most blocks have none */
     MASK_BANDS,       /* each row shows one run of keys, with a bias of 0; a few rows have a hole */
     MASK_FINITE_BANDS /* the same, with the lowest finite bias in place of -inf */
 };

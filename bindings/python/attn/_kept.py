@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 MOST_PLANS = 256  # none has scratch of its own
-MOST_SCRATCHES = 16  # one for each thread and stream, of about 100 MiB at most
+MOST_SCRATCHES = 16  # one for each thread and stream, of 128 MiB at most
 
 
 class KeptPlan(Plan):
