@@ -99,6 +99,8 @@ def _formats() -> Iterator[tuple[str, Pair]]:
     for kind in ("e5m2", "i8", "u4x2"):
         yield f"cache-prefill-{kind}", _with(CASES["p5"], f"{kind} cache", kv_dtype=kind)
     yield "cache-mixed-u4x2", _with(CASES["m2"], "u4x2 cache", kv_dtype="u4x2")
+    long_append = Case("append 1x(2048 on 65536)", [(2048, 65536)])
+    yield "nvfp4-long", _with(long_append, "nvfp4 cache", kv_dtype="nvfp4")
     for phase, base in (("decode", CASES["d4"]), ("prefill", CASES["p5"])):
         for kind in ("nvfp4", "mxfp4", "fp8-by-token"):
             yield f"{kind}-{phase}", _with(base, f"{kind} cache", kv_dtype=kind)

@@ -127,6 +127,7 @@ class Variant(NamedTuple):
     padded_channels: int = 0
     slowdown: float = 1  # of a tile, over that of the fastest 16-bit kernel of its dims
     needs: str = "0"  # the features that a plan must have
+    is_for_windows: bool = False  # that just fill a few of its blocks
     decode_items: int = 1  # that the rows of a KV head may take, however long the batch
     decoder: str = ""  # the kernel that takes the decode queue, if this one cannot
     mma_type: str = ANY
@@ -292,6 +293,8 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
         return
     for qk_dim, v_dim in SMALLER_DIMS.get(layer.qk_dim, ()):
         yield wgmma_variant(layer._replace(qk_dim=qk_dim, v_dim=v_dim), "mixed", BASIC)
+    if layer.qk_dim == 64:  # gpt-oss's window of 128 then takes two shorter blocks
+        yield wgmma_variant(layer, "windowed", BASIC)._replace(tile_keys=80, is_for_windows=True)
     yield wgmma_variant(layer, "mixed", BASIC)
     if layer.qk_dim <= 128:  # calls that share a prefix are short, and masks are much to fetch
         yield wgmma_variant(layer, "ranged", RANGES)
@@ -384,8 +387,8 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     a short launch pays for even if it only branches around it."""
     usual = layer.kv in (layer.q, "E4M3")
     if layer.kv == ANY:
-        features = (*SCORES, *QUERIES, "ATTN_INPUT_TOKEN_SCALES")
-        yield mla_variant(layer, "mla_general", MLA_MMA, "GENERAL", features)
+        loads = (*QUERIES, "ATTN_INPUT_TOKEN_SCALES")
+        yield mla_variant(layer, "mla_general", MLA_MMA, "GENERAL", SCORES + loads)
     if not layer.gpu.wgmma:
         if usual and not layer.has_fp8_queries:
             tier = "TUNED" if layer.gpu.cp_async else "GENERAL"
@@ -517,6 +520,7 @@ def row(variant: Variant, kernels: list[str]) -> str:
         if variant.decoder
         else "NULL",
         "needs": variant.needs,
+        "is_for_windows": variant.is_for_windows,
         "mma_type": f"ATTN_{variant.mma_type}",
         "max_rows": 0 if variant.tile_rows else request_rows,
         "decode_request_rows": request_rows,

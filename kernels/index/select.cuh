@@ -161,17 +161,30 @@ DEVICE void store_chosen(uint16_t (&staged)[kStagedPlaces], Chosen chosen, int32
     }
 }
 
-/* Appends to the `count` sifted candidates those of `mask`, which is as in Chosen for the
- * candidates from `first` on. Returns whether they fit. */
-DEVICE bool sift(uint16_t (&sifted)[kStagedPlaces], int32_t &count, uint32_t mask, int32_t first) {
-    const int32_t through = count + lanes_scan(__popc(mask));
-    count = __shfl_sync(kAllLanes, through, kWarp - 1);
-    if (uniform(count > kStagedPlaces))
-        return false;
+/* Lists those of the candidates [start, end) whose ranks reach `least`, and returns whether they
+ * fit. If so, `ranks` then holds them. It must hold the first of all on entry. */
+DEVICE bool sift(uint16_t (&sifted)[kStagedPlaces], HeldRanks &ranks, const candidates &list,
+                 int32_t start, int32_t end, uint32_t least) {
+    int32_t count = 0;
+    uint32_t reached = ranks.reaching(least);
 #pragma unroll 1
-    for (int32_t place = through - __popc(mask); mask; mask &= mask - 1)
-        sifted[place++] = first + lane_index() * kWarp + __ffs(mask) - 1;
+    for (int32_t first = start;;) {
+        uint32_t mask = transposed(reached);
+        const int32_t through = count + lanes_scan(__popc(mask));
+        count = __shfl_sync(kAllLanes, through, kWarp - 1);
+        if (uniform(count > kStagedPlaces))
+            return false;
+#pragma unroll 1
+        for (int32_t place = through - __popc(mask); mask; mask &= mask - 1)
+            sifted[place++] = first - start + lane_index() * kWarp + __ffs(mask) - 1;
+        first += SELECT_WARP_SCORES;
+        if (first >= end)
+            break;
+        ranks.load_scores<true>(list, first, end);
+        reached = ranks.scores_reaching(least);
+    }
     __syncwarp();
+    ranks.gather(list, start, sifted, count);
     return true;
 }
 
@@ -222,7 +235,6 @@ DEVICE SelectTeam begin_selection(SelectShared &shared, int32_t most_candidates)
 /* Which candidates of its segment a warp keeps in registers from pass to pass. */
 enum class Holding {
     kNone,
-    kSifting, /* none yet: this pass only looks for those in the running */
     kSifted,
     kAll
 };
@@ -250,21 +262,19 @@ DEVICE void store_best(SelectShared &shared, SelectTeam team, const candidates &
     Chosen chosen = {};
     int2 before = {};
 #pragma unroll 1
-    for (int pass = is_alone ? kStoring : 0; pass <= kStoring;) {
-        int32_t sifted = 0;
+    for (int pass = is_alone ? kStoring : 0; pass <= kStoring; pass++) {
+        /* Digits are counted from the segment's end, so that sifting finds its start in registers.
+         */
+        const bool falls = kSifts && pass < kCounting && holding == Holding::kNone;
 #pragma unroll 1
-        for (int32_t first = start; first < end; first += SELECT_WARP_SCORES) {
+        for (int32_t done = 0; start + done < end; done += SELECT_WARP_SCORES) {
+            const int32_t first =
+                start + (falls ? (end - 1 - start & -SELECT_WARP_SCORES) - done : done);
             const int32_t line = first + lane_index() * kWarp;
-            if (pass == 0 || is_alone || holding <= Holding::kSifting) {
+            if (pass == 0 || is_alone || holding == Holding::kNone) {
                 ranks.load_scores<kSifts>(list, first, end);
-                if (kSifts && pass == 0 && line + SELECT_WARP_SCORES < end)
-                    prefetch_line(list.scores + int64_t{line + SELECT_WARP_SCORES} * score_bytes);
-                if (kSifts && holding == Holding::kSifting) {
-                    const uint32_t mask = transposed(ranks.scores_reaching(threshold.least));
-                    if (sift(staged, sifted, mask, first - start))
-                        continue;
-                    break;
-                }
+                if (falls && pass == 0 && first > start)
+                    prefetch_line(list.scores + int64_t{line - SELECT_WARP_SCORES} * score_bytes);
                 ranks.rank_scores();
             }
             if (pass < kCounting) {
@@ -284,26 +294,20 @@ DEVICE void store_best(SelectShared &shared, SelectTeam team, const candidates &
             else
                 store_chosen(staged, chosen, first, threshold.ties, before, store);
         }
-        if (kSifts && holding == Holding::kSifting) {
-            holding = uniform(sifted <= kStagedPlaces) ? Holding::kSifted : Holding::kNone;
-            if (holding == Holding::kSifted) {
-                ranks.gather(list, start, staged, sifted);
-                end = min(end, start + 1);
-            }
-            continue;
-        }
         if (pass < kCounting) {
             threshold = narrowed(shared, threshold, pass);
             if (pass == last_pass || threshold.is_exact)
                 pass = kCounting - 1;
             /* The padding of held ranks is 0, and must be out of the running. */
-            if (kSifts && holding == Holding::kNone && segment <= kMostSifted &&
-                uniform(threshold.least > 0))
-                holding = Holding::kSifting;
+            if (kSifts && holding == Holding::kNone && segment <= kMostSifted && start < end &&
+                uniform(threshold.least > 0) &&
+                sift(staged, ranks, list, start, end, threshold.least)) {
+                holding = Holding::kSifted;
+                end = start + 1;
+            }
         } else if (pass == kCounting) {
             before = sum_before_warp(shared, before);
         }
-        pass++;
     }
     if (!is_alone)
         cluster_wait(); /* others may still be reading this block's counts */

@@ -75,13 +75,23 @@ static bool takes_dims(const struct variant *variant, const attn_config *config)
            max32(config->qk_dim, config->v_dim) >= variant->least_dim;
 }
 
+/* Whether the keys that a tile's tokens see just fill a few blocks. */
+static bool suits_window(const struct variant *variant, const attn_config *config) {
+    const int32_t most_blocks = 4;
+    const int32_t most_unused = 16;
+    const int32_t keys = config->window + variant->tile_rows / (config->q_heads / config->kv_heads);
+    const int32_t blocks = ceil_div(keys, variant->tile_keys);
+    return config->window && blocks <= most_blocks &&
+           blocks * variant->tile_keys - keys <= most_unused;
+}
+
 static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return OBSTACLE_NONE;
     const feature_set features = config_features(config);
     const bool converts_queries = !format_is_quantised(variant->q_dtype) &&
                                   features & variant->features & FEATURE_FP8_QUERIES;
-    if (variant->needs & ~features)
+    if (variant->needs & ~features || (variant->is_for_windows && !suits_window(variant, config)))
         return OBSTACLE_Q_DTYPE; /* the least, since no message should speak of this kernel */
     if (config->q_dtype != variant->q_dtype && !converts_queries)
         return OBSTACLE_Q_DTYPE;

@@ -36,7 +36,8 @@ struct variant {
     int32_t least_dim; /* qk_dim or v_dim must reach this, or padding would take most of its time */
     int32_t max_rows;  /* packed rows of a request; 0 is any */
     feature_set features;
-    feature_set needs; /* that a config must have, since the kernel is no use without them */
+    feature_set needs;   /* that a config must have, since the kernel is no use without them */
+    bool is_for_windows; /* that just fill a few of its blocks of keys */
 
     attn_dtype mma_type; /* the operands of its decode loop */
 

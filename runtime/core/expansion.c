@@ -19,9 +19,10 @@ enum {
  * slow than this would seldom repay them. */
 static const float least_slowdown = 1.24F;
 
-/* Rows and pages that TMA cannot load make a tile so much slower again. */
+/* Rows and pages that TMA cannot load, and RoPE on codes, make a tile so much slower again. */
 static const float unaligned_slowdown = 2.0F;
 static const float small_page_slowdown = 1.3F;
+static const float rotated_codes_slowdown = 1.5F;
 
 /* What expanding costs, as a multiple of moving its bytes once. A key is read back too, while a
  * query would have had to be converted anyway. */
@@ -125,6 +126,8 @@ static struct expansion_costs run_costs(const attn_config *config, const struct 
         costs.slowdown *= unaligned_slowdown;
     else if (first->tensor_maps && cache_is_paged(cache) && cache->page_size % FEWEST_BOX_KEYS)
         costs.slowdown *= small_page_slowdown;
+    if (params->rope.pairs && format_is_quantised(cache->k.dtype))
+        costs.slowdown *= rotated_codes_slowdown;
     if (expands_queries(first, params))
         costs.row_ns = query_passes * expanding_ns(&choice->expansion.shape, config,
                                                    row_bytes_of(params->q.dtype, config->qk_dim),

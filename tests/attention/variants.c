@@ -46,6 +46,8 @@ static struct problem shaped_for(const attn_variant *variant, struct problem pro
         problem.page_budget = 250;
         problem.selection_size = 1;
     }
+    if (strstr(variant->kernel, "_windowed_")) /* four blocks, with a tile's tokens */
+        problem.window = 320 - 192 / group;
     if (problem.k_dtype == ATTN_U4X2) {
         problem.token_scales = ATTN_F16;
         problem.zeros = ZEROS_INTERLEAVED;

@@ -19,6 +19,7 @@ static attn_config config_of(attn_dtype cache, int32_t max_q_len, uint32_t flags
                          .q_heads = HEADS,
                          .kv_heads = KV_HEADS,
                          .qk_dim = DIM,
+                         .page_size = PAGE,
                          .max_requests = 4,
                          .max_tokens = MOST_TOKENS,
                          .max_q_len = max_q_len,
