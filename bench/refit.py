@@ -169,6 +169,7 @@ def _timer(row: Row, clock: Clock, streamed_bytes: int) -> Timer:
 
 def main(device: str, sustained: bool) -> None:
     os.environ["ATTN_NO_SHORT_BATCHES"] = "1"  # so that every prefill experiment runs on tiles
+    os.environ["ATTN_NO_EXPANSION"] = "1"  # and on the kernel that it is meant for
     on_gpu = device == "cuda"
     if on_gpu and not torch.cuda.is_available():
         sys.exit("bench: torch finds no GPU; --device cpu refits the CPU's row")

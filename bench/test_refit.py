@@ -119,8 +119,9 @@ def test_a_gpus_own_row_serves_its_mma_sync_kernels(arch, rows):
 
 
 @pytest.mark.parametrize("arch", [75, 80, 86, 87, 90, 100, 120])
-def test_the_workers_are_the_librarys(arch):
+def test_the_workers_are_the_librarys(arch, monkeypatch):
     """For each worker, scratch holds four splits of a tile, and four of each warp's item."""
+    monkeypatch.setenv("ATTN_NO_EXPANSION", "1")
     for row in rows_for(arch):
         variant, case = row.variant, row.layer.case
         rows = 4 * (variant.decode_warps * variant.decode_rows + variant.tile_rows)

@@ -5,7 +5,7 @@
 #include "core/architecture.h"
 #include "core/config.h"
 #include "core/error.h"
-#include "core/expansion.h"
+#include "core/expansion_pass.h"
 #include "core/grouping.h"
 #include "core/views.h"
 #include "core/work_shape.h"

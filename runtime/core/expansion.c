@@ -5,12 +5,10 @@
 
 #include "contract/pages.h"
 #include "core/config.h"
+#include "core/map_geometry.h"
 #include "core/work_shape.h"
 
 enum {
-    EXPANDED_BYTES = 2, /* of a channel */
-    TMA_ALIGNMENT = 16,
-    FEWEST_BOX_KEYS = 8,
     MOST_LONG_PASSES = 8,
     FEW_WAVES = 2
 };
@@ -160,133 +158,6 @@ static int32_t long_passes_of(const struct choice *choice, const struct run_para
     return passes > 1 ? passes : 0;
 }
 
-/* Expanded queries go to their own rows of the output, which a tile writes only once it has read
- * them. */
-int32_t expansion_passes(const attn_config *config, const struct choice *choice,
-                         const struct run_params *params) {
-    if (!choice->expansion.reader || params->rope.pairs % EXPAND_CHUNK)
-        return 0;
-    const bool output_holds_queries =
-        config->out_dtype == choice->first->q_dtype && config->v_dim >= config->qk_dim;
-    if (expands_queries(choice->first, params) && !output_holds_queries)
-        return 0;
-    const struct expansion_costs costs = run_costs(config, choice, params);
-    const int64_t rows = (int64_t)params->results.tokens * params->shape.group;
-    /* A tuned kernel gains little, and only in a large prefill, while a pass that finds nothing to
-     * do costs a step of mostly decode some microseconds. */
-    const float excess = costs.slowdown - 1.0F;
-    if (choice->first->tier == ATTN_TIER_TUNED &&
-        waves_of(&choice->shape, params) * excess * excess < 0.25F)
-        return 0;
-    return may_pay(&costs, rows, choice->first->tile_rows, choice->expansion.shape.workers)
-               ? long_passes_of(choice, params) + 1
-               : 0;
-}
-
-/* ---- State: an expansion_state, the entries of both lists, and the reader's first items ---- */
-
-size_t expansion_state_bytes(const attn_config *config, const struct choice *choice) {
-    return sizeof(struct expansion_state) +
-           EXPANSION_LISTS * (size_t)config->max_requests * sizeof(struct work_entry) +
-           first_item_words(&choice->expansion.shape) * sizeof(uint64_t);
-}
-
-static struct work_list list_of(const struct expansion_params *expanding,
-                                enum expansion_list which) {
-    struct work_list list = expanding->list;
-    list.header = &expanding->state->headers[which];
-    list.entries[QUEUE_PREFILL] = expanding->entries[which];
-    return list;
-}
-
-/* ---- Tensors ---- */
-
-/* The KV heads of a pass, and the keys of each that the copy then holds. */
-struct share {
-    int32_t first_head;
-    int32_t heads;
-    int32_t slots;
-};
-
-static char *moved(char *base, int64_t bytes) {
-    return (char *)((uintptr_t)base + (uintptr_t)bytes);
-}
-
-/* `pool`'s copy at `start`: a ragged cache in which each head's rows lie together. Only the share's
- * heads lie in scratch. Scales by tensor or head are still the attention kernel's to apply. */
-static struct pool_view copy_of(struct pool_view pool, const attn_config *expanded, int32_t dim,
-                                char *start, struct share share) {
-    pool.dtype = expanded->q_dtype;
-    pool.dim = dim;
-    pool.slot_stride = pool.row_bytes = EXPANDED_BYTES * dim;
-    pool.head_stride = share.slots * pool.slot_stride;
-    pool.page_stride = expanded->kv_heads * pool.head_stride;
-    pool.base = moved(start, -share.first_head * pool.head_stride);
-    return pool;
-}
-
-static struct cache_view expanded_cache(const attn_config *expanded, const struct cache_view *cache,
-                                        char *start, struct share share) {
-    const struct pool_view k = copy_of(cache->k, expanded, expanded->qk_dim, start, share);
-    char *values = start + share.heads * k.head_stride;
-    return (struct cache_view){.k = k,
-                               .v = copy_of(cache->v, expanded, expanded->v_dim, values, share),
-                               .layout = ATTN_LAYOUT_RAGGED,
-                               .kv_heads = expanded->kv_heads,
-                               .page_count = 1,
-                               .page_size = share.slots,
-                               .by_page_size = divisor_of(share.slots)};
-}
-
-static struct token_view as_tokens(const struct pool_view *pool) {
-    return (struct token_view){pool->base, pool->slot_stride, pool->head_stride, 0, pool->dtype};
-}
-
-static struct pool_view as_pool(const struct token_view *view, int32_t dim) {
-    return (struct pool_view){.base = view->base,
-                              .slot_stride = view->token_stride,
-                              .head_stride = view->head_stride,
-                              .dtype = view->dtype,
-                              .dim = dim,
-                              .row_bytes = dim ? row_bytes_of(view->dtype, dim) : 0};
-}
-
-static struct expansion_rows rows_of(struct pool_view front, struct pool_view tail,
-                                     struct token_view to, struct share share, int32_t group) {
-    return (struct expansion_rows){.front = front,
-                                   .tail = tail,
-                                   .to = to,
-                                   .first_head = share.first_head * group,
-                                   .heads = radix_of(share.heads * group),
-                                   .parts =
-                                       radix_of(ceil_div(front.dim + tail.dim, 2 * EXPAND_CHUNK))};
-}
-
-static void expand_cache(const struct run_params *params, struct share share,
-                         struct expansion_pass *pass) {
-    const struct cache_view *cache = &params->cache;
-    const struct cache_view *copy = &pass->reading.cache;
-    struct expansion_rows *rows = pass->expanding.rows;
-    rows[EXPANDED_K] = rows_of(cache->k, cache->k_tail, as_tokens(&copy->k), share, 1);
-    rows[EXPANDED_K].slots = cache->k_slots;
-    rows[EXPANDED_K].pairs = params->rope.pairs;
-    rows[EXPANDED_V] = rows_of(cache->v, cache->v_tail, as_tokens(&copy->v), share, 1);
-    rows[EXPANDED_V].slots = cache->v_slots;
-}
-
-static void expand_queries(const struct run_params *params, struct share share,
-                           struct expansion_pass *pass) {
-    const int32_t dim = key_dim(&params->cache);
-    struct expansion_rows *rows = &pass->expanding.rows[EXPANDED_Q];
-    *rows =
-        rows_of(as_pool(&params->q, params->q_dim), as_pool(&params->q_tail, dim - params->q_dim),
-                params->results.out, share, params->shape.group);
-    rows->pairs = params->rope.pairs;
-    pass->reading.q = params->results.out;
-    pass->reading.q_tail = (struct token_view){0};
-    pass->reading.q_dim = dim;
-}
-
 /* The schedule has chosen splits for the plan's own tiles. Taller ones would leave workers idle in
  * a run of few waves. */
 static struct work_shape reading_shape(const struct choice *choice,
@@ -306,46 +177,31 @@ static uint32_t circumstances_of(const struct expansion_costs *costs, int32_t pa
     return (uint32_t)(100.0F * costs->slowdown) << 8 | (uint32_t)passes << 1 | (costs->row_ns > 0);
 }
 
-void expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
-                       const struct run_params *params, int32_t number, int32_t passes,
-                       struct expansion_pass *pass) {
-    const struct expansion *expansion = &choice->expansion;
-    const struct work_shape shape = reading_shape(choice, params);
-    const int32_t parts = number < passes - 1 ? passes - 1 : 1;
-    const int32_t heads = config->kv_heads / parts;
-    const struct share share = {parts > 1 ? number * heads : 0, heads, expansion->slots * parts};
-    struct expansion_state *state = (struct expansion_state *)(memory + choice->state.expansion);
-    struct work_entry *entries = (struct work_entry *)(state + 1);
-    pass->expanding =
-        (struct expansion_params){.shape = params->shape,
-                                  .list = params->list,
-                                  .cache = params->cache,
-                                  .rope = params->rope,
-                                  .costs = run_costs(config, choice, params),
-                                  .state = state,
-                                  .entries = {entries, entries + config->max_requests},
-                                  .tokens = params->results.tokens,
-                                  .slots = expansion->slots,
-                                  .long_passes = passes - 1,
-                                  .pass = number,
-                                  .tile_rows = shape.queues[QUEUE_PREFILL].rows,
-                                  .workers = expansion->shape.workers};
-    pass->expanding.circumstances = circumstances_of(&pass->expanding.costs, passes);
-    pass->rest = list_of(&pass->expanding, LIST_OF_REST);
-
-    const attn_config expanded = expanded_config(config, choice->first);
-    char *copy = (char *)params->results.partial_states + expansion->scratch_offset;
-    struct run_params *reading = &pass->reading;
-    *reading = *params;
-    reading->shape = shape;
-    if (parts > 1) /* so that tickets go head by head: see prefill_item_place */
-        reading->shape.cache_keys = 0;
-    reading->list = list_of(&pass->expanding, LIST_OF_EXPANDED);
-    reading->list.first_items =
-        (uint64_t *)(entries + (ptrdiff_t)EXPANSION_LISTS * config->max_requests);
-    reading->cache = expanded_cache(&expanded, &params->cache, copy, share);
-    reading->rope = (struct rope_view){0};
-    expand_cache(params, share, pass);
-    if (expands_queries(choice->first, params))
-        expand_queries(params, share, pass);
+/* Expanded queries go to their own rows of the output, which a tile writes only once it has read
+ * them. */
+bool expansion_for_run(const attn_config *config, const struct choice *choice,
+                       const struct run_params *params, struct expanding_run *run) {
+    if (!choice->expansion.reader || params->rope.pairs % EXPAND_CHUNK)
+        return false;
+    const bool output_holds_queries =
+        config->out_dtype == choice->first->q_dtype && config->v_dim >= config->qk_dim;
+    if (expands_queries(choice->first, params) && !output_holds_queries)
+        return false;
+    const struct expansion_costs costs = run_costs(config, choice, params);
+    const int64_t rows = (int64_t)params->results.tokens * params->shape.group;
+    /* A tuned kernel gains little, and only in a large prefill, while a pass that finds nothing to
+     * do costs a step of mostly decode some microseconds. */
+    const float excess = costs.slowdown - 1.0F;
+    if (choice->first->tier == ATTN_TIER_TUNED &&
+        waves_of(&choice->shape, params) * excess * excess < 0.25F)
+        return false;
+    if (!may_pay(&costs, rows, choice->first->tile_rows, choice->expansion.shape.workers))
+        return false;
+    const int32_t passes = long_passes_of(choice, params) + 1;
+    *run = (struct expanding_run){.passes = passes,
+                                  .has_queries = expands_queries(choice->first, params),
+                                  .circumstances = circumstances_of(&costs, passes),
+                                  .costs = costs,
+                                  .reading = reading_shape(choice, params)};
+    return true;
 }

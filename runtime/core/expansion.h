@@ -1,9 +1,13 @@
-/* Whether a plan and a run may expand their cache, and the parameters of the kernels that then run.
- * kernels/contract/expansion.h says what that is. */
+/* Whether a plan and a run may expand their cache. kernels/contract/expansion.h says what that is.
+ */
 #pragma once
 
 #include "contract/expansion.h"
 #include "core/choice.h"
+
+enum {
+    EXPANDED_BYTES = 2 /* of a channel */
+};
 
 /* The config whose kernel could read an expanded copy of this one's cache. */
 attn_config expanded_config(const attn_config *config, const struct variant *first);
@@ -13,22 +17,15 @@ attn_config expanded_config(const attn_config *config, const struct variant *fir
 struct expansion expansion_of(const attn_target *target, const attn_config *config,
                               const struct variant *first, const struct variant *reader);
 
-/* The bytes of a plan's state that expansion takes. */
-size_t expansion_state_bytes(const attn_config *config, const struct choice *choice);
-
-/* The passes that a run of choice->first makes before that kernel, or 0 if it could not gain. */
-int32_t expansion_passes(const attn_config *config, const struct choice *choice,
-                         const struct run_params *params);
-
-/* The parameters of a pass's two kernels, and the list that the last pass leaves to choice->first.
- */
-struct expansion_pass {
-    struct expansion_params expanding;
-    struct run_params reading;
-    struct work_list rest;
+/* What the passes of one run share. */
+struct expanding_run {
+    int32_t passes;
+    bool has_queries; /* to expand too */
+    uint32_t circumstances;
+    struct expansion_costs costs;
+    struct work_shape reading; /* of the reader */
 };
 
-/* `memory` is the plan's state. */
-void expansion_prepare(const attn_config *config, const struct choice *choice, char *memory,
-                       const struct run_params *params, int32_t number, int32_t passes,
-                       struct expansion_pass *pass);
+/* Fills `run` and returns true, if a run of choice->first with these parameters may gain. */
+bool expansion_for_run(const attn_config *config, const struct choice *choice,
+                       const struct run_params *params, struct expanding_run *run);

@@ -3,6 +3,11 @@
 
 #include <stdint.h>
 
+enum {
+    FEWEST_BOX_KEYS = 8, /* the rows of one swizzle pattern */
+    TMA_ALIGNMENT = 16   /* of addresses and strides */
+};
+
 /* All that a tensor map holds but its address, with the innermost axis first. It has no padding,
  * so that memcmp can compare two. */
 struct map_geometry {

@@ -7,6 +7,7 @@ runtime_sources += files(
     'cost_model.c',
     'error.c',
     'expansion.c',
+    'expansion_pass.c',
     'fault.c',
     'grouping.c',
     'overlap.c',

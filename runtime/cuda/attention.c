@@ -2,7 +2,7 @@
 #include "contract/schedule_steps.h"
 #include "core/config.h"
 #include "core/error.h"
-#include "core/expansion.h"
+#include "core/expansion_pass.h"
 #include "cuda/device.h"
 
 extern const struct image image_attn_schedule;
@@ -112,8 +112,8 @@ static struct cuda_launch mask_spans_launch(const attn_plan *plan, const struct 
 
 /* Launches the passes that expand the cache, and gives the work list that they leave. */
 static attn_status launch_expansion(attn_plan *plan, const struct run_params *params,
-                                    int32_t passes, struct work_list *rest, attn_stream stream,
-                                    attn_error *error) {
+                                    const struct expanding_run *run, struct work_list *rest,
+                                    attn_stream stream, attn_error *error) {
     struct cuda_plan *cuda = plan->state;
     const attn_target *target = &plan->ctx->target;
     const struct variant *reader = plan->choice.expansion.reader;
@@ -130,9 +130,8 @@ static attn_status launch_expansion(attn_plan *plan, const struct run_params *pa
          .arguments = expand_arguments},
         launch_of(reader, cuda->reader, target, reader_arguments)};
     const int count = sizeof launches / sizeof *launches;
-    for (int32_t number = 0; number < passes; number++) {
-        expansion_prepare(&plan->config, &plan->choice, plan->memory, params, number, passes,
-                          &pass);
+    for (int32_t number = 0; number < run->passes; number++) {
+        expansion_prepare(&plan->config, &plan->choice, plan->memory, params, run, number, &pass);
         if (reader->tensor_maps == MAPS_PREFILL)
             TRY(prefill_maps_encode(&pass.reading, &cuda->reader_maps, &maps, error));
         const int skipped = number > 0 || !params->mask_spans;
@@ -191,12 +190,12 @@ static attn_status launch_attention(attn_plan *plan, const struct variant *varia
 static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                               const struct run_params *params, attn_stream stream,
                               attn_error *error) {
-    const int32_t passes =
-        variant == plan->choice.first ? expansion_passes(&plan->config, &plan->choice, params) : 0;
-    if (passes == 0)
+    struct expanding_run run;
+    if (variant != plan->choice.first ||
+        !expansion_for_run(&plan->config, &plan->choice, params, &run))
         return launch_attention(plan, variant, params, NULL, stream, error);
     struct run_params rest = *params;
-    TRY(launch_expansion(plan, params, passes, &rest.list, stream, error));
+    TRY(launch_expansion(plan, params, &run, &rest.list, stream, error));
     return launch_attention(plan, variant, params, &rest, stream, error);
 }
 

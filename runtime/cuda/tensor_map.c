@@ -6,9 +6,7 @@
 #include "core/error.h"
 
 enum {
-    LINE_BYTES = 128,    /* the width of a box, which TMA's swizzle fixes */
-    FEWEST_BOX_KEYS = 8, /* the rows of one swizzle pattern */
-    TMA_ALIGNMENT = 16,  /* of addresses and strides */
+    LINE_BYTES = 128, /* the width of a box, which TMA's swizzle fixes */
     STRIDE_BITS = 40
 };
 
