@@ -118,9 +118,7 @@ static struct expansion_costs run_costs(const attn_config *config, const struct 
     const struct cache_view *cache = &params->cache;
     const struct variant *first = choice->first;
     struct expansion_costs costs = costs_of(config, first, &choice->expansion);
-    const uint64_t bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v) |
-                          (uint64_t)(cache->k.row_bytes | cache->v.row_bytes);
-    if (first->decoder && (cache->k_tail.dim || bits % TMA_ALIGNMENT))
+    if (first->decoder && rows_load_in_pieces(cache))
         costs.slowdown *= unaligned_slowdown;
     else if (first->tensor_maps && cache_is_paged(cache) && cache->page_size % FEWEST_BOX_KEYS)
         costs.slowdown *= small_page_slowdown;

@@ -3,10 +3,19 @@
 
 #include <stdint.h>
 
+#include "contract/pages.h"
+
 enum {
     FEWEST_BOX_KEYS = 8, /* the rows of one swizzle pattern */
     TMA_ALIGNMENT = 16   /* of addresses and strides */
 };
+
+/* Whether a cache's rows have a tail or are not aligned for TMA, and so are loaded in pieces. */
+static inline bool rows_load_in_pieces(const struct cache_view *cache) {
+    const uint64_t bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v) |
+                          (uint64_t)(cache->k.row_bytes | cache->v.row_bytes);
+    return cache->k_tail.dim || bits % TMA_ALIGNMENT;
+}
 
 /* All that a tensor map holds but its address, with the innermost axis first. It has no padding,
  * so that memcmp can compare two. */

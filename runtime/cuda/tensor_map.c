@@ -106,9 +106,7 @@ attn_status prefill_maps_encode(const struct run_params *params, struct known_ma
     *maps = (struct prefill_maps){0};
     if (shape->queues[QUEUE_PREFILL].rows == 0)
         return ATTN_OK;
-    const uint64_t pool_bits = pool_address_bits(&cache->k) | pool_address_bits(&cache->v) |
-                               (uint64_t)(cache->k.row_bytes | cache->v.row_bytes);
-    maps->in_pieces = cache->k_tail.dim || pool_bits % TMA_ALIGNMENT;
+    maps->in_pieces = rows_load_in_pieces(cache);
     if (!maps->in_pieces)
         maps->box_keys = box_keys_of(cache, shape->queues[QUEUE_PREFILL].block_keys);
     maps->has_q = !params->q_tail.dtype && rows_fit(shape, &params->q);

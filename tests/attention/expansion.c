@@ -4,7 +4,6 @@
 #include "support/trial.h"
 
 #define EXPANDS .expands = true, .workers = 2
-#define NIBBLES .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
 #define BYTES .k_dtype = ATTN_I8, .token_scales = ATTN_F32
 
 static bool has_expansion(void) {
@@ -27,19 +26,19 @@ static const struct {
     bool copies;
     struct problem problem;
 } choices[] = {
-    {true, {WHOLE, CAUSAL, NIBBLES}},
+    {true, {WHOLE, CAUSAL, ATOM}},
     {true, {WHOLE, CAUSAL, .rope = 64, .q_tail = 16, .k_tail = 16}},
     {true,
      {WHOLE, CAUSAL, .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .dtype = ATTN_E4M3,
       .out_dtype = ATTN_F16}},
     {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dim = 72}},
-    {true, {"300:9000", CAUSAL, .q_heads = 24, .kv_heads = 24, NIBBLES}},
+    {true, {"300:9000", CAUSAL, .q_heads = 24, .kv_heads = 24, ATOM}},
     {true, {"900:900 1:70", CAUSAL, .k_dtype = ATTN_E4M3, .dim = 64}},
-    {false, {DECODE "|" PREFILL, CAUSAL, NIBBLES}},
-    {false, {WHOLE, CAUSAL | INVARIANT, NIBBLES}},
+    {false, {DECODE "|" PREFILL, CAUSAL, ATOM}},
+    {false, {WHOLE, CAUSAL | INVARIANT, ATOM}},
     {false, {WHOLE, CAUSAL, .rope = 40}},
     {false, {WHOLE, CAUSAL, .rope = 128, .out_dtype = ATTN_F32}},
-    {false, {"40:9000", CAUSAL, .window = 50, .q_heads = 64, .kv_heads = 32, NIBBLES}},
+    {false, {"40:9000", CAUSAL, .window = 50, .q_heads = 64, .kv_heads = 32, ATOM}},
 };
 
 START_TEST(which_runs_copy) {
@@ -61,7 +60,7 @@ START_TEST(which_runs_copy) {
 
 static const struct problem beside_others[] = {
     /* The copy has room for only some requests: the first is too long, and the rest too many. */
-    {"20:9000 1:70 20:3000*4 30:100", CAUSAL, .window = 40, .q_heads = 64, .kv_heads = 32, NIBBLES,
+    {"20:9000 1:70 20:3000*4 30:100", CAUSAL, .window = 40, .q_heads = 64, .kv_heads = 32, ATOM,
      EXPANDS},
     /* A request that is too long goes in passes, beside short ones. Then its values do not fit f16.
      */
@@ -72,7 +71,7 @@ static const struct problem beside_others[] = {
     /* More requests than the expanding kernel lists. */
     {"9:20*600 1:5", CAUSAL, .dim = 64, BYTES, EXPANDS},
     /* Tiles of the copy have more rows than those of the work list, and are split. */
-    {"100:6000|" WHOLE, CAUSAL | HEAD_SCALES, .dim = 80, .dtype = ATTN_BF16, .rope = 32, NIBBLES,
+    {"100:6000|" WHOLE, CAUSAL | HEAD_SCALES, .dim = 80, .dtype = ATTN_BF16, .rope = 32, ATOM,
      .expands = true, .workers = 30},
     {WHOLE, CAUSAL | ROPE_INTERLEAVED, .window = 20, .keep_first = 4, .rope = 48, .dim = 72, BYTES,
      .q_heads = 15, .kv_heads = 5, EXPANDS},
@@ -85,7 +84,7 @@ START_TEST(copies_beside_other_work) {
 
 START_TEST(brief_copies) {
     static const struct problem problems[] = {
-        {BRIEF, CAUSAL | NO_SPARE, .rope = 128, NIBBLES, EXPANDS},
+        {BRIEF, CAUSAL | NO_SPARE, .rope = 128, ATOM, EXPANDS},
         {BRIEF, CAUSAL | NO_SPARE, .dim = 72, BYTES, EXPANDS},
     };
     if (has_expansion())
@@ -96,8 +95,8 @@ START_TEST(brief_copies) {
 START_TEST(a_bad_page_spoils_one_request) {
     if (!has_expansion())
         return;
-    const struct problem problem = {"30:50 40:64 1:20", CAUSAL, .layout = ATTN_LAYOUT_TABLE,
-                                    NIBBLES, EXPANDS};
+    const struct problem problem = {"30:50 40:64 1:20", CAUSAL, .layout = ATTN_LAYOUT_TABLE, ATOM,
+                                    EXPANDS};
     struct trial *trial = trial_open(&problem);
     const uint64_t bits = trial_check(trial, 0);
     const double page = GET(&trial->pages, 1, 2);
@@ -120,7 +119,7 @@ START_TEST(a_bad_page_spoils_one_request) {
 START_TEST(layers_share_a_schedule) {
     if (!has_expansion())
         return;
-    const struct problem problem = {WHOLE "|1:40*60+9|" WHOLE, CAUSAL, NIBBLES, EXPANDS};
+    const struct problem problem = {WHOLE "|1:40*60+9|" WHOLE, CAUSAL, ATOM, EXPANDS};
     struct trial *trial = trial_open(&problem);
     for (int batch = 0; batch < trial->batches.count; batch++) {
         const uint64_t bits = trial_check(trial, batch);

@@ -6,7 +6,6 @@
 #include "support/trial.h"
 
 #define SMALL .q_heads = 4, .kv_heads = 2, .dim = 64
-#define ATOM .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
 
 static const attn_dtype formats[] = {QUANTISED_TYPE_LIST};
 static const attn_dtype byte_formats[] = {BYTE_TYPE_LIST};

@@ -98,15 +98,14 @@ static const struct problem dim_512[] = {
 };
 
 /* Caches that only the converting kernel takes on tensor cores. */
-#define NIBBLES .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
 static const struct problem converted_rows[] = {
-    {EACH_KIND "|" SPLIT, CAUSAL, .dim = 512, .q_heads = 4, .kv_heads = 2, NIBBLES},
-    {FEW, CAUSAL | SINKS, .dim = 328, .q_heads = 8, .dtype = ATTN_BF16, NIBBLES, .page_size = 3},
+    {EACH_KIND "|" SPLIT, CAUSAL, .dim = 512, .q_heads = 4, .kv_heads = 2, ATOM},
+    {FEW, CAUSAL | SINKS, .dim = 328, .q_heads = 8, .dtype = ATTN_BF16, ATOM, .page_size = 3},
     {FEW, CAUSAL | SHIFT_KV, .dim = 512, .q_heads = 8, CODES, .token_scales = ATTN_F32},
     {FEW, CAUSAL, .dim = 512, .q_heads = 8, .v_dtype = ATTN_I8, .token_scales = ATTN_BF16},
     {FEW, CAUSAL | Q_SCALES, MLA, FP8, .q_heads = 16, .k_dtype = ATTN_I8, .token_scales = ATTN_F32},
     {FEW, CAUSAL, MLA, APART, .q_heads = 16, .token_scales = ATTN_F32, .zeros = ZEROS_APART},
-    {"1:600*5+9 2:600 @0,6,520", CAUSAL, .dim = 512, .q_heads = 8, NIBBLES},
+    {"1:600*5+9 2:600 @0,6,520", CAUSAL, .dim = 512, .q_heads = 8, ATOM},
 };
 
 static const struct problem dims_192_and_128[] = {
@@ -132,7 +131,7 @@ static const struct problem brief_mla[] = {
     {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, MLA, APART, .q_heads = 16, .page_size = 5},
     {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, MLA, APART, FP8, .q_heads = 16, .page_size = 5},
     {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, .dim = 512, .q_heads = 4},
-    {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, .dim = 328, .q_heads = 4, NIBBLES},
+    {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, .dim = 328, .q_heads = 4, ATOM},
     {BRIEF, NO_SPARE, .dim = 192, .v_dim = 128, APART, .q_heads = 2, .layout = ATTN_LAYOUT_RAGGED},
 };
 

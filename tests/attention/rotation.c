@@ -43,25 +43,24 @@ static const struct problem rotation_with_others[] = {
 
 /* Decode rotates 16-bit and 4-bit keys in registers, if the two channels of a pair have the same
  * place in their 16-byte chunks. The last two widths miss that. */
-#define NIBBLES .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
 static const struct problem rotation_in_decode[] = {
-    {DECODE "|" SPLIT, CAUSAL, .rope = 128, .dtype = ATTN_BF16, NIBBLES},
-    {DECODE "|4:700", CAUSAL | ROPE_INTERLEAVED, .rope = 128, .dtype = ATTN_BF16, NIBBLES},
-    {DECODE "|4:700", CAUSAL | ROPE_INTERLEAVED, .rope = 22, NIBBLES},
-    {DECODE, CAUSAL, .rope = 64, .page_size = 1, NIBBLES},
-    {DECODE, CAUSAL, .rope = 64, SMALL, NIBBLES},
-    {DECODE, CAUSAL, .rope = 64, .q_heads = 2, .dim = 96, .dtype = ATTN_BF16, NIBBLES},
-    {DECODE, CAUSAL, .rope = 192, .q_heads = 2, .dim = 256, NIBBLES},
+    {DECODE "|" SPLIT, CAUSAL, .rope = 128, .dtype = ATTN_BF16, ATOM},
+    {DECODE "|4:700", CAUSAL | ROPE_INTERLEAVED, .rope = 128, .dtype = ATTN_BF16, ATOM},
+    {DECODE "|4:700", CAUSAL | ROPE_INTERLEAVED, .rope = 22, ATOM},
+    {DECODE, CAUSAL, .rope = 64, .page_size = 1, ATOM},
+    {DECODE, CAUSAL, .rope = 64, SMALL, ATOM},
+    {DECODE, CAUSAL, .rope = 64, .q_heads = 2, .dim = 96, .dtype = ATTN_BF16, ATOM},
+    {DECODE, CAUSAL, .rope = 192, .q_heads = 2, .dim = 256, ATOM},
     {DECODE, CAUSAL, .rope = 48, .dtype = ATTN_BF16},
-    {"1:140000", CAUSAL, .rope = 128, .window = 300, .q_heads = 2, NIBBLES},
+    {"1:140000", CAUSAL, .rope = 128, .window = 300, .q_heads = 2, ATOM},
     {"1:40000", CAUSAL, .rope = 128, .q_heads = 1, .workers = 1},
-    {DECODE, CAUSAL, .rope = 96, NIBBLES},
+    {DECODE, CAUSAL, .rope = 96, ATOM},
     {DECODE, CAUSAL, .rope = 40},
 };
 
 static const struct problem brief_rotation[] = {
     {BRIEF, CAUSAL | NO_SPARE, .rope = 128},
-    {BRIEF, CAUSAL | NO_SPARE, .rope = 128, NIBBLES},
+    {BRIEF, CAUSAL | NO_SPARE, .rope = 128, ATOM},
     {BRIEF, CAUSAL | NO_SPARE, .rope = 24, SMALL},
     {BRIEF, NO_SPARE | ROPE_INTERLEAVED, .rope = 128, .k_dtype = ATTN_I8, .positions = FAR},
 };

@@ -146,6 +146,9 @@ struct problem {
 #define SPLIT "2:2500 20:1800"
 #define BRIEF "1:33 20:70 2:1 1:0 1:600"
 
+/* Atom's cache: 4-bit codes, with a scale and a zero for each token. */
+#define ATOM .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED
+
 struct lengths {
     int q;
     int kv;
