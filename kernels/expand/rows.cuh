@@ -23,8 +23,8 @@ struct alignas(16) Row {
 };
 
 /* The row of the token that is `number` among the chosen requests' keys, or their queries. Returns
- * false if its page is bad. It asks the L2 cache for narrow codes, of which a warp
- * has too few in flight. */
+ * false if its page is bad. It asks the L2 cache for narrow codes, of which a warp has too few in
+ * flight. */
 DEVICE bool find_row(Row &row, const expansion_params &params, const Chosen &chosen, int tensor,
                      int32_t number, int32_t head) {
     const expansion_rows &rows = params.rows[tensor];
