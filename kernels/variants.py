@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 KIB = 1024
 DECODE_KIB = 162  # the shared memory of a decode-only kernel
+BRIEF_KEYS = 640  # with more in a tile, the pipelined loop makes up for its slower start
 MAX_HEAD_DIM = 576
 MLA_V_DIM = 512
 MLA_LEAST_DIM = 257
@@ -72,40 +73,40 @@ class Family(NamedTuple):
     tensor_maps: str = "MAPS_NONE"
     combine_blocks: int | str = 1
     combine_blocks_prefill: int | str = 1
+    may_end_run: bool = False
     most_idle_rows: int = 0
     short_batch_kib: int = 0
-    # These loads take about as long as the combine kernel would.
-    combine_loads: int = 3
-    combine_splits: int | str = "COMBINE_SPLITS_AT_ONCE"
+    combine_loads: int = 0
     reads_v_in_k: bool = False
     reads_mask_spans: bool = False
     rates: str = ""  # a name in runtime/core/cost_model.c, or none for the architecture's
 
 
-DECODE = Family("decode/kernel.cu", rates="rates_wgmma")
+DECODE = Family("decode/kernel.cu", may_end_run=True, rates="rates_wgmma")
 MMA = Family("prefill/mma/kernel.cu", blocks_per_sm=2, reads_mask_spans=True)
 WGMMA = Family(
     "prefill/wgmma/kernel.cu",
     tensor_maps="MAPS_PREFILL",
     combine_blocks_prefill=2,
+    may_end_run=True,
     most_idle_rows=8,
     short_batch_kib=450,
     reads_mask_spans=True,
     rates="rates_wgmma",
 )
 WGMMA_E4M3 = WGMMA._replace(rates="rates_wgmma_e4m3")
-CONVERTING = WGMMA._replace(source="prefill/wgmma/converting.cu", rates="rates_wgmma_converting")
+CONVERTING = WGMMA._replace(
+    source="prefill/wgmma/converting.cu", may_end_run=False, rates="rates_wgmma_converting"
+)
 MLA_MMA = Family(
     "mla/mma/kernel.cu",
     least_dim=MLA_LEAST_DIM,
     combine_blocks="COMBINE_BLOCKS_PER_SM",  # long rows are more to combine
     combine_blocks_prefill="COMBINE_BLOCKS_PER_SM",
-    combine_loads=32,
-    combine_splits=2,
     reads_v_in_k=True,
 )
 MLA_WGMMA = MLA_MMA._replace(
-    source="mla/wgmma/kernel.cu", tensor_maps="MAPS_MLA", rates="rates_mla_wgmma"
+    source="mla/wgmma/kernel.cu", tensor_maps="MAPS_MLA", combine_loads=32, rates="rates_mla_wgmma"
 )
 MLA_GATHERING = MLA_WGMMA._replace(source="mla/wgmma/gathering.cu", tensor_maps="MAPS_NONE")
 MLA_WGMMA_CODES = MLA_WGMMA._replace(
@@ -146,7 +147,7 @@ class Variant(NamedTuple):
     decode_warps: int = 1
     tile_rows: int = 0  # 0 in a kernel that takes decode work alone
     tile_keys: int = 0
-    combines_splits: bool = False
+    brief_keys: int = 0
     features: tuple[str, ...] = SCORES + LOADS
 
 
@@ -277,7 +278,7 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
         decode_warps=8,
         tile_rows=64 * consumers,
         tile_keys=keys.get(layer.qk_dim, 128),
-        combines_splits=True,
+        brief_keys=BRIEF_KEYS if features == BASIC and not layer.dequantises else 0,
     )
 
 
@@ -344,9 +345,9 @@ def general_variants(layer: Layer) -> Iterator[Variant]:
     if layer.gpu.wgmma:
         if layer.kv == ANY:
             decoder = decode_variant(layer, "general", "GENERAL", SCORES + LOADS)
-            yield decoder
+            yield decoder._replace(family=DECODE._replace(may_end_run=False))
             yield wgmma_variant(layer, "converting", TILE_SCORES + LOADS)._replace(
-                family=CONVERTING, tier="GENERAL", combines_splits=False, decoder=decoder.kernel
+                family=CONVERTING, tier="GENERAL", decoder=decoder.kernel
             )
     elif layer.kv == ANY:
         tall = layer.qk_dim == 128 and layer.gpu.cp_async
@@ -378,7 +379,6 @@ def mla_variant(
         decode_keys=keys,
         tile_rows=rows,
         tile_keys=keys,
-        combines_splits=on_wgmma,
     )
 
 

@@ -19,7 +19,8 @@ class FirstItem {
     /* Starts the load. `place` tells apart the warps of a block that find items, and is below the
      * decode queue's `warps`. */
     DEVICE FirstItem(const run_params &params, int place)
-        : at_(words_of(params, place) + own_word()), stored_(load_relaxed(at_)) {}
+        : params_(params), place_(place),
+          stored_(load_relaxed(words_of(params, place) + own_word())) {}
 
     static DEVICE uint64_t *words_of(const run_params &params, int place) {
         const int warp = blockIdx.x * params.shape.queues[QUEUE_DECODE].warps + place;
@@ -37,49 +38,65 @@ class FirstItem {
 
     DEVICE void keep(const work_item &item, uint32_t serial) const {
         const uint32_t word = reinterpret_cast<const uint32_t *>(&item)[own_word()];
-        store_relaxed(at_, uint64_t{serial} << 32 | word);
+        store_relaxed(words_of(params_, place_) + own_word(), uint64_t{serial} << 32 | word);
         __syncwarp();
+    }
+
+    /* The schedule's way to keep the item of a worker's place 0, in one thread. */
+    static DEVICE void keep_for(const work_shape &shape, const work_list &list, int worker,
+                                const work_item &item, uint32_t serial) {
+        uint32_t words[WORK_ITEM_WORDS];
+        memcpy(words, &item, sizeof item);
+        uint64_t *to =
+            list.first_items + worker * shape.queues[QUEUE_DECODE].warps * FIRST_ITEM_WORDS;
+#pragma unroll
+        for (int i = 0; i < WORK_ITEM_WORDS; i++)
+            to[i] = uint64_t{serial} << 32 | words[i];
     }
 
   private:
     static_assert(WORK_ITEM_WORDS <= kWarp, "a lane moves each word");
 
     static DEVICE int own_word() {
-        return min(lane_index(), WORK_ITEM_WORDS - 1);
+        return min(read_lane_id(), WORK_ITEM_WORDS - 1);
     }
 
-    uint64_t *const at_;
+    const run_params &params_;
+    const int place_;
     const uint64_t stored_;
 };
 
 /* Where the first keys of a warp's first item lay in the last run: a place for each lane but the
- * last, which names the page table. The layers of a step mostly share a table, so a prefetch of
- * those keys need not wait for it. A stale place only wastes that prefetch. */
+ * last, which names the page table and the work list. The layers of a step mostly share a table, so
+ * a prefetch of those keys need not wait for it. A stale place only wastes that prefetch. */
 class FirstKeys {
   public:
     DEVICE FirstKeys(const run_params &params, int place)
         : at_(FirstItem::words_of(params, place) + kWarp + lane_index()),
           stored_(kHasPdl ? load_relaxed(at_) : 0) {}
 
-    /* Sets this lane's place, and returns whether it is from the same table. A whole warp calls
-     * this and `keep`. */
-    DEVICE bool recall(const cache_view &cache, kv_place &place) const {
-        const uint64_t table = __shfl_sync(kAllLanes, stored_, kWarp - 1);
+    /* Sets this lane's place, and returns whether it is from the same table and list. A whole warp
+     * calls this and `keep`. */
+    DEVICE bool recall(const cache_view &cache, uint32_t serial, kv_place &place) const {
+        const uint64_t name = __shfl_sync(kAllLanes, stored_, kWarp - 1);
         const uint64_t word = __shfl_sync(kAllLanes, stored_, min(lane_index(), kWarp - 2));
         const uint32_t page = word >> 32;
         const uint32_t slot = word;
         const bool in_pool = page < cache.page_count && slot < cache.page_size;
         place = {static_cast<int32_t>(page), in_pool ? static_cast<int32_t>(slot) : -1};
-        return cache.table && table == reinterpret_cast<uint64_t>(cache.table);
+        return name == name_of(cache, serial);
     }
 
-    DEVICE void keep(const cache_view &cache, kv_place place) const {
+    DEVICE void keep(const cache_view &cache, uint32_t serial, kv_place place) const {
         const uint64_t word = static_cast<uint64_t>(place.page) << 32 | uint32_t(place.slot);
-        store_relaxed(at_,
-                      lane_index() == kWarp - 1 ? reinterpret_cast<uint64_t>(cache.table) : word);
+        store_relaxed(at_, lane_index() == kWarp - 1 ? name_of(cache, serial) : word);
     }
 
   private:
+    static DEVICE uint64_t name_of(const cache_view &cache, uint32_t serial) {
+        return reinterpret_cast<uint64_t>(cache.table) ^ uint64_t { serial } << 32;
+    }
+
     uint64_t *const at_;
     const uint64_t stored_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "contract/score.h"
+#include "ptx/global.cuh"
 #include "ptx/pdl.cuh"
 
 DEVICE const char *query_address(const run_params &params, const work_item &item, int row) {
@@ -72,4 +73,14 @@ DEVICE kv_place likely_place(const run_params &params, const work_item &item, in
         return {0, -1};
     const kv_place place = kv_place_of(&cache, &source, key);
     return kv_page_is_valid(&cache, place.page, item.request, nullptr) ? place : kv_place{0, -1};
+}
+
+/* Asks the L2 cache for the page ids of an item's first keys, if a table has them in its request's
+ * own row. It may precede wait_for_prior_kernel. */
+DEVICE void prefetch_page_ids(const cache_view &cache, const work_item &item) {
+    const int column = divide(item.keys.begin, cache.by_page_size);
+    prefetch_line_if((cache.layout == ATTN_LAYOUT_TABLE) & (item.request < cache.table_rows) &
+                         (column < cache.table_columns),
+                     cache.table + item.request * cache.table_row_stride +
+                         column * cache.table_column_stride);
 }

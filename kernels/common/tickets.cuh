@@ -1,69 +1,82 @@
 /* Claiming tickets, the numbers of a queue's items. A team that starts on a queue gets its first
  * ticket from its place in the grid, with no atomic. It takes all later ones from the queue's
- * counter, which the combine kernel resets. */
+ * counter, which is reset as the run ends. */
 #pragma once
 
 #include "common/warp.cuh"
 #include "contract/items.h"
 #include "ptx/global.cuh"
 
-/* Reads the work list's header. After this, the whole list may be read before
- * wait_for_prior_kernel, since the schedule releases no kernel until it has published the list. The
- * whole launch waits for the header, so its loads go to the L2 cache together, with the acquiring
- * one last. */
-DEVICE work_header acquire_header(const work_header *published) {
-    uint4 words[sizeof(work_header) / sizeof(uint4)];
-    const uint4 *from = reinterpret_cast<const uint4 *>(published);
-#pragma unroll
-    for (uint4 &word : words)
-        word = load_relaxed(from++);
-    work_header header;
-    memcpy(&header, words, sizeof header);
-    header.state = load_acquire(&published->state);
-    return header;
+/* A whole warp copies the work list's header to shared memory. After this, the whole list may be
+ * read before wait_for_prior_kernel, since the schedule releases no kernel until it has published
+ * the list. The whole launch waits for the header, so it comes by one instruction. */
+DEVICE void acquire_header(work_header &to, const work_header *published) {
+    constexpr int kWords = sizeof(work_header) / sizeof(uint32_t);
+    static_assert(kWords <= kWarp, "a lane loads each word");
+    if (lane_index() < kWords)
+        reinterpret_cast<uint32_t *>(&to)[lane_index()] =
+            load_acquire(reinterpret_cast<const uint32_t *>(published) + lane_index());
+    __syncwarp();
 }
 
-/* What a thread block needs of the work list's header. It is kept in shared memory. */
+/* The work list's header and a thread block's place in the queues, in shared memory. */
 struct Queues {
-    work_queue decode;
+    work_header header;
+    work_queue decode; /* the header's, or empty if the run must not go ahead */
     work_queue prefill;
     int decode_rank; /* this block's index among those that start on each queue, or -1 */
     int prefill_rank;
-    uint32_t serial;
+    bool is_ready;
 
-    /* One thread calls this. If the run must not go ahead, both queues are left empty, and the
-     * combine kernel reports why. Blocks that start on decode are spread evenly among the others,
+    /* One whole warp calls this. Blocks that start on decode are spread evenly among the others,
      * because neighbours in the grid tend to share a path to memory. */
     DEVICE void load(const run_params &params) {
-        const work_header header = acquire_header(params.list.header);
-        const bool ready = run_is_ready(&params.results, &header, nullptr);
-        decode = ready ? header.queues[QUEUE_DECODE] : work_queue{};
-        prefill = ready ? header.queues[QUEUE_PREFILL] : work_queue{};
-        serial = header.serial;
-        const int before = ceil_div(blockIdx.x * decode.workers, gridDim.x);
-        const bool decodes = ceil_div((blockIdx.x + 1) * decode.workers, gridDim.x) > before;
-        decode_rank = decodes ? before : -1;
-        prefill_rank = decodes || prefill.tickets == 0 ? -1 : static_cast<int>(blockIdx.x) - before;
+        load_queues(params, [&](const work_queue &decoding, const work_queue &prefilling) {
+            const auto among = [&](int blocks) {
+                return divide(blocks * decoding.workers + params.shape.workers - 1,
+                              params.shape.by_workers);
+            };
+            const int before = among(blockIdx.x);
+            const bool decodes = among(blockIdx.x + 1) > before;
+            decode_rank = decodes ? before : -1;
+            prefill_rank =
+                decodes || prefilling.tickets == 0 ? -1 : static_cast<int>(blockIdx.x) - before;
+        });
     }
 
     /* The same for a kernel that has one queue to itself: see work_shape.queues_in_turn. */
     DEVICE void load_alone(const run_params &params, queue_kind kind) {
-        load(params);
-        const bool decodes = kind == QUEUE_DECODE;
-        (decodes ? prefill : decode) = {};
-        (decodes ? decode : prefill).workers = gridDim.x;
-        (decodes ? prefill_rank : decode_rank) = -1;
-        (decodes ? decode_rank : prefill_rank) = blockIdx.x;
+        load_queues(params, [&](work_queue &decoding, work_queue &prefilling) {
+            const bool decodes = kind == QUEUE_DECODE;
+            (decodes ? prefilling : decoding) = {};
+            (decodes ? decoding : prefilling).workers = gridDim.x;
+            (decodes ? prefill_rank : decode_rank) = -1;
+            (decodes ? decode_rank : prefill_rank) = blockIdx.x;
+        });
+    }
+
+  private:
+    template <class Place>
+    DEVICE void load_queues(const run_params &params, Place place) {
+        acquire_header(header, params.list.header);
+        if (lane_index() == 0) {
+            const bool ready = list_is_ready(&header, params.results.tokens);
+            work_queue decoding = ready ? header.queues[QUEUE_DECODE] : work_queue{};
+            work_queue prefilling = ready ? header.queues[QUEUE_PREFILL] : work_queue{};
+            place(decoding, prefilling);
+            decode = decoding;
+            prefill = prefilling;
+            is_ready = ready;
+        }
+        __syncwarp();
     }
 };
 
 /* The next ticket, which is `tickets` or more once the queue is empty. One thread of a team calls
  * it. `dealt` is the number of starting teams, whose first tickets do not come from the counter. */
 DEVICE int claim_ticket(const run_params &params, queue_kind kind, int tickets, int dealt) {
-    return dealt >= tickets
-               ? tickets
-               : dealt +
-                     static_cast<int>(atomicInc(&params.list.header->claimed[kind], UINT32_MAX));
+    uint32_t *claimed = &params.list.header->counters.claimed[kind];
+    return dealt >= tickets ? tickets : dealt + static_cast<int>(atomicInc(claimed, UINT32_MAX));
 }
 
 /* A thread block's next prefill ticket. One whole warp calls it. */

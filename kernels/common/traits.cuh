@@ -33,7 +33,6 @@ struct Traits {
     /* A prefill tile's rows, and the keys in each of its blocks. */
     static constexpr int kTileRows = VARIANT_TILE_ROWS;
     static constexpr int kTileKeys = VARIANT_TILE_KEYS;
-    /* A kernel that takes all of an SM's registers leaves no room for the combine kernel to start
-     * early, so it combines small decode splits itself. */
-    static constexpr bool kCombinesSplits = VARIANT_COMBINES_SPLITS;
+    /* See prefill/wgmma/brief.cuh. */
+    static constexpr bool kHasBriefLoop = VARIANT_BRIEF_KEYS > 0;
 };

@@ -48,7 +48,7 @@ struct softmax_state {
     float sum;
 };
 
-/* Where results go, and what else the epilogue and the combine kernel need to finish a row. */
+/* Where results go, and what else it takes to finish a row. */
 struct run_results {
     struct token_view out;
     struct token_view lse;
@@ -89,19 +89,19 @@ struct run_params {
     struct rope_view rope;
     struct head_view q_scales;
     struct key_span *mask_spans; /* [tokens], or NULL: see common/mask_spans.cuh */
+    bool ends_run;               /* no combine kernel follows: see common/run_end.cuh */
 };
 
-/* The combine kernel's parameters. It does not take run_params, because a launch costs the host
- * more for each byte of parameters. */
+/* The combine kernel's parameters. */
 struct combine_params {
     struct run_results results;
     struct work_header *header;
     const struct work_merge *merges;
     uint64_t *fault;
-    uint32_t after_combining_kernel;
+    uint32_t after_early_merges; /* the attention kernel has done those */
 };
 
 /* The C compiler and nvcc must lay the parameters out alike. */
-static_assert(sizeof(struct schedule_params) == 584, "schedule_params");
-static_assert(sizeof(struct run_params) == 1200, "run_params");
+static_assert(sizeof(struct schedule_params) == 592, "schedule_params");
+static_assert(sizeof(struct run_params) == 1216, "run_params");
 static_assert(sizeof(struct combine_params) == 152, "combine_params");

@@ -86,4 +86,4 @@ struct expansion_params {
 };
 
 /* The C compiler and nvcc must lay the parameters out alike. */
-static_assert(sizeof(struct expansion_params) == 1752, "expansion_params");
+static_assert(sizeof(struct expansion_params) == 1760, "expansion_params");

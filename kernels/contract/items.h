@@ -5,11 +5,15 @@
 #include "contract/fault.h"
 #include "contract/tokens.h"
 
-/* Whether the work list is valid and the run's tensors hold all its tokens. If not, the run fills
- * every row with NaN. */
+/* Whether the work list is valid, and has at most so many tokens. */
+HOST_DEVICE bool list_is_ready(const struct work_header *header, int32_t tokens) {
+    return header->state == LIST_READY && header->tokens <= tokens;
+}
+
+/* Whether that holds for the run's tensors. If not, the run fills every row with NaN. */
 HOST_DEVICE bool run_is_ready(const struct run_results *results, const struct work_header *header,
                               uint64_t *fault) {
-    if (header->state == LIST_READY && header->tokens <= results->tokens)
+    if (list_is_ready(header, results->tokens))
         return true;
     if (header->state != LIST_VOID)
         fault_report(fault, header->state == LIST_READY ? results->shortest : CAUSE_NO_SCHEDULE, 0,

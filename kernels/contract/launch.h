@@ -4,10 +4,9 @@
 #include "contract/attention.h"
 
 enum {
-    SCHEDULE_THREADS = 512,      /* at most; at least a warp for each queue */
-    COMBINE_THREADS = 256,       /* so few that a block fits on an SM beside a decode kernel */
-    COMBINE_BLOCKS_PER_SM = 4,   /* that fit on an idle SM */
-    COMBINE_SPLITS_AT_ONCE = 16, /* that a thread loads together, where a decode team combines */
+    SCHEDULE_THREADS = 512,    /* at most; at least a warp for each queue */
+    COMBINE_THREADS = 256,     /* so few that a block fits on an SM beside a decode kernel */
+    COMBINE_BLOCKS_PER_SM = 4, /* that fit on an idle SM */
     MASK_SPAN_THREADS = 256,
     MASK_SPAN_BLOCKS_PER_SM = 4, /* at most */
     FALLBACK_THREADS = 256,

@@ -38,10 +38,9 @@ struct queue_shape {
     struct divisor by_block_keys;
     int32_t warps;        /* a worker's warps that can each take their own item: 1, 2, 4 or 8 */
     int32_t partial_rows; /* the partial rows of scratch that this queue may use */
-    /* The attention kernel combines an item's splits itself if that takes each warp of the team at
-     * most combine_loads rounds of loads. A round loads combine_splits splits of one row. */
+    /* The worker that stores an item's last split combines them all, if that takes at most so many
+     * loads, each of two splits of one row. 0 leaves every merge to the end of the run. */
     int32_t combine_loads;
-    int32_t combine_splits;
     /* The cost model, in nanoseconds. Only speed depends on it. */
     float warp_key_ns;   /* one key of an item, for a single warp that has memory to itself */
     float worker_key_ns; /* the same when all of a worker's warps work together */
@@ -57,6 +56,7 @@ struct work_shape {
     struct divisor by_kv_heads;
     struct divisor by_group;
     int32_t workers;
+    struct divisor by_workers;
     struct queue_shape queues[QUEUE_KINDS];
     float memory_key_ns;   /* one key of one head, at the whole device's bandwidth */
     float combine_ns;      /* the fixed cost of having any splits to combine */
@@ -74,6 +74,7 @@ struct work_shape {
      * then reread fewer than short_batch_keys: see queue_of. */
     int32_t decode_request_rows;
     float short_batch_keys;
+    int32_t brief_keys; /* see work_header.is_brief; 0 if the kernel has no loop for that */
 };
 
 /* A request's checked lengths. */
@@ -127,10 +128,6 @@ struct work_queue {
     int32_t tickets;
     int32_t workers;    /* how many workers start on this queue */
     int32_t team_shift; /* a team has 1 << team_shift warps */
-    /* How many merges, the first in the list, the attention kernel does itself if it has
-     * kCombinesSplits: all of this queue's if they are small, and otherwise none. The team that
-     * finishes a row's last split then combines the row. */
-    int32_t combines;
 };
 
 enum list_state {
@@ -139,15 +136,29 @@ enum list_state {
     LIST_VOID /* the batch was bad: the schedule has reported why, and lists no request */
 };
 
-struct work_header {
-    /* For each queue, the tickets taken beyond each starting team's first. Zero between runs. */
+/* What the blocks of a kernel count together. Each run leaves these zero. */
+struct work_counters {
+    /* For each queue, the tickets taken beyond each starting team's first. */
     ALIGNED(16) uint32_t claimed[QUEUE_KINDS];
+    uint32_t started; /* these three count blocks: see common/run_end.cuh */
+    uint32_t finished;
+    uint32_t left;
+};
+
+struct work_header {
+    struct work_counters counters;
     int32_t state; /* enum list_state */
     int32_t tokens;
     int32_t requests;
     int32_t merges;
     struct work_queue queues[QUEUE_KINDS];
+    /* The merges, first in the list, that are done with their items: all of the decode queue's if
+     * queue_shape.combine_loads allows, and otherwise none. */
+    int32_t early_merges;
     int32_t most_splits;
+    /* The batch is one wave of unsplit tiles, of at most work_shape.brief_keys keys each, and the
+     * schedule has kept each as its worker's first item. */
+    int32_t is_brief;
     int32_t has_key_ranges; /* batch.key_ranges was given, and replaces the shape's key_rule */
     /* On a GPU, no two lists of a plan have the same serial number, unless that is LAST_SERIAL. */
     uint32_t serial;
@@ -161,7 +172,7 @@ struct work_list {
     struct work_request *requests;           /* [max_requests] */
     struct work_entry *entries[QUEUE_KINDS]; /* by ascending ticket */
     struct work_merge *merges;               /* one for each token of a split request */
-    /* For each split item that the attention kernel combines, how many of its splits are stored.
+    /* For each split item of the early merges, how many of its splits are stored.
      * There are as many counters as the decode queue has partial_rows, all zero between runs. */
     uint32_t *arrivals;
     struct work_token *tokens;    /* [max_tokens], or NULL */

@@ -1,11 +1,17 @@
 /* The decode-only kernel, for a plan in which every request fits the decode queue. The one for any
  * format also takes that queue of other plans, before prefill/wgmma/converting.cu. */
+#include "common/run_end.cuh"
 #include "decode/team.cuh"
 
 struct Shared {
-    decode::Shared decode;
+    union {
+        decode::Shared decode;
+        RunEndShared end;
+    };
     Queues queues;
 };
+
+using End = RunEnd<decode::kWarps>;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 
@@ -26,13 +32,17 @@ extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_par
     release_next_kernel();
     const FirstItem first(params, warp_index());
     const FirstKeys keys(params, warp_index());
-    if (threadIdx.x == 0 && Traits::kConverts)
+    if (threadIdx.x < kWarp && Traits::kConverts)
         shared->queues.load_alone(params, QUEUE_DECODE);
-    else if (threadIdx.x == 0)
+    else if (threadIdx.x < kWarp)
         shared->queues.load(params);
     __syncthreads();
     const bool started = decode::start(params, queues, shared->decode, first, keys);
     wait_for_prior_kernel();
+    if constexpr (!Traits::kConverts)
+        End::begin(params, queues);
     if (started)
         decode::run(params, queues, shared->decode, carry, true);
+    if constexpr (!Traits::kConverts)
+        End::end(params, queues, shared->end, 1);
 }

@@ -33,8 +33,7 @@ DEVICE bool has_this_warp() {
  * less 256 bytes for the job. */
 constexpr int kTileBytes = Traits::kSharedBytes / kWarps > 16384 ? 16384 : 12288;
 constexpr int kScaleBytes = MAY_HAVE(ATTN_INPUT_TOKEN_SCALES) ? 3072 : 2048;
-constexpr int kSpareBytes =
-    Traits::kQkDim < 256 ? kScaleBytes : (Traits::kCombinesSplits ? 8704 : 4096);
+constexpr int kSpareBytes = Traits::kQkDim < 256 ? kScaleBytes : 8704;
 constexpr int kRingBytes = std::min(kTileBytes + kSpareBytes, Traits::kSharedBytes / kWarps - 256);
 constexpr int kMostSlots = 8;
 
@@ -82,7 +81,6 @@ struct alignas(16) Result {
     float out[Traits::kDecodeRows][Traits::kVDim + 8];
     softmax_state states[Traits::kDecodeRows];
     int next_ticket;
-    bool came_last; /* this team stored the last of its item's splits */
 };
 
 union alignas(128) Ring {

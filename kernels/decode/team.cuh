@@ -5,12 +5,9 @@
  * and they then merge their results through shared memory. */
 #pragma once
 
-#include <initializer_list>
-
-#include "common/combine.cuh"
 #include "common/epilogue.cuh"
-#include "common/first_item.cuh"
 #include "decode/mainloop.cuh"
+#include "decode/prefetch.cuh"
 
 namespace decode {
 
@@ -23,26 +20,6 @@ struct Shared {
 
 DEVICE int starting_teams(const work_queue &queue) {
     return queue.workers * kWarps >> queue.team_shift;
-}
-
-/* Prefetches an item's first 32 keys and values into the L2 cache. Under PDL, that keeps memory
- * busy between the end of the prior kernel and this one's first loads. */
-DEVICE void prefetch_keys(const run_params &params, const work_item &item, bool recalled,
-                          const FirstKeys &first) {
-    kv_place place;
-    if (!first.recall(params.cache, place) || !recalled) {
-        place = likely_place(params, item, lane_index());
-        first.keep(params.cache, place);
-    }
-    if (place.slot >= 0) {
-        for (const pool_view *pool : {&params.cache.k, &params.cache.v}) {
-            const char *row = pool_at(pool, place.page, place.slot, item.head);
-#pragma unroll 1
-            for (int at = 0; at < pool->row_bytes; at += kCacheLineBytes)
-                prefetch_line(row + at);
-        }
-    }
-    __syncwarp();
 }
 
 /* One warp's view of its team. Callers make a new Team for each step, which is cheap, so that its
@@ -62,13 +39,12 @@ class Team {
         if (queues.decode_rank < 0 || ticket >= queue_.tickets)
             return false;
         work_item &item = shared_.jobs[warp_].item;
-        const bool recalled = first.recall(item, queues.serial);
-        if (RARELY(!recalled)) {
+        if (RARELY(!first.recall(item, queues.header.serial))) {
             take(ticket);
-            first.keep(item, queues.serial);
+            first.keep(item, queues.header.serial);
         }
         if constexpr (kHasPdl)
-            prefetch_keys(params_, item, recalled, keys);
+            prefetch_item(params_, item, keys, queues.header.serial);
         return true;
     }
 
@@ -76,14 +52,9 @@ class Team {
      * `worked` on an item, this first merges the members' results and stores them. */
     DEVICE bool next(bool worked) const {
         const int ticket = claim();
-        const work_item &item = shared_.jobs[warp_].item;
         if (worked)
-            merge_and_store(item);
-        const bool combines =
-            Traits::kCombinesSplits && worked && item.splits > 1 && queue_.combines;
+            merge_and_store(shared_.jobs[warp_].item);
         sync(); /* past here, the results and the item may be overwritten */
-        if (combines)
-            combine_if_last(item);
         return take(ticket);
     }
 
@@ -97,8 +68,6 @@ class Team {
     }
 
   private:
-    static constexpr int kFours = Traits::kVDim / 4;
-
     DEVICE bool take(int ticket) const {
         if (ticket >= queue_.tickets)
             return false;
@@ -168,17 +137,6 @@ class Team {
             }
             store_four(target, channel, sums);
         }
-    }
-
-    /* The team that stores an item's last split combines all the splits, in their order. */
-    DEVICE void combine_if_last(const work_item &item) const {
-        if (member_ == 0 && lane_index() == 0)
-            result(0).came_last = split_came_last(params_, item);
-        sync();
-        const int fours = result(0).came_last ? item.rows * kFours : 0;
-        for (int i = member_ * kWarp + lane_index(); i < fours; i += size_ * kWarp)
-            combine_channels<4, COMBINE_SPLITS_AT_ONCE>(params_, item, i / kFours, i % kFours * 4);
-        sync();
     }
 
     const run_params &params_;

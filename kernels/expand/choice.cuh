@@ -39,12 +39,8 @@ struct Chosen {
     }
 };
 
-DEVICE bool is_ready(const expansion_params &params, const work_header &header) {
-    return header.state == LIST_READY && header.tokens <= params.tokens;
-}
-
 DEVICE int32_t prefill_entries(const expansion_params &params, const work_header &header) {
-    return is_ready(params, header) ? header.queues[QUEUE_PREFILL].entries : 0;
+    return list_is_ready(&header, params.tokens) ? header.queues[QUEUE_PREFILL].entries : 0;
 }
 
 /* One request, and its times in nanoseconds. Those of tiles are the 16-bit kernel's. */

@@ -29,8 +29,8 @@ extern "C" __global__ void __launch_bounds__(EXPAND_THREADS, EXPAND_BLOCKS_PER_S
     __shared__ uint64_t idle_run;
     __shared__ Chosen chosen;
     expansion_state &state = *params.state;
-    if (threadIdx.x == 0)
-        header = acquire_header(params.list.header);
+    if (threadIdx.x < kWarp)
+        acquire_header(header, params.list.header);
     if (threadIdx.x == kWarp)
         idle_run = load_relaxed(&state.idle_run);
     __syncthreads();
@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(EXPAND_THREADS, EXPAND_BLOCKS_PER_S
         ListWriter(params, header, chosen, false).publish();
         __syncthreads();
         const bool stands = is_last_pass && !chosen.count && chosen.long_request < 0 &&
-                            is_ready(params, header) && header.serial != LAST_SERIAL;
+                            list_is_ready(&header, params.tokens) && header.serial != LAST_SERIAL;
         if (threadIdx.x == 0)
             store_relaxed(&state.idle_run, stands ? this_run : 0);
     }

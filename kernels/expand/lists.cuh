@@ -90,6 +90,7 @@ class ListWriter {
     DEVICE void write_expanded_header(int32_t entries, int32_t tickets) const {
         work_header header = header_;
         header.serial = LAST_SERIAL;
+        header.is_brief = false;
         header.queues[QUEUE_DECODE] = {};
         header.queues[QUEUE_PREFILL] = {entries, tickets, params_.workers};
         write(LIST_OF_EXPANDED, header);
@@ -112,7 +113,7 @@ class ListWriter {
     }
 
     DEVICE void write(expansion_list list, work_header header) const {
-        header.claimed[QUEUE_DECODE] = header.claimed[QUEUE_PREFILL] = 0;
+        header.counters = {};
         params_.state->headers[list] = header;
     }
 

@@ -55,8 +55,9 @@ extern "C" __global__ void __launch_bounds__(FALLBACK_THREADS, FALLBACK_BLOCKS_P
     Shared &shared = *reinterpret_cast<Shared *>(memory);
     Queues &queues = shared.queues;
     release_next_kernel();
-    if (threadIdx.x == 0) {
+    if (threadIdx.x < kWarp)
         queues.load(params);
+    if (threadIdx.x == kWarp) {
         shared.operands[kQ] = Operand::queries(params);
         shared.operands[kK] = Operand::keys(params);
         shared.operands[kV] = Operand::values(params);

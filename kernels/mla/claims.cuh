@@ -18,7 +18,7 @@ class Claims {
 
     /* Comes before the first `next`, with the same job, and may save it the search for its item. */
     DEVICE void recall(const FirstItem &first, Job &job) {
-        recalled_ = first.recall(job.item, queues_.serial);
+        recalled_ = first.recall(job.item, queues_.header.serial);
     }
 
     /* Claims the next item and calls job.find, or returns false if both queues are empty. A whole
@@ -27,7 +27,7 @@ class Claims {
 #pragma unroll 1
         for (; emptied_ < QUEUE_KINDS; emptied_++) {
             const queue_kind kind = decodes() ? QUEUE_DECODE : QUEUE_PREFILL;
-            const work_queue &queue = this->queue();
+            const work_queue &queue = decodes() ? queues_.decode : queues_.prefill;
             int ticket = decodes() ? queues_.decode_rank : queues_.prefill_rank;
             const bool is_dealt = !started_ && ticket >= 0;
             if (!is_dealt) {
@@ -42,23 +42,19 @@ class Claims {
                     return true;
                 job.find(params, kind, queue.entries, ticket);
                 if (is_dealt)
-                    FirstItem(params, 0).keep(job.item, queues_.serial);
+                    FirstItem(params, 0).keep(job.item, queues_.header.serial);
                 return true;
             }
         }
         return false;
     }
 
-    /* The queue that the last job came from. */
-    DEVICE const work_queue &queue() const {
-        return decodes() ? queues_.decode : queues_.prefill;
-    }
-
-  private:
+    /* Whether the last job came from the decode queue. */
     DEVICE bool decodes() const {
         return (queues_.decode_rank >= 0) == (emptied_ == 0);
     }
 
+  private:
     const Queues &queues_;
     int emptied_ = 0; /* the number of queues found empty */
     bool started_ = false;

@@ -40,6 +40,11 @@ DEVICE void prefetch_line(const char *at) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));
 }
 
+DEVICE void prefetch_line_if(bool wanted, const void *at) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p prefetch.global.L2 [%0];}" ::"l"(at),
+                 "r"(int{wanted}));
+}
+
 /* Prefetches into the L1 cache. The first takes a global address, and the second a generic one. */
 DEVICE void prefetch_global_to_l1(const void *at) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
@@ -60,19 +65,39 @@ DEVICE void store_relaxed(uint64_t *to, uint64_t word) {
     asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
 }
 
-DEVICE uint4 load_relaxed(const uint4 *from) {
-    uint4 word;
-    asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-                 : "l"(from)
-                 : "memory");
+DEVICE uint32_t load_relaxed(const uint32_t *from) {
+    uint32_t word;
+    asm volatile("ld.relaxed.gpu.global.b32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
     return word;
 }
 
-DEVICE int32_t load_acquire(const int32_t *from) {
-    int32_t value;
+DEVICE uint32_t load_acquire(const uint32_t *from) {
+    uint32_t value;
     asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(from) : "memory");
     return value;
+}
+
+/* Releases the thread's earlier writes, and those that it has seen, to its next atomic. */
+DEVICE void fence_release() {
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
+DEVICE void add_relaxed_if(bool wanted, uint32_t *sum, uint32_t term) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %2, 0; @p red.relaxed.gpu.global.add.u32 [%0], %1;}" ::"l"(
+            sum),
+        "r"(term), "r"(int{wanted})
+        : "memory");
+}
+
+/* Returns the old sum. */
+DEVICE uint32_t add_acquire(uint32_t *sum, uint32_t term) {
+    uint32_t old;
+    asm volatile("atom.acquire.gpu.global.add.u32 %0, [%1], %2;"
+                 : "=r"(old)
+                 : "l"(sum), "r"(term)
+                 : "memory");
+    return old;
 }
 
 /* An atomic increment that returns the old count. A count of `last` wraps to 0. */
@@ -83,6 +108,14 @@ DEVICE uint32_t increment_acquire_release(uint32_t *count, int32_t last) {
                  : "l"(count), "r"(last)
                  : "memory");
     return old;
+}
+
+/* Stores 16 bytes that are to leave the L2 cache early. */
+DEVICE void store_streaming_if(bool wanted, const char *to, uint4 chunk) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};}" ::
+            "l"(to),
+        "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"(int{wanted}));
 }
 
 /* Loads if index < count, and otherwise leaves `to` undefined. The compiler cannot sink this load

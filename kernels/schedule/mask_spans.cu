@@ -78,8 +78,11 @@ extern "C" __global__ void __launch_bounds__(MASK_SPAN_THREADS)
     constexpr int kWarps = MASK_SPAN_THREADS / kWarp;
     const work_shape &shape = params.shape;
     release_next_kernel();
-    const work_header header = acquire_header(params.list.header);
-    const int tokens = run_is_ready(&params.results, &header, nullptr) ? header.tokens : 0;
+    __shared__ work_header header;
+    if (threadIdx.x < kWarp)
+        acquire_header(header, params.list.header);
+    __syncthreads();
+    const int tokens = list_is_ready(&header, params.results.tokens) ? header.tokens : 0;
     wait_for_prior_kernel();
     for (int token = blockIdx.x * kWarps + warp_index(); token < tokens;
          token += gridDim.x * kWarps) {

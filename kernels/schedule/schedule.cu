@@ -3,6 +3,7 @@
  *
  * A usual batch has too few threads to hide any latency, so its time is the length of its path
  * through this code. That is why the kernel is also built without FEATURES_SCHEDULED. */
+#include "common/first_item.cuh"
 #include "schedule/batch.cuh"
 
 static_assert(SPLIT_WAYS * TEAM_SHIFTS == kWarp, "a lane models each way to run a queue");
@@ -121,6 +122,7 @@ struct Decision {
     float prefill_density;
     int decode_workers; /* the most workers that may start on the decode queue */
     int team_shift;
+    bool is_brief;
 
     DEVICE int splits(const request_load &load) const {
         return splits_of(&load, load.kind == QUEUE_DECODE ? decode_density : prefill_density);
@@ -129,14 +131,22 @@ struct Decision {
 
 /* Every warp computes the same decision, so none has to wait for another. */
 static DEVICE Decision decide(const work_shape &shape, const Model &model, const Tally &tally) {
-    const Choice prefill = choose_split(shape, QUEUE_PREFILL, model, tally,
-                                        prefill_workers_at_most(&shape, &model.bound));
+    const int keys =
+        trial_of(tally, QUEUE_PREFILL, 0).longest * shape.queues[QUEUE_PREFILL].block_keys;
+    const bool may_be_brief =
+        keys > 0 && keys <= shape.brief_keys && model.loads[QUEUE_DECODE].items == 0.0F &&
+        model.loads[QUEUE_PREFILL].items <= min(shape.workers, kStagedEntries);
+    const Choice prefill = may_be_brief && keys <= ALWAYS_BRIEF_KEYS
+                               ? Choice{0, 0}
+                               : choose_split(shape, QUEUE_PREFILL, model, tally,
+                                              prefill_workers_at_most(&shape, &model.bound));
     const split_trial prefill_trial = trial_of(tally, QUEUE_PREFILL, prefill.way);
     const int workers =
         shape.workers - prefill_workers_of(&shape, model.loads, &model.bound, &prefill_trial);
     const Choice decode = choose_split(shape, QUEUE_DECODE, model, tally, workers);
     return {split_density(model.units[QUEUE_DECODE], decode.way),
-            split_density(model.units[QUEUE_PREFILL], prefill.way), workers, decode.team_shift};
+            split_density(model.units[QUEUE_PREFILL], prefill.way), workers, decode.team_shift,
+            may_be_brief && prefill.way == 0};
 }
 
 template <class Blocks>
@@ -195,7 +205,7 @@ static DEVICE void sort_entries(const schedule_params &params, const Batch<Block
         if (load.kind == QUEUE_DECODE)
             atomicMax(&tally.peaks.combine_loads,
                       min(entry.lengths.q_len * shape.group, queue.rows) *
-                          ceil_div(entry.splits, queue.combine_splits));
+                          ceil_div(entry.splits, 2));
     });
     __syncthreads();
 }
@@ -264,6 +274,23 @@ static DEVICE void copy_staged(const work_list &list, const Shared &shared) {
     }
 }
 
+/* Keeps each tile of a brief batch as the first item of the worker that has its ticket. Its entries
+ * are all staged, since there are no more than workers. */
+static DEVICE void keep_brief_items(const schedule_params &params, const Shared &shared) {
+    const work_entry *entry = staged[QUEUE_PREFILL];
+    const work_entry *last = entry + shared.entries[QUEUE_PREFILL] - 1;
+#pragma unroll 1
+    for (int ticket = threadIdx.x; ticket < shared.tally.extents[QUEUE_PREFILL].tickets;
+         ticket += blockDim.x) {
+        while (entry < last && entry[1].first_ticket <= ticket)
+            entry++;
+        FirstItem::keep_for(
+            params.shape, params.list, ticket,
+            work_entry_item(&params.shape, &params.list, QUEUE_PREFILL, entry, ticket),
+            shared.serial);
+    }
+}
+
 template <class Blocks>
 static DEVICE work_header header_of(const schedule_params &params, const Batch<Blocks> &batch,
                                     const Decision &decision, const Shared &shared) {
@@ -272,8 +299,8 @@ static DEVICE work_header header_of(const schedule_params &params, const Batch<B
     const queue_shape &queue = shape.queues[QUEUE_DECODE];
     const entry_extent decode = tally.extents[QUEUE_DECODE];
     const entry_extent prefill = tally.extents[QUEUE_PREFILL];
-    const bool combines = tally.peaks.combine_loads <= queue.combine_loads << decision.team_shift &&
-                          !tally.groups && !is_invariant(&shape) && !pages_are_selected(&shape);
+    const bool combines = tally.peaks.combine_loads <= queue.combine_loads && !tally.groups &&
+                          !is_invariant(&shape) && !pages_are_selected(&shape);
     const int workers =
         min(decision.decode_workers, ceil_div(decode.tickets, queue.warps >> decision.team_shift));
     work_header header = {};
@@ -282,11 +309,13 @@ static DEVICE work_header header_of(const schedule_params &params, const Batch<B
     header.tokens = batch.count() ? tally.read.tokens : 0;
     header.merges = decode.merges + prefill.merges;
     header.queues[QUEUE_DECODE] = {shared.entries[QUEUE_DECODE], decode.tickets, workers,
-                                   decision.team_shift, combines ? decode.merges : 0};
+                                   decision.team_shift};
     header.queues[QUEUE_PREFILL] = {shared.entries[QUEUE_PREFILL], prefill.tickets,
                                     shape.workers - workers};
-    /* most_splits sets the order of the combine kernel's sums, so an invariant plan fixes it. */
+    header.early_merges = combines ? decode.merges : 0;
+    /* most_splits sets the order in which splits are added, so an invariant plan fixes it. */
     header.most_splits = is_invariant(&shape) ? INVARIANT_SPLITS : tally.peaks.splits;
+    header.is_brief = Blocks::kAlone && decision.is_brief;
     header.has_key_ranges = params.key_ranges[0].dtype != 0;
     header.serial = shared.serial;
     return header;
@@ -330,6 +359,8 @@ static DEVICE void schedule(const schedule_params &params, const Blocks &blocks,
     } else if constexpr (Blocks::kAlone) {
         copy_staged(params.list, shared);
     }
+    if (Blocks::kAlone && RARELY(decision.is_brief))
+        keep_brief_items(params, shared);
 
     /* Under PDL, later kernels read the work list before they wait for this one. They start only
      * when every block has released them, so each block first makes its writes visible. */

@@ -49,6 +49,7 @@ struct variant {
     const struct variant *decoder;  /* that takes the decode queue first, if this kernel cannot */
     int32_t combine_blocks;         /* for each SM */
     int32_t combine_blocks_prefill; /* the same, in a run whose prefill tiles may be split */
+    bool may_end_run;               /* in place of that kernel: see kernels/common/run_end.cuh */
 
     /* Its items: see queue_shape. */
     int32_t decode_rows;
@@ -58,10 +59,9 @@ struct variant {
     int32_t tile_rows;
     int32_t tile_keys;
     int32_t most_idle_rows; /* that a tile gives up so as to hold whole tokens, which TMA needs */
-    bool combines_splits;   /* see work_queue.combines */
+    int32_t brief_keys;     /* see work_shape */
     bool reads_mask_spans;  /* see kernels/common/mask_spans.cuh */
     int32_t combine_loads;
-    int32_t combine_splits;
 
     /* What the cost model knows of it. */
     const struct rates *rates; /* NULL for those of the target's architecture */

@@ -60,7 +60,6 @@ static struct queue_shape decode_queue_of(const attn_config *config, const struc
         .partial_rows =
             partial_rows_of(config, workers * variant->decode_warps, variant->decode_rows),
         .combine_loads = variant->combine_loads,
-        .combine_splits = variant->combine_splits,
     };
 }
 
@@ -92,12 +91,15 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .by_kv_heads = divisor_of(config->kv_heads),
         .by_group = divisor_of(group),
         .workers = workers,
+        .by_workers = divisor_of(workers),
         .queues = {[QUEUE_DECODE] = decode_queue_of(config, variant, workers),
                    [QUEUE_PREFILL] = prefill_queue_of(config, variant, workers)},
         .selected_keys = config->page_budget * config->selection_size,
         .tree = config->flags & ATTN_PLAN_TREE && config->inputs & ATTN_INPUT_POSITIONS,
         .rounds = 1,
         .queues_in_turn = variant->decoder != NULL,
+        /* A batch-invariant plan's bits must not depend on the loop. */
+        .brief_keys = config->flags & ATTN_PLAN_BATCH_INVARIANT ? 0 : variant->brief_keys,
         .decode_request_rows = variant->decode_request_rows,
     };
     for (int kind = 0; expands && kind < QUEUE_KINDS; kind++)

@@ -113,7 +113,7 @@ static struct cuda_launch mask_spans_launch(const attn_plan *plan, const struct 
 /* Launches the passes that expand the cache, and gives the work list that they leave. */
 static attn_status launch_expansion(attn_plan *plan, const struct run_params *params,
                                     const struct expanding_run *run, struct work_list *rest,
-                                    attn_stream stream, attn_error *error) {
+                                    const struct cuda_queue *queue, attn_error *error) {
     struct cuda_plan *cuda = plan->state;
     const attn_target *target = &plan->ctx->target;
     const struct variant *reader = plan->choice.expansion.reader;
@@ -135,20 +135,20 @@ static attn_status launch_expansion(attn_plan *plan, const struct run_params *pa
         if (reader->tensor_maps == MAPS_PREFILL)
             TRY(prefill_maps_encode(&pass.reading, &cuda->reader_maps, &maps, error));
         const int skipped = number > 0 || !params->mask_spans;
-        TRY(cuda_launch(plan->ctx, plan, launches + skipped, count - skipped, stream, error));
+        TRY(cuda_launch(queue, launches + skipped, count - skipped, error));
         *rest = pass.rest;
     }
     return ATTN_OK;
 }
 
-/* `rest` is NULL, or the list that expansion has left. That has found the mask's spans too. */
+/* Expansion has found the mask's spans, if it has left this work list. In a graph the host's time
+ * is no matter, and the combine kernel ends a run about a microsecond sooner. */
 static attn_status launch_attention(attn_plan *plan, const struct variant *variant,
-                                    const struct run_params *params, const struct run_params *rest,
-                                    attn_stream stream, attn_error *error) {
+                                    struct run_params *params, bool follows_expansion,
+                                    const struct cuda_queue *queue, attn_error *error) {
     struct cuda_plan *cuda = plan->state;
     const attn_target *target = &plan->ctx->target;
-    const struct run_params *attending = rest ? rest : params;
-    const struct work_list *list = &attending->list;
+    const struct work_list *list = &params->list;
     union {
         struct prefill_maps prefill;
         struct mla_maps mla;
@@ -157,46 +157,50 @@ static attn_status launch_attention(attn_plan *plan, const struct variant *varia
         TRY(prefill_maps_encode(params, &cuda->maps, &maps.prefill, error));
     if (variant->tensor_maps == MAPS_MLA)
         TRY(mla_maps_encode(params, &cuda->maps, &maps.mla, error));
-    void *arguments[] = {(void *)attending, &maps}; /* the driver ignores a second one if unused */
+    params->ends_run = variant->may_end_run && !queue->is_captured;
+    void *arguments[] = {params, &maps}; /* the driver ignores a second one if unused */
     struct cuda_launch launches[MOST_RUN_LAUNCHES];
     int count = 0;
 
-    if (params->mask_spans && !rest)
+    if (params->mask_spans && !follows_expansion)
         launches[count++] = mask_spans_launch(plan, params, arguments);
 
     struct run_params decoding;
     void *decoder_arguments[] = {&decoding};
     if (variant->decoder) {
-        decoding = *attending;
+        decoding = *params;
         decoding.list = choice_decoder_list(&plan->choice, *list);
         launches[count++] = launch_of(variant->decoder, cuda->decoder, target, decoder_arguments);
     }
     launches[count] = launch_of(
         variant, variant == plan->choice.first ? cuda->first : cuda->fallback, target, arguments);
-    launches[count++].tickets = variant->decoder ? list->header->claimed : NULL;
+    launches[count++].tickets = variant->decoder ? list->header->counters.claimed : NULL;
 
     struct combine_params combine = {params->results, list->header, list->merges, params->fault,
-                                     variant->combines_splits};
+                                     variant->combine_loads > 0};
     void *combine_arguments[] = {&combine};
-    launches[count++] =
-        (struct cuda_launch){.kernel = cuda->combine,
-                             .blocks = target->workers * combine_blocks_per_sm(variant, params),
-                             .threads = COMBINE_THREADS,
-                             .arguments = combine_arguments,
-                             .tickets = list->header->claimed};
-    return cuda_launch(plan->ctx, plan, launches, count, stream, error);
+    if (!params->ends_run)
+        launches[count++] =
+            (struct cuda_launch){.kernel = cuda->combine,
+                                 .blocks = target->workers * combine_blocks_per_sm(variant, params),
+                                 .threads = COMBINE_THREADS,
+                                 .arguments = combine_arguments,
+                                 .tickets = list->header->counters.claimed};
+    return cuda_launch(queue, launches, count, error);
 }
 
 static attn_status launch_run(attn_plan *plan, const struct variant *variant,
                               const struct run_params *params, attn_stream stream,
                               attn_error *error) {
-    struct expanding_run run;
-    if (variant != plan->choice.first ||
-        !expansion_for_run(&plan->config, &plan->choice, params, &run))
-        return launch_attention(plan, variant, params, NULL, stream, error);
+    struct cuda_queue queue;
+    TRY(cuda_queue_open(plan->ctx, plan, stream, &queue, error));
     struct run_params rest = *params;
-    TRY(launch_expansion(plan, params, &run, &rest.list, stream, error));
-    return launch_attention(plan, variant, params, &rest, stream, error);
+    struct expanding_run run;
+    const bool expands = variant == plan->choice.first &&
+                         expansion_for_run(&plan->config, &plan->choice, params, &run);
+    if (expands)
+        TRY(launch_expansion(plan, params, &run, &rest.list, &queue, error));
+    return launch_attention(plan, variant, &rest, expands, &queue, error);
 }
 
 attn_status cuda_run(attn_plan *plan, const struct variant *variant,

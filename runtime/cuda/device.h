@@ -112,12 +112,24 @@ struct cuda_launch {
     uint32_t cluster_blocks; /* in each thread-block cluster, or 0 */
 };
 
-/* Launches kernels in order, within a scope. If the stream is being captured, the graph keeps the
- * state of `ctx` alive, and that of `plan` unless it is NULL. */
-attn_status cuda_launch(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
-                        int count, attn_stream stream, attn_error *error);
+/* A caller's stream, for the launches of one call. */
+struct cuda_queue {
+    attn_ctx *ctx;
+    struct cuda_plan *plan; /* or NULL */
+    CUstream stream;
+    bool is_captured;
+};
 
-/* The same in a scope of its own. */
+/* Call it within a scope. If the stream is being captured, the graph then keeps the state of `ctx`
+ * alive, and that of `plan` unless it is NULL. */
+attn_status cuda_queue_open(attn_ctx *ctx, attn_plan *plan, attn_stream stream,
+                            struct cuda_queue *queue, attn_error *error);
+
+/* Launches kernels in order. */
+attn_status cuda_launch(const struct cuda_queue *queue, const struct cuda_launch *launches,
+                        int count, attn_error *error);
+
+/* Both of those, in a scope of their own. */
 attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
                         int count, attn_stream stream, attn_error *error);
 

@@ -146,22 +146,28 @@ static attn_status launch_all(const attn_ctx *ctx, const struct cuda_launch *lau
     return ATTN_OK;
 }
 
-attn_status cuda_launch(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch *launches,
-                        int count, attn_stream stream, attn_error *error) {
+attn_status cuda_queue_open(attn_ctx *ctx, attn_plan *plan, attn_stream stream,
+                            struct cuda_queue *queue, attn_error *error) {
     struct cuda_plan *state = plan ? plan->state : NULL; /* which holds its context's */
     struct lifetime *used = state ? &state->lifetime : &((struct cuda_ctx *)ctx->state)->lifetime;
-    bool captured = false;
-    TRY(lifetime_join_capture(used, cuda_stream(stream), &captured, error));
-    if (!state || captured)
-        return launch_all(ctx, launches, count, cuda_stream(stream), error);
+    *queue = (struct cuda_queue){ctx, state, cuda_stream(stream), false};
+    return lifetime_join_capture(used, queue->stream, &queue->is_captured, error);
+}
 
-    if (state->stream != cuda_stream(stream))
-        TRY(DRIVER(error, cuStreamWaitEvent, cuda_stream(stream), state->idle, 0));
-    state->stream = cuda_stream(stream);
-    const attn_status status = launch_all(ctx, launches, count, cuda_stream(stream), error);
-    const CUresult result = driver.cuEventRecord(state->idle, cuda_stream(stream));
+attn_status cuda_launch(const struct cuda_queue *queue, const struct cuda_launch *launches,
+                        int count, attn_error *error) {
+    struct cuda_plan *plan = queue->plan;
+    CUstream stream = queue->stream;
+    if (!plan || queue->is_captured)
+        return launch_all(queue->ctx, launches, count, stream, error);
+
+    if (plan->stream != stream)
+        TRY(DRIVER(error, cuStreamWaitEvent, stream, plan->idle, 0));
+    plan->stream = stream;
+    const attn_status status = launch_all(queue->ctx, launches, count, stream, error);
+    const CUresult result = driver.cuEventRecord(plan->idle, stream);
     if (result != CUDA_SUCCESS) /* nothing else would keep the plan's memory for this work */
-        driver.cuStreamSynchronize(cuda_stream(stream));
+        driver.cuStreamSynchronize(stream);
     return status == ATTN_OK ? driver_check(result, "cuEventRecord", error) : status;
 }
 
@@ -169,6 +175,9 @@ attn_status cuda_submit(attn_ctx *ctx, attn_plan *plan, const struct cuda_launch
                         int count, attn_stream stream, attn_error *error) {
     struct cuda_scope scope;
     TRY(cuda_enter_stream(ctx->state, stream, &scope, error));
-    const attn_status status = cuda_launch(ctx, plan, launches, count, stream, error);
+    struct cuda_queue queue;
+    attn_status status = cuda_queue_open(ctx, plan, stream, &queue, error);
+    if (status == ATTN_OK)
+        status = cuda_launch(&queue, launches, count, error);
     return cuda_leave_stream(ctx->state, &scope, status, error);
 }

@@ -65,7 +65,9 @@ static attn_status launch_in_scope(attn_ctx *ctx, attn_plan *plan,
                                                .cluster_blocks = next->cluster_blocks};
         count++;
     }
-    return cuda_launch(ctx, plan, launches, count, stream, error);
+    struct cuda_queue queue;
+    TRY(cuda_queue_open(ctx, plan, stream, &queue, error));
+    return cuda_launch(&queue, launches, count, error);
 }
 
 attn_status cuda_operator_launch(attn_ctx *ctx, attn_plan *plan, const struct cuda_operator *loaded,

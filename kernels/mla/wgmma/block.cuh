@@ -30,7 +30,7 @@ DEVICE void run_block(const run_params &params, const Maps &...maps) {
     const int warp = warp_index();
     release_next_kernel();
     const FirstItem first(params, 0);
-    if (threadIdx.x == 0)
+    if (threadIdx.x < kWarp)
         shared->queues.load(params);
     if (threadIdx.x == kWarp) {
         shared->init();

@@ -59,7 +59,7 @@ enum NamedBarrier {
 struct BlockedJob : Job {
     int first_key; /* the first key of block 0, a multiple of kKeys */
     int blocks;    /* -1 marks the end of the work */
-    bool combines; /* see work_queue.combines */
+    bool combines; /* see work_header.early_merges */
 };
 
 /* The scheduler is at most one job ahead of the loaders. They are at most kStages ahead of the QK

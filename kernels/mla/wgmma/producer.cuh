@@ -22,7 +22,8 @@ DEVICE void schedule_jobs(const run_params &params, const FirstItem &first, Shar
     const auto plan = [&](BlockedJob &job, bool found) {
         const key_range keys = job.item.keys;
         job.first_key = keys.begin & -kKeys;
-        job.combines = job.item.splits > 1 && claims.queue().combines;
+        job.combines =
+            job.item.splits > 1 && claims.decodes() && shared.queues.header.early_merges > 0;
         job.blocks = found ? ceil_div(keys.end - job.first_key, kKeys) : -1;
     };
     const auto prefetch = [&](const BlockedJob &job, uint32_t count) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/carry.cuh"
-#include "common/combine.cuh"
+#include "mla/wgmma/combine.cuh"
 #include "mla/wgmma/pipeline.cuh"
 
 namespace mla {

@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     release_next_kernel();
     const FirstItem first(params, warp_index() % decode::kWarps);
     const FirstKeys keys(params, warp_index() % decode::kWarps);
-    if (threadIdx.x == 0)
+    if (threadIdx.x < kWarp)
         shared->queues.load(params);
     __syncthreads();
     const bool started =

@@ -13,13 +13,11 @@
 #include <type_traits>
 
 #include "common/carry.cuh"
-#include "common/epilogue.cuh"
 #include "prefill/wgmma/block_scales.cuh"
+#include "prefill/wgmma/consumers.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace prefill {
-
-constexpr int kFirstTurnBarrier = 2;
 
 class Consumer {
   public:
@@ -47,8 +45,7 @@ class Consumer {
      * The warm-up comes once, and brings the body into the instruction cache while the first job
      * loads. With queries in shared memory there is no "next job": each job fills and drains. */
     DEVICE void run(Carry &carry) {
-        if (group_ == kConsumers - 1)
-            pass_turn();
+        Turns{group_}.begin();
         bool has_probs = false;
 #pragma unroll 1
         for (;;) {
@@ -83,10 +80,7 @@ class Consumer {
             if (has_keys)
                 policy().with_unmasked_rows([&](auto begin_rows) { unmasked_steps(begin_rows); });
         }
-        /* Group 0 consumes the last pass_turn, so that the barrier ends with no arrival pending.
-         * Testing group_ instead would hold a register until here. */
-        if (warp_index() / 4 == kProducers)
-            barrier_sync(kFirstTurnBarrier, 2 * kGroupThreads);
+        Turns::end();
     }
 
   private:
@@ -123,8 +117,8 @@ class Consumer {
     DEVICE void idle_steps(int stop) {
 #pragma unroll 1
         for (; blocks_left_ > stop; blocks_left_--, at_ = at_.next()) {
-            await_turn();
-            pass_turn();
+            Turns{group_}.await();
+            Turns{group_}.pass();
             signals_.await_keys(at_.next());
             signals_.keys.release(at_.next());
             signals_.values.wait_full(at_);
@@ -211,7 +205,7 @@ class Consumer {
         }
         pin(out_);
         pin(probs_);
-        await_turn();
+        Turns{group_}.await();
         wgmma_fence();
         issue_qk(Descriptor::of(shared_address(buffers_.keys[keys.stage()]), 0));
         wgmma_commit();
@@ -232,7 +226,7 @@ class Consumer {
                     step > 0 || !probs_open_job_);
         }
         wgmma_commit();
-        pass_turn();
+        Turns{group_}.pass();
         meanwhile();
         wgmma_wait<1>();
         pin(scores_);
@@ -276,15 +270,6 @@ class Consumer {
         }
     }
 
-    /* The ping-pong order: each warpgroup has a named barrier, on which the one before arrives. */
-    DEVICE void await_turn() {
-        barrier_sync(kFirstTurnBarrier + group_, 2 * kGroupThreads);
-    }
-
-    DEVICE void pass_turn() {
-        barrier_arrive(kFirstTurnBarrier + (group_ + 1) % kConsumers, 2 * kGroupThreads);
-    }
-
     /* ---- From job to job ---- */
 
     DEVICE const Job &current_job() const {
@@ -317,13 +302,12 @@ class Consumer {
         return true;
     }
 
-    /* Returns the finished job's softmax states and resets the softmax, since the next job begins
-     * before this one's last PV is done. Even lanes return the state of their first row and odd
-     * lanes that of their second: see shuffle_half. */
+    /* Returns the finished job's lane_state and resets the softmax, since the next job begins
+     * before this one's last PV is done. */
     DEVICE softmax_state take_states() {
-        const softmax_state states[2] = {softmax_.row_state(0), softmax_.row_state(1)};
+        const softmax_state state = lane_state(softmax_);
         softmax_ = {};
-        return lane_index() % 2 ? states[1] : states[0];
+        return state;
     }
 
     /* The epilogue. The next job's queries are in registers by now, so the finished job's output
@@ -334,41 +318,20 @@ class Consumer {
             set_value_reference(1.0F);
             if (kQueriesInRegisters && !opened_next)
                 signals_.queries.full[0].wait(opened_ % 2);
-            if (kQueriesInRegisters && uniform(done.staged))
-                stage_output(done, ended);
-            else
+            if (kQueriesInRegisters && uniform(done.staged)) {
+                stage_rows(out_, params_, done.item, first_row_, done.value_scale, ended,
+                           shared_address(buffers_.queries));
+                fence_async_proxy();
+                __syncwarp();
+            } else {
                 store_rows(out_, params_, done.item, first_row_, [&](int half) {
                     return softmax_state{shuffle_half(ended.max, half),
                                          shuffle_half(ended.sum, half)};
                 });
+            }
         }
         if (kQueriesInRegisters)
             release_queries();
-    }
-
-    /* Puts this warp's normalised rows in the queries' buffer, for the Q warp to store by TMA. */
-    DEVICE void stage_output(const Job &done, softmax_state ended) {
-        const int half = lane_index() % 2;
-        const work_row row = row_of_lane(params_, done.item, first_row_, half);
-        const bool writes = lane_index() % 4 < 2 && first_row_ + lane_row(half) < done.item.rows;
-        const float factor =
-            done.value_scale * finish_final(&params_.results, row_token(&done.item, row), row.head,
-                                            item_state(&done.item, ended), writes)
-                                   .factor;
-        __syncwarp();
-        const float factors[2] = {shuffle_half(factor, 0), shuffle_half(factor, 1)};
-#pragma unroll
-        for (int step = 0; step < Traits::kVDim / 16; step++) {
-            uint32_t pairs[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                pairs[i] =
-                    pack_pair<Traits::kOutDtype>(out_[8 * step + 2 * i] * factors[i % 2],
-                                                 out_[8 * step + 2 * i + 1] * factors[i % 2]);
-            store_operand<OutputTile>(pairs, shared_address(buffers_.queries), first_row_, step);
-        }
-        fence_async_proxy();
-        __syncwarp();
     }
 
     DEVICE void release_queries() {

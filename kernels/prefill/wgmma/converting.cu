@@ -28,7 +28,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     const FirstItem first(params, 0);
     if (warp == 2)
         prefetch_code();
-    if (threadIdx.x == 0)
+    if (threadIdx.x < kWarp)
         shared->queues.load_alone(params, QUEUE_PREFILL);
     if (threadIdx.x == kWarp) {
         shared->signals.init();

@@ -2,7 +2,9 @@
  * the consumer warps. A thread block works on one queue at a time, so both use the same shared
  * memory. */
 #include "common/own_code.cuh"
+#include "common/run_end.cuh"
 #include "decode/team.cuh"
+#include "prefill/wgmma/brief.cuh"
 #include "prefill/wgmma/consumer.cuh"
 #include "prefill/wgmma/dequantiser.cuh"
 #include "prefill/wgmma/producer.cuh"
@@ -11,15 +13,17 @@ struct Shared {
     union {
         decode::Shared decode;
         prefill::Buffers buffers;
+        prefill::brief::Buffers brief;
     };
     prefill::Signals signals;
+    prefill::brief::Signals brief_signals;
     Queues queues;
 };
 
-constexpr int kHandoverBarrier = 1;
 constexpr int kDequantiserRegisters = kScalesByGroup ? 40 : 24;
 using Registers = prefill::Registers<prefill::kConsumers == 3 ? 56 : 40,
                                      prefill::kDequantises ? kDequantiserRegisters : 0>;
+using End = RunEnd<prefill::kConsumerWarps>;
 constexpr int kProducerWarps = 4 * prefill::kProducers;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
@@ -29,7 +33,7 @@ static_assert(decode::kWarps <= prefill::kConsumerWarps, "the last consumers run
  * that the old one still reads. */
 static DEVICE void hand_over() {
     fence_async_proxy();
-    barrier_sync(kHandoverBarrier, Traits::kThreads);
+    barrier_sync(prefill::kHandoverBarrier, Traits::kThreads);
 }
 
 static DEVICE bool is_decode_warp() {
@@ -59,6 +63,38 @@ static DEVICE void serve_prefill(const Queues &queues, Role role) {
         hand_over();
 }
 
+/* What a consumer warp does on the prefill queue, and on the decode queue after it. */
+static DEVICE void consume(const run_params &params, Shared &shared, Carry &carry) {
+    const Queues &queues = shared.queues;
+    if (queues.prefill_rank < 0) {
+        hand_over();
+        /* Most blocks find the queue empty by now, and need not warm up. */
+        if (uniform(shared.signals.jobs.await(0).blocks) == 0)
+            return;
+    }
+    prefill::Consumer(params, shared.buffers, shared.signals, warp_index() - kProducerWarps)
+        .run(carry);
+    if (decodes_later(queues)) {
+        hand_over();
+        if (is_decode_warp())
+            decode::run(params, queues, shared.decode, carry, false);
+    }
+}
+
+static DEVICE void run_brief(const run_params &params, Shared &shared, int warp) {
+    prefill::brief::Signals &signals = shared.brief_signals;
+    wait_for_prior_kernel();
+    if (!signals.has_job)
+        return;
+    if (warp < 4) {
+        shrink_registers<Registers::kProducer>();
+        prefill::brief::load_blocks(params, shared.brief, signals, warp);
+    } else {
+        grow_registers<Registers::kConsumer>();
+        prefill::brief::Consumer(params, shared.brief, signals, warp_index() - 4).run();
+    }
+}
+
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params,
                    const __grid_constant__ prefill_maps maps) {
@@ -67,19 +103,26 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     const int warp = warp_index();
     Carry carry;
     release_next_kernel();
-    const FirstItem first(params, warp % decode::kWarps);
-    const FirstKeys keys(params, warp % decode::kWarps);
+    const FirstItem first(params, warp % uint32_t{decode::kWarps});
+    const FirstKeys keys(params, warp % uint32_t{decode::kWarps});
     if (warp == 2)
         prefetch_code();
-    if (threadIdx.x == 0)
+    if (warp == 0) {
         shared->queues.load(params);
+        if constexpr (Traits::kHasBriefLoop)
+            shared->brief_signals.recall(params, queues, first);
+    }
     if (threadIdx.x == kWarp) {
         shared->signals.init();
+        if constexpr (Traits::kHasBriefLoop)
+            shared->brief_signals.init();
         fence_async_proxy();
     }
     __syncthreads();
 
-    if (warp < 4) {
+    if (Traits::kHasBriefLoop && uniform(shared->brief_signals.takes_run)) {
+        run_brief(params, *shared, warp);
+    } else if (warp < 4) {
         shrink_registers<Registers::kProducer>();
         serve_prefill(queues, [&] {
             prefill::produce(params, maps, queues, first, shared->buffers, shared->signals, warp);
@@ -92,27 +135,19 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
             });
         }
     } else {
-        grow_registers<Registers::kConsumer>();
         const bool started =
             is_decode_warp() && decode::start(params, queues, shared->decode, first, keys);
+        /* This waits until the producers have reached their code, which lies far off. */
+        grow_registers<Registers::kConsumer>();
         if (queues.prefill_rank < 0)
             wait_for_prior_kernel();
+        End::begin(params, queues);
         if (started)
             decode::run(params, queues, shared->decode, carry, true);
-        if (!prefills(queues))
-            return;
-        if (queues.prefill_rank < 0) {
-            hand_over();
-            /* Most blocks find the queue empty by now, and need not warm up. */
-            if (uniform(shared->signals.jobs.await(0).blocks) == 0)
-                return;
-        }
-        prefill::Consumer(params, shared->buffers, shared->signals, warp_index() - kProducerWarps)
-            .run(carry);
-        if (decodes_later(queues)) {
-            hand_over();
-            if (is_decode_warp())
-                decode::run(params, queues, shared->decode, carry, false);
-        }
+        if (prefills(queues))
+            consume(params, *shared, carry);
+        /* The last output may still be leaving the queries' buffer. */
+        End::end(params, queues, *reinterpret_cast<RunEndShared *>(shared->buffers.keys),
+                 prefill::kFirstEndBarrier);
     }
 }

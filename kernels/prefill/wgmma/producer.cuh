@@ -54,10 +54,10 @@ DEVICE void schedule_jobs(const run_params &params, const prefill_maps &maps, co
         const int ticket = next_prefill_ticket(params, queues, count == 0);
         const bool found = ticket < queues.prefill.tickets;
         const bool is_first = count == 0 && queues.prefill_rank >= 0;
-        if (found && !(is_first && first.recall(job.item, queues.serial))) {
+        if (found && !(is_first && first.recall(job.item, queues.header.serial))) {
             job.find(params, QUEUE_PREFILL, queues.prefill.entries, ticket);
             if (is_first)
-                first.keep(job.item, queues.serial);
+                first.keep(job.item, queues.header.serial);
         }
         return found;
     };

@@ -1,4 +1,4 @@
-/* Combining the splits of a decode item inside the attention kernel: see work_queue.combines. */
+/* Combining the splits of a decode item as soon as all are stored: see work_header.early_merges. */
 #pragma once
 
 #include "common/epilogue.cuh"
