@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._arrays import Array, is_torch, torch_strides
+from ._guards import guard_like, no_guard
 from ._library import ffi
 from ._operands import READ_ONLY, Operands
 from ._tensor import Tensor
@@ -67,11 +68,12 @@ class Cache:
         self._numbers = {"layout": layout, "k_scale": k_scale, "v_scale": v_scale}
         given: list[Array] = [*self._arrays.values(), k_scale, v_scale]
         self._tensors = [x for x in given if type(x) is Tensor]
+        # Each is listed once, since a guard fails if one is repeated.
+        self._torch_tensors = tuple({id(x): x for x in given if is_torch(x)}.values())
         # What autograd may track.
-        self._inputs = (
-            *self._tensors,
-            *(x for x in given if is_torch(x) and x.is_floating_point()),
-        )
+        self._inputs = (*self._tensors, *(x for x in self._torch_tensors if x.is_floating_point()))
+        self._unguarded_inputs: tuple[Array, ...] = tuple(self._tensors)
+        self._guarded: tuple[Any, ...] = None, no_guard, (), ()
         self._describe()
 
     def _describe(self) -> Any:
@@ -100,6 +102,24 @@ class Cache:
                 return self._describe()
         return struct
 
+    def _guarded_struct(self) -> Any:
+        """A quicker `_struct`. It is None if a torch tensor may have changed or require grad."""
+        struct, guard, tensors, addresses = self._guarded
+        if not guard(*tensors):
+            return None
+        for data_ptr, address in addresses:
+            if data_ptr() != address:
+                return None
+        return struct
+
+    def _renew_guard(self) -> Any:
+        """Returns `_struct`, which `_guarded_struct` then gives while nothing changes."""
+        struct, tensors = self._struct(), self._torch_tensors
+        guard = guard_like(*tensors)
+        if guard is not no_guard:
+            self._guarded = struct, guard, tensors, [(x.data_ptr, x.data_ptr()) for x in tensors]
+        return struct
+
     def _require_writable(self, argument: str) -> None:
         for name in self._read_only:
             raise InvalidArgumentError(f"{argument}.{name}: {READ_ONLY}")
@@ -120,13 +140,13 @@ class BorrowedCache(Cache):
     def borrow(self, k: Array, v: Array) -> BorrowedCache:
         """Fill it with `k` and `v`, which calls see as they do a Cache's, until `give_back`."""
         self._operands.fill({**self._numbers, "k": k, "v": v})
-        self._inputs = k, v
+        self._inputs = self._unguarded_inputs = k, v
         if self._operands.held:
             self._tensors = self._operands.tensors()
         return self
 
     def give_back(self) -> None:
-        self._inputs, self._tensors = (), []
+        self._inputs, self._unguarded_inputs, self._tensors = (), (), []
         self._operands.held.clear()
 
     def rescale(self, k_scale: float | Array, v_scale: float | Array) -> None:

@@ -13,12 +13,12 @@ from .errors import UnsupportedError
 _INTEGERS = DType.I8, DType.U4X2, DType.U8, DType.I32, DType.I64
 
 
-def may_be_tracked(arguments: Iterable[Any]) -> bool:
+def may_be_tracked(arguments: Sequence[Any]) -> bool:
     """A quick test for hot calls, which rules out that `refuse_gradients` has anything to do."""
     forward_mode = sys.modules.get("torch.autograd.forward_ad")
     if forward_mode is None:
         return False
-    if forward_mode.torch.is_grad_enabled():
+    if arguments and forward_mode.torch.is_grad_enabled():
         for each in arguments:
             if getattr(each, "requires_grad", False):
                 return True

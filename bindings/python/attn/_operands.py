@@ -38,7 +38,7 @@ class Operand:
     ) -> None:
         self._struct, self._field, self._name, self._arrange = struct, field, name or field, arrange
         self._error: Any = None  # needed only to reuse a spare handle
-        self._handles: dict[int, Any] = {}
+        self.handles: dict[int, Any] = {}
         self._spare_handles: list[Any] = []
         self._held = {} if held is None else held
 
@@ -62,7 +62,7 @@ class Operand:
             and array.get_device() == self._device
         ):
             address = array.data_ptr()
-            handle = self._handles.get(address) or self._handle_at(address)
+            handle = self.handles.get(address) or self.add_handle(address)
         elif array is None:
             handle = NULL
         else:
@@ -86,7 +86,7 @@ class Operand:
             self.current_stream = stream_source(array, view)
             desc, self._offset = _arranged_desc(view[1:6], self._arrange)
             self._desc = ffi.new("attn_tensor_desc *", desc[0])
-            handle = self._handle_at(view.address)
+            handle = self.add_handle(view.address)
         if written and read_only:
             raise InvalidArgumentError(READ_ONLY)
         self.shape, self.read_only = shape, read_only
@@ -95,8 +95,9 @@ class Operand:
             self._dtype, self._device = array.dtype, array.get_device()
         return handle
 
-    def _handle_at(self, address: int) -> Any:
-        if len(self._handles) == _MOST_ADDRESSES:
+    def add_handle(self, address: int) -> Any:
+        """For an array of the last one's form, at an address that `handles` lacks."""
+        if len(self.handles) == _MOST_ADDRESSES:
             self._forget_addresses()
         self._desc.address = address + self._offset
         if self._spare_handles:
@@ -105,14 +106,14 @@ class Operand:
                 raise failure(self._error)
         else:
             handle = new_handle(self._desc)
-        self._handles[address] = handle
+        self.handles[address] = handle
         return handle
 
     def _forget_addresses(self) -> None:
-        if self._handles:
+        if self.handles:
             self._error = self._error or new_error()
-            self._spare_handles += self._handles.values()
-            self._handles.clear()
+            self._spare_handles += self.handles.values()
+            self.handles.clear()
 
 
 @functools.lru_cache(maxsize=4096)

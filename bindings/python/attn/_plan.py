@@ -11,6 +11,7 @@ from ._cache import Cache
 from ._context import Context
 from ._faults import FaultHolder
 from ._gradients import may_be_tracked, refuse_gradients
+from ._guards import Guard, guard_like, no_guard
 from ._library import NULL, call_for, failure, lib, new_error
 from ._operands import Operands
 from ._streams import StreamLike, record, recording, stream_number
@@ -59,14 +60,24 @@ class Args(Operands):
         super().__init__("attn_args")
         self.q, self.out = self.by_name["q"], self.by_name["out"]
         self._has_options = False
+        self._guard: Guard = no_guard  # of the last `q` and `out`
         self.kept: list[object] = []  # by a prepared run
 
-    def set(self, q: Array, out: Array, options: Any) -> None:
+    def set(self, q: Array, out: Array, options: Any) -> bool:
+        """Returns whether a guard has passed `q` and `out`, so that neither requires grad."""
         if options or self._has_options:
             self._has_options = bool(options)
             self.fill(options, ("lse", "scratch"))
+        if self._guard(q, out):
+            struct, q_at, out_at = self.struct, q.data_ptr(), out.data_ptr()
+            struct.q = self.q.handles.get(q_at) or self.q.add_handle(q_at)
+            struct.out = self.out.handles.get(out_at) or self.out.add_handle(out_at)
+            return True
+        self._guard = no_guard  # in case only one is bound
         self.q.bind(q)
         self.out.bind(out, True)
+        self._guard = guard_like(q, out)
+        return False
 
 
 class Plan(FaultHolder):
@@ -146,15 +157,20 @@ class Plan(FaultHolder):
 
         `q` and `out` are [tokens, heads, dim]. RunOptions lists the other keywords.
         """
-        args, arguments = self._args, (q, out, *cache._inputs)
-        if options:
-            arguments += tuple(options.values())
+        args = self._args
         self._lock.acquire()  # `with` takes twice as long
         try:
-            args.set(q, out, options)
+            struct = cache._guarded_struct()
+            if args.set(q, out, options) and struct:
+                arguments = cache._unguarded_inputs
+            else:
+                arguments = q, out, *cache._inputs
+            if options:
+                arguments += tuple(options.values())
             if may_be_tracked(arguments):
-                refuse_gradients((out, options.get("lse")), arguments)
-            self._run(cache._struct(), cache._tensors, args, stream)
+                inputs = q, out, *cache._inputs, *options.values()
+                refuse_gradients((out, options.get("lse")), inputs)
+            self._run(struct or cache._renew_guard(), cache._tensors, args, stream)
         finally:
             args.held.clear()
             self._lock.release()
