@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from typing import Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 import torch
 
@@ -13,6 +13,7 @@ from attn._library import call, lib, new_error
 from attn._plan import Args
 from case import Case, decodes
 from contenders.libattn import config_of
+from empty_kernel import empty_launch
 from problem import Problem
 from timing import Clock
 
@@ -48,18 +49,30 @@ def _plan_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, floa
         yield f"Scheduling {case.title}, on the device", _schedule_us(context, clock, case)
 
 
-def _bare_run_us(
+def _repeating(function: Any, arguments: Iterable[tuple[Any, ...]]) -> Callable[[], object]:
+    """Calls that are compared all go through this, so that its own time cancels."""
+    calls = itertools.cycle(arguments)
+    return lambda: function(*next(calls))
+
+
+def _run_costs(
     plan: attn.Plan, clock: Clock, runs: list[tuple[attn.Cache, torch.Tensor, torch.Tensor]]
-) -> float:
-    """The same runs with none of the binding's work, so that the difference is what Python adds."""
-    bound, arguments = [Args() for _ in runs], []
+) -> Iterable[tuple[str, float]]:
+    """Each differs from the next by what one layer adds: Python, and then the library."""
+    stream, bound, bare = plan.context._stream(None), [Args() for _ in runs], []
     for args, (cache, q, out) in zip(bound, runs):
         args.set(q, out, {})
-        given = plan._handle, cache._struct(), args.struct, plan.context._stream(None)
+        given = plan._handle, cache._struct(), args.struct, stream
         call(lib.attn_plan_run, *given)  # raises a failure, which the timed calls would ignore
-        arguments.append((*given, new_error()))
-    run, calls = lib.attn_plan_run, itertools.cycle(arguments)
-    return clock.host_us(lambda: run(*next(calls)))
+        bare.append((*given, new_error()))
+    calls = {
+        "Host time of Plan.run": _repeating(plan.run, runs),
+        "Host time of attn_plan_run, through cffi": _repeating(lib.attn_plan_run, bare),
+    }
+    if clock.device.type == "cuda":
+        launch, arguments = empty_launch(stream)
+        calls["Host time of launching an empty kernel"] = _repeating(launch, [arguments])
+    return zip(calls, clock.host_in_turns_us(list(calls.values())))
 
 
 def _host_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, float]]:
@@ -68,10 +81,7 @@ def _host_costs(context: attn.Context, clock: Clock) -> Iterator[tuple[str, floa
     x, plan = p.index, attn.Plan(context, config_of(case))
     caches = [attn.Cache(k, v, pages=x.table) for k, v in zip(p.k, p.v)]
     plan.schedule(q_len=1, kv_lens=x.kv_lens)
-    runs = list(zip(caches, p.q, p.out))
-    calls = itertools.cycle(runs)
-    yield "Host time of Plan.run", clock.host_us(lambda: plan.run(*next(calls)))
-    yield "Host time of attn_plan_run, through cffi", _bare_run_us(plan, clock, runs)
+    yield from _run_costs(plan, clock, list(zip(caches, p.q, p.out)))
 
     yield (
         "Host time of a new Cache",

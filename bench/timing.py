@@ -26,6 +26,8 @@ RESTED_REPLAYS = 7
 RESTED_US = 5e5  # a graph gets fewer replays if they would take longer than this
 SUSTAINED_US = 1e6
 HOST_SAMPLES = 101
+HOST_TURNS = 100
+HOST_SAMPLES_A_TURN = 20
 
 Call = Callable[[int], Any]  # of a layer
 Replay = Callable[[], None]
@@ -64,6 +66,18 @@ class Clock:
         times = [self._wall_us(call) for _ in range(samples)]
         self.synchronize()
         return statistics.median(times)
+
+    def host_in_turns_us(self, calls: Sequence[Callable[[], object]]) -> list[float]:
+        """The same for calls that take turns, so that a drift of the host reaches them all.
+
+        A turn has many samples, since its first finds the processor's caches full of another call.
+        """
+        times: list[list[float]] = [[] for _ in calls]
+        for _ in range(HOST_TURNS):
+            for call, own in zip(calls, times):
+                own += [self._wall_us(call) for _ in range(HOST_SAMPLES_A_TURN)]
+        self.synchronize()
+        return [statistics.median(own) for own in times]
 
     def rough_us(self, run: Call) -> float:
         """The time of one call, with its launch."""
