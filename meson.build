@@ -1,7 +1,7 @@
 project(
     'libattn',
     'c',
-    version: '1.1.0',
+    version: '1.2.0',
     license: 'Apache-2.0',
     meson_version: '>= 1.0',
     default_options: ['buildtype=release', 'c_std=c11', 'warning_level=3'],

@@ -62,7 +62,7 @@ extern "C" {
  */
 
 #define ATTN_VERSION_MAJOR 1
-#define ATTN_VERSION_MINOR 1
+#define ATTN_VERSION_MINOR 2
 #define ATTN_VERSION_PATCH 0
 
 /* The loaded library's version: major * 10000 + minor * 100 + patch. Thread-safe. */
@@ -327,7 +327,8 @@ enum {
     ATTN_INPUT_SPLIT_QK = 256,     /* args.q_tail and cache.k_tail */
     ATTN_INPUT_ROPE = 512,         /* args.rope_frequencies */
     ATTN_INPUT_BIAS = 1024,        /* args.mask, as a bias */
-    ATTN_INPUT_Q_SCALES = 2048     /* args.q_scales; since 1.1 */
+    ATTN_INPUT_Q_SCALES = 2048,    /* args.q_scales; since 1.1 */
+    ATTN_INPUT_NEW_KV = 4096       /* args.new_k and new_v; since 1.2 */
 };
 
 /* Limits. Anything larger is refused before memory is allocated. Later versions may raise them. */
@@ -551,6 +552,13 @@ typedef struct attn_args {
      * config.selection_size, entry e stands for the keys from e * selection_size on. */
     const attn_tensor *selected_pages;
     const attn_tensor *q_scales; /* f32 [1] or [q_heads]: multiplies each query; since 1.1 */
+    /* Since 1.2. Optional, [rows of q, kv_heads, dim]: each query's own key and value. The run
+     * first stores them as attn_plan_slots and attn_kv_write would, under that call's rules for k
+     * and v, and reports its faults to attn_plan_status. No request may have a key in a slot that
+     * another request of the batch writes. A spoiled request's rows may or may not be stored. It
+     * does not go with ATTN_PLAN_SELECTED_SLOTS. */
+    const attn_tensor *new_k;
+    const attn_tensor *new_v;
 } attn_args;
 
 /* ---- Plans ------------------------------------------------------------------------------------

@@ -76,7 +76,7 @@
       <subrange length='6' type-id='f0981eeb' id='52fa524b'/>
     </array-type-def>
     <type-decl name='long int' size-in-bits='64' id='95e97e5f'/>
-    <class-decl name='attn_args' size-in-bits='960' is-struct='yes' visibility='default' id='ad7e4ace'>
+    <class-decl name='attn_args' size-in-bits='1088' is-struct='yes' visibility='default' id='ad7e4ace'>
       <data-member access='public' layout-offset-in-bits='0'>
         <var-decl name='struct_size' type-id='8f92235e' visibility='default'/>
       </data-member>
@@ -130,6 +130,12 @@
       </data-member>
       <data-member access='public' layout-offset-in-bits='896'>
         <var-decl name='q_scales' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='960'>
+        <var-decl name='new_k' type-id='61db726d' visibility='default'/>
+      </data-member>
+      <data-member access='public' layout-offset-in-bits='1024'>
+        <var-decl name='new_v' type-id='61db726d' visibility='default'/>
       </data-member>
     </class-decl>
     <class-decl name='attn_batch' size-in-bits='704' is-struct='yes' visibility='default' id='5fc289ed'>

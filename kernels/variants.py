@@ -239,8 +239,8 @@ def decode_variant(layer: Layer, kind: str, tier: str, features: tuple[str, ...]
 
 
 def decode_variants(layer: Layer) -> Iterator[Variant]:
-    """For plans with no prefill. The first has few features, because code that a short decode only
-    branches around still costs it half a microsecond to fetch."""
+    """For plans with no prefill. The first ones have few features, because code that a short decode
+    only branches around still costs it half a microsecond to fetch."""
     if layer.gpu.shared_kib < DECODE_KIB or layer.kv == ANY:
         return
     scales = ("ATTN_INPUT_TOKEN_SCALES",) if layer.dequantises else ()
@@ -250,6 +250,9 @@ def decode_variants(layer: Layer) -> Iterator[Variant]:
         if layer.qk_dim <= 128:  # where ALiBi and a bias have code of their own in the main loop
             kinds["biased_decode"] = kinds["sparse"]
             kinds["sparse"] = (*MASKS, "FEATURE_KEPT_KEYS", "FEATURE_SELECTED_PAGES", *scales)
+    if not layer.dequantises:
+        writing = decode_variant(layer, "writing", "TUNED", (*BASIC, "ATTN_INPUT_NEW_KV"))
+        yield writing._replace(needs="ATTN_INPUT_NEW_KV")
     for kind, features in kinds.items():
         yield decode_variant(layer, kind, "TUNED", features)
 

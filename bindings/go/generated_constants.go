@@ -9,7 +9,7 @@ const (
 )
 
 const (
-	VersionMinor = 1
+	VersionMinor = 2
 )
 
 const (
@@ -292,6 +292,8 @@ const (
 	InputBias InputFlags = 1024
 	// Args.QScales; since 1.1
 	InputQScales InputFlags = 2048
+	// Args.NewK and NewV; since 1.2
+	InputNewKV InputFlags = 4096
 )
 
 // Limits. Anything larger is refused before memory is allocated. Later versions may raise them.

@@ -436,6 +436,13 @@ type Args struct {
 	SelectedPages *Tensor
 	// f32 [1] or [QHeads]: multiplies each query; since 1.1
 	QScales *Tensor
+	// Since 1.2. Optional, [rows of q, KVHeads, dim]: each query's own key and value. The run first
+	// stores them as [Plan.Slots] and [Context.KVWrite] would, under that call's rules for k and v,
+	// and reports its faults to [Plan.Check]. No request may have a key in a slot that another
+	// request of the batch writes. A spoiled request's rows may or may not be stored. It does not
+	// go with [PlanSelectedSlots].
+	NewK *Tensor
+	NewV *Tensor
 }
 
 func (s *Args) toC(c *call, name string) *C.attn_args {
@@ -460,6 +467,8 @@ func (s *Args) toC(c *call, name string) *C.attn_args {
 		rope_frequencies: s.RoPEFrequencies.toC(c, shared, name, ".rope_frequencies"),
 		selected_pages:   s.SelectedPages.toC(c, shared, name, ".selected_pages"),
 		q_scales:         s.QScales.toC(c, shared, name, ".q_scales"),
+		new_k:            s.NewK.toC(c, shared, name, ".new_k"),
+		new_v:            s.NewV.toC(c, shared, name, ".new_v"),
 	}
 }
 

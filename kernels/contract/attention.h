@@ -89,6 +89,9 @@ struct run_params {
     struct rope_view rope;
     struct head_view q_scales;
     struct key_span *mask_spans; /* [tokens], or NULL: see common/mask_spans.cuh */
+    /* Given only if the kernel is to write them: see decode/new_keys.cuh. */
+    struct token_view new_k;
+    struct token_view new_v;
 };
 
 /* The combine kernel's parameters. It does not take run_params, because a launch costs the host
@@ -103,5 +106,5 @@ struct combine_params {
 
 /* The C compiler and nvcc must lay the parameters out alike. */
 static_assert(sizeof(struct schedule_params) == 584, "schedule_params");
-static_assert(sizeof(struct run_params) == 1200, "run_params");
+static_assert(sizeof(struct run_params) == 1264, "run_params");
 static_assert(sizeof(struct combine_params) == 152, "combine_params");

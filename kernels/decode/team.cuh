@@ -11,6 +11,7 @@
 #include "common/epilogue.cuh"
 #include "common/first_item.cuh"
 #include "decode/mainloop.cuh"
+#include "decode/new_keys.cuh"
 
 namespace decode {
 
@@ -89,6 +90,8 @@ class Team {
 
     DEVICE void work(Carry &carry) const {
         shared_.jobs[warp_].open(params_);
+        if constexpr (MAY_HAVE(ATTN_INPUT_NEW_KV))
+            write_new_keys(params_, shared_.jobs[warp_]);
 #pragma unroll 1
         do
             dispatch_mainloop<Traits::kKvDtype>(params_, shared_.jobs[warp_], shared_.rings[warp_],

@@ -1,6 +1,7 @@
 runtime_sources += files(
     'context.c',
     'names.c',
+    'new_keys.c',
     'plan.c',
     'query.c',
     'run.c',

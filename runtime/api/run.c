@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "api/context.h"
+#include "api/new_keys.h"
 #include "api/query.h"
 #include "core/cache.h"
 #include "core/config.h"
@@ -40,6 +41,7 @@ static attn_status check_announced_fields(const attn_config *config, const attn_
     TRY(check_announced(config, ATTN_INPUT_Q_SCALES, "args.q_scales", args->q_scales, error));
     TRY(check_announced(config, ATTN_INPUT_ROPE, "args.rope_frequencies", args->rope_frequencies,
                         error));
+    TRY(check_announced(config, ATTN_INPUT_NEW_KV, "args.new_k", args->new_k, error));
     if (args->selected_pages && !config->page_budget)
         return fail(error, ATTN_INVALID_ARGUMENT, "args.selected_pages: needs config.page_budget");
     return ATTN_OK;
@@ -264,45 +266,50 @@ static attn_status check_apart(const attn_cache *cache, const attn_args *args, a
         {"args.mask_offsets", args->mask_offsets, 0},
         {"args.rope_frequencies", args->rope_frequencies, 0},
         {"args.selected_pages", args->selected_pages, 0},
+        {"args.new_k", args->new_k, 0},
+        {"args.new_v", args->new_v, 0},
     };
-    return check_overlaps_with_cache(OPERANDS(operands), cache, CACHE_LOOKUP, error);
+    return check_overlaps_with_cache(OPERANDS(operands), cache,
+                                     CACHE_LOOKUP | (args->new_k ? CACHE_OUTPUT : 0), error);
 }
 
 static attn_status make_params(const attn_plan *plan, const attn_cache *cache,
-                               const attn_args *given, struct run_params *params,
+                               const attn_args *args, struct run_params *params,
                                attn_error *error) {
-    attn_args args;
-    TRY(STRUCT_READ("args", given, &args, error));
-    TRY(check_flags("args.flags", args.flags, KNOWN_FLAGS, error));
-    TRY(check_flags("args.reserved", args.reserved, 0, error));
-    TRY(check_announced_fields(&plan->config, &args, error));
+    TRY(check_flags("args.flags", args->flags, KNOWN_FLAGS, error));
+    TRY(check_flags("args.reserved", args->reserved, 0, error));
+    TRY(check_announced_fields(&plan->config, args, error));
     *params = (struct run_params){
         .shape = plan->choice.shape,
         .list = choice_work_list(&plan->choice, plan->memory, 0),
         .fault = plan->device_fault,
-        .results = {.heads = plan->config.q_heads, .dim = plan->config.v_dim, .flags = args.flags},
+        .results = {.heads = plan->config.q_heads, .dim = plan->config.v_dim, .flags = args->flags},
     };
     TRY(set_cache(plan, cache, params, error));
-    TRY(set_queries(plan, &args, params, error));
-    TRY(set_outputs(plan, &args, params, error));
-    TRY(set_rope(plan, args.rope_frequencies, &params->rope, error));
-    TRY(set_selection(plan, args.selected_pages, params, error));
-    TRY(set_scores(plan, &args, params, error));
-    TRY(set_mask(plan, &args, &params->mask, error));
-    TRY(set_scratch(plan, args.scratch, params, error));
-    return check_apart(cache, &args, error);
+    TRY(set_queries(plan, args, params, error));
+    TRY(set_outputs(plan, args, params, error));
+    TRY(set_rope(plan, args->rope_frequencies, &params->rope, error));
+    TRY(set_selection(plan, args->selected_pages, params, error));
+    TRY(set_scores(plan, args, params, error));
+    TRY(set_mask(plan, args, &params->mask, error));
+    return set_scratch(plan, args->scratch, params, error);
 }
 
 struct run {
     struct run_params params;
     const struct variant *variant;
+    struct new_keys new_keys;
 };
 
-static attn_status prepare(const attn_plan *plan, const attn_cache *cache, const attn_args *args,
+static attn_status prepare(const attn_plan *plan, const attn_cache *cache, const attn_args *given,
                            struct run *run, attn_error *error) {
     TRY(check_plan(plan, error));
-    TRY(make_params(plan, cache, args, &run->params, error));
+    attn_args args;
+    TRY(STRUCT_READ("args", given, &args, error));
+    TRY(make_params(plan, cache, &args, &run->params, error));
     run->variant = choice_for_run(&plan->choice, &run->params);
+    TRY(new_keys_prepare(plan, cache, &args, run->variant, &run->params, &run->new_keys, error));
+    TRY(check_apart(cache, &args, error));
     if (run->variant->tier < plan->config.min_tier)
         return fail(error, ATTN_UNSUPPORTED,
                     "config.min_tier: these views would get the slower kernel %s; every row of "
@@ -319,6 +326,8 @@ attn_status attn_plan_run(attn_plan *plan, const attn_cache *cache, const attn_a
     struct run run;
     TRY(prepare(plan, cache, args, &run, error));
     TRY(check_stream(plan->ctx, stream, error));
+    if (run.new_keys.go_first)
+        TRY(new_keys_write(plan, &run.params, &run.new_keys, stream, error));
     const int32_t rounds = choice_rounds(&plan->choice, run.params.results.tokens);
     for (int32_t round = 0;;) {
         TRY(plan->ctx->backend->run(plan, run.variant, &run.params, stream, ERROR_OR_SPARE(error)));

@@ -85,6 +85,11 @@ static bool suits_window(const struct variant *variant, const attn_config *confi
            blocks * variant->tile_keys - keys <= most_unused;
 }
 
+/* Any kernel takes new keys, since the run can write them before it: see api/new_keys.h. */
+static feature_set missing_features(const struct variant *variant, const attn_config *config) {
+    return config_features(config) & ~(variant->features | ATTN_INPUT_NEW_KV);
+}
+
 static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return OBSTACLE_NONE;
@@ -109,7 +114,7 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         return OBSTACLE_ROW_BYTES;
     if (variant->max_rows && !config->page_budget && config_most_rows(config) > variant->max_rows)
         return OBSTACLE_ROWS;
-    return features & ~variant->features ? OBSTACLE_FEATURES : OBSTACLE_NONE;
+    return missing_features(variant, config) ? OBSTACLE_FEATURES : OBSTACLE_NONE;
 }
 
 /* The reason is the obstacle of the kernel that came nearest to fitting. */
@@ -125,7 +130,7 @@ static attn_status refuse_tier(attn_arch arch, const attn_config *config, attn_e
         furthest = obstacle;
         reason = obstacle_reasons[obstacle];
         if (obstacle == OBSTACLE_FEATURES)
-            feature = feature_name(config_features(config) & ~variant->features);
+            feature = feature_name(missing_features(variant, config));
     }
     return fail(error, ATTN_UNSUPPORTED, "config.min_tier: only a slower tier fits: %s%s", reason,
                 feature);
@@ -149,6 +154,7 @@ static struct state_layout layout_of(const struct choice *choice, const attn_con
     const size_t groups = config->inputs & ATTN_INPUT_PREFIXES ? ATTN_MAX_PREFIXES : 0;
     const size_t tokens = config->inputs & FEATURES_BY_TOKEN ? config->max_tokens : 0;
     const size_t spans = may_have_mask_spans(shape, config, variant) ? config->max_tokens : 0;
+    const size_t slots = config->inputs & ATTN_INPUT_NEW_KV ? config->max_tokens : 0;
     const size_t tallies = requests > ONE_BLOCK_REQUESTS ? SCHEDULE_BLOCKS : 0;
     const size_t rounds = shape->rounds;
     const size_t kernels = variant->decoder ? 2 : 1;
@@ -165,8 +171,9 @@ static struct state_layout layout_of(const struct choice *choice, const attn_con
     layout.mask_spans = layout.tokens + tokens * sizeof(struct work_token);
     layout.first_items = layout.mask_spans + spans * sizeof(struct key_span);
     layout.expansion = layout.first_items + kernels * first_item_words(shape) * sizeof(uint64_t);
-    layout.prefixes =
+    layout.slots =
         layout.expansion + (choice->expansion.reader ? expansion_state_bytes(config, choice) : 0);
+    layout.prefixes = layout.slots + slots * sizeof(int64_t);
     layout.arrivals = layout.prefixes + groups * sizeof(struct work_prefix);
     layout.end = layout.arrivals + shape->queues[QUEUE_DECODE].partial_rows * sizeof(uint32_t);
     return layout;

@@ -84,6 +84,7 @@ struct state_layout {
     size_t mask_spans;
     size_t first_items;
     size_t prefixes;
+    size_t slots; /* of args.new_k */
     size_t expansion;
     size_t arrivals;
     size_t end;

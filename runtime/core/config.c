@@ -10,7 +10,7 @@
 
 enum {
     KNOWN_FLAGS = 2 * ATTN_PLAN_SELECTED_SLOTS - 1,
-    KNOWN_INPUTS = 2 * ATTN_INPUT_Q_SCALES - 1,
+    KNOWN_INPUTS = 2 * ATTN_INPUT_NEW_KV - 1,
     MAX_ROWS = 1 << 30 /* over all heads of a batch */
 };
 
@@ -23,7 +23,8 @@ const char *feature_name(feature_set features) {
         "ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS",        "ATTN_INPUT_ALIBI",
         "ATTN_INPUT_MASK",     "ATTN_INPUT_POSITIONS",    "ATTN_INPUT_KEY_RANGES",
         "ATTN_INPUT_PREFIXES", "ATTN_INPUT_TOKEN_SCALES", "ATTN_INPUT_SPLIT_QK",
-        "ATTN_INPUT_ROPE",     "ATTN_INPUT_BIAS",         "ATTN_INPUT_Q_SCALES"};
+        "ATTN_INPUT_ROPE",     "ATTN_INPUT_BIAS",         "ATTN_INPUT_Q_SCALES",
+        "ATTN_INPUT_NEW_KV"};
     const feature_set internal = features / INTERNAL_FEATURE(0);
     return internal ? internal_names[__builtin_ctzll(internal)]
                     : input_names[__builtin_ctzll(features)];
@@ -89,8 +90,9 @@ static attn_status check_options(const attn_config *config, attn_error *error) {
 
 /* The option that depends on a key's position, which a slot does not tell, or NULL. */
 static const char *obstacle_to_slots(const attn_config *config) {
-    const uint32_t inputs = config->inputs & (ATTN_INPUT_ALIBI | ATTN_INPUT_MASK | ATTN_INPUT_BIAS |
-                                              ATTN_INPUT_ROPE | FEATURES_BY_TOKEN);
+    const uint32_t inputs =
+        config->inputs & (ATTN_INPUT_ALIBI | ATTN_INPUT_MASK | ATTN_INPUT_BIAS | ATTN_INPUT_ROPE |
+                          ATTN_INPUT_NEW_KV | FEATURES_BY_TOKEN);
     if (config->selection_size != 1)
         return "a selection_size above 1";
     if (config->flags & ATTN_PLAN_CAUSAL)

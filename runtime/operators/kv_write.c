@@ -1,6 +1,6 @@
 /* attn_kv_write and attn_rope_write. Rows whose bits stay as they are go through kv_copy_op, and
  * the others through kv_write_op. */
-#include "contract/ops/kv_groups.h"
+#include "operators/kv_write.h"
 
 #include "core/cache.h"
 #include "core/config.h"
@@ -199,9 +199,9 @@ static attn_status view_new_rows(const attn_ctx *ctx, const char *name, const at
     return ATTN_OK;
 }
 
-static attn_status view_keys(const attn_ctx *ctx, const struct cache_view *cache,
-                             const attn_kv_write_args *given, struct write_side *side,
-                             attn_error *error) {
+static attn_status view_keys(const attn_ctx *ctx, const char *name, const struct cache_view *cache,
+                             const attn_kv_write_args *given, int32_t tokens,
+                             struct write_side *side, attn_error *error) {
     *side = (struct write_side){.to = cache->k,
                                 .to_tail = cache->k_tail,
                                 .slots = cache->k_slots,
@@ -210,7 +210,7 @@ static attn_status view_keys(const attn_ctx *ctx, const struct cache_view *cache
                                 .is_grouped =
                                     rows_are_grouped(&cache->k, &cache->k_tail, &cache->k_slots),
                                 .cause = CAUSE_WRITE_K};
-    TRY(view_new_rows(ctx, "write.k", given->k, ANY_EXTENT, given->k_tail, side, error));
+    TRY(view_new_rows(ctx, name, given->k, tokens, given->k_tail, side, error));
     struct tensor_rule rule = rule_like(given->k, TENSOR_OPTIONAL);
     rule.shape[2] = (side->dim - side->from_dim) / channels_per_element(side->from.dtype);
     return view_tokens(ctx, "write.k_tail", given->k_tail, &rule, &side->from_tail, error);
@@ -229,22 +229,22 @@ static attn_status check_shared_scales(const struct cache_view *cache, attn_erro
                 "cache.v is part of cache.k");
 }
 
-static attn_status view_values(const attn_ctx *ctx, const struct cache_view *cache,
-                               const attn_tensor *v, int32_t tokens, struct write_side *side,
-                               attn_error *error) {
+static attn_status view_values(const attn_ctx *ctx, const char *name,
+                               const struct cache_view *cache, const attn_tensor *v, int32_t tokens,
+                               struct write_side *side, attn_error *error) {
     if (!cache->v.dtype)
-        return v ? fail(error, ATTN_INVALID_ARGUMENT, "write.v: is given, and cache.v is NULL")
+        return v ? fail(error, ATTN_INVALID_ARGUMENT, "%s: is given, and cache.v is NULL", name)
                  : ATTN_OK;
     const bool in_keys = values_are_in_keys(cache);
     if (!v && in_keys)
         return check_shared_scales(cache, error);
     if (!v)
         return fail(error, ATTN_INVALID_ARGUMENT,
-                    "write.v: must not be NULL, since cache.v is not part of cache.k");
+                    "%s: must not be NULL, since cache.v is not part of cache.k", name);
     /* An empty pool has no addresses to compare. */
     if (in_keys && cache->page_count && cache->page_size)
         return fail(error, ATTN_INVALID_ARGUMENT,
-                    "write.v: must be NULL, since cache.v is part of cache.k");
+                    "%s: must be NULL, since cache.v is part of cache.k", name);
     *side = (struct write_side){.to = cache->v,
                                 .to_tail = cache->v_tail,
                                 .slots = cache->v_slots,
@@ -253,7 +253,7 @@ static attn_status view_values(const attn_ctx *ctx, const struct cache_view *cac
                                 .is_grouped =
                                     rows_are_grouped(&cache->v, &cache->v_tail, &cache->v_slots),
                                 .cause = CAUSE_WRITE_V};
-    return view_new_rows(ctx, "write.v", v, tokens, false, side, error);
+    return view_new_rows(ctx, name, v, tokens, false, side, error);
 }
 
 static attn_status view_fused_rotation(const attn_ctx *ctx, const attn_rope_args *given,
@@ -292,24 +292,55 @@ static attn_status write_sides(attn_ctx *ctx, struct write_params *params, int32
     return operate(ctx, &kv_write_op, params, stream, error);
 }
 
+attn_status launch_write(attn_ctx *ctx, struct cache_write *write, attn_stream stream,
+                         attn_error *error) {
+    TRY(write_sides(ctx, &write->params, write->cache.kv_heads, stream, error));
+    if (!write->bounds.min.dtype)
+        return ATTN_OK;
+    return update_bounds(ctx, &write->cache, &write->bounds, &write->params.slots, stream, error);
+}
+
+bool write_only_copies(const struct cache_write *write) {
+    return side_is_copied(&write->params.k, false) && side_is_copied(&write->params.v, false) &&
+           !write->bounds.min.dtype;
+}
+
+static attn_status view_target(const attn_ctx *ctx, const attn_cache *cache,
+                               struct cache_write *write, attn_error *error) {
+    write->params =
+        (struct write_params){.fault = ctx->device_fault, .slots.cause = CAUSE_WRITE_SLOTS};
+    return view_bounded_cache(ctx, "cache", cache, CACHE_OUTPUT | CACHE_GROUPS, &write->cache,
+                              &write->bounds, error);
+}
+
+attn_status view_run_write(const attn_ctx *ctx, const attn_cache *cache, const attn_args *args,
+                           int32_t tokens, struct cache_write *write, attn_error *error) {
+    const attn_kv_write_args given = {.k = args->new_k};
+    const struct cache_view *view = &write->cache;
+    struct write_params *params = &write->params;
+    TRY(view_target(ctx, cache, write, error));
+    params->slots.page_count = view->page_count;
+    params->slots.id_places = (struct radix){view->page_size, view->by_page_size};
+    TRY(view_keys(ctx, "args.new_k", view, &given, tokens, &params->k, error));
+    return view_values(ctx, "args.new_v", view, args->new_v, tokens, &params->v, error);
+}
+
 /* `rotation` may be NULL. */
 static attn_status write_cache(attn_ctx *ctx, const attn_cache *cache,
                                const attn_rope_args *rotation, const attn_kv_write_args *write,
                                attn_stream stream, attn_error *error) {
-    struct cache_view view;
-    struct key_bounds bounds;
-    TRY(view_bounded_cache(ctx, "cache", cache, CACHE_OUTPUT | CACHE_GROUPS, &view, &bounds,
-                           error));
+    struct cache_write checked;
+    TRY(view_target(ctx, cache, &checked, error));
     attn_kv_write_args given;
     TRY(STRUCT_READ("write", write, &given, error));
     TRY(check_flags("write.reserved", given.reserved, 0, error));
 
-    struct write_params params = {.fault = ctx->device_fault};
-    TRY(view_keys(ctx, &view, &given, &params.k, error));
-    const int32_t tokens = params.k.from.tokens;
-    TRY(view_values(ctx, &view, given.v, tokens, &params.v, error));
-    TRY(view_places(ctx, "write.slots", given.slots, tokens, &view, &params.slots, error));
-    params.slots.cause = CAUSE_WRITE_SLOTS;
+    const struct cache_view *view = &checked.cache;
+    struct write_params *params = &checked.params;
+    TRY(view_keys(ctx, "write.k", view, &given, ANY_EXTENT, &params->k, error));
+    const int32_t tokens = params->k.from.tokens;
+    TRY(view_values(ctx, "write.v", view, given.v, tokens, &params->v, error));
+    TRY(view_places(ctx, "write.slots", given.slots, tokens, view, &params->slots, error));
     const struct operand operands[] = {
         {"write.k", given.k, 0},
         {"write.v", given.v, 0},
@@ -318,15 +349,12 @@ static attn_status write_cache(attn_ctx *ctx, const attn_cache *cache,
     };
     TRY(check_overlaps_with_cache(OPERANDS(operands), cache, CACHE_OUTPUT, error));
     if (rotation) {
-        TRY(view_fused_rotation(ctx, rotation, &params, error));
+        TRY(view_fused_rotation(ctx, rotation, params, error));
         const struct rotation_operands turned = rotation_operands_of(rotation);
         TRY(check_overlaps_between(OPERANDS(turned.each), OPERANDS(operands), error));
         TRY(check_overlaps_with_cache(OPERANDS(turned.each), cache, CACHE_OUTPUT, error));
     }
-
-    TRY(write_sides(ctx, &params, view.kv_heads, stream, error));
-    return bounds.min.dtype ? update_bounds(ctx, &view, &bounds, &params.slots, stream, error)
-                            : ATTN_OK;
+    return launch_write(ctx, &checked, stream, error);
 }
 
 attn_status attn_kv_write(attn_ctx *ctx, const attn_cache *cache, const attn_kv_write_args *write,

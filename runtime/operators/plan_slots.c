@@ -1,5 +1,5 @@
 /* attn_plan_slots. */
-#include "contract/ops/plan_slots.h"
+#include "operators/plan_slots.h"
 
 #include "core/cache.h"
 #include "operators/operator.h"

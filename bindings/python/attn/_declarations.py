@@ -174,6 +174,8 @@ typedef struct attn_args {
     const attn_tensor *rope_frequencies;
     const attn_tensor *selected_pages;
     const attn_tensor *q_scales;
+    const attn_tensor *new_k;
+    const attn_tensor *new_v;
 } attn_args;
 typedef struct attn_plan attn_plan;
 attn_status attn_plan_create(attn_ctx *ctx, const attn_config *config, attn_plan **plan,

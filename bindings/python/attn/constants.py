@@ -5,7 +5,7 @@ import enum
 from ._enum import OpenEnum
 
 VERSION_MAJOR = 1
-VERSION_MINOR = 1
+VERSION_MINOR = 2
 VERSION_PATCH = 0
 CTX_NO_DEPENDENT_LAUNCH = 1
 MAX_RANK = 6
@@ -149,6 +149,7 @@ class Input(enum.IntFlag):
     ROPE = 512
     BIAS = 1024
     Q_SCALES = 2048
+    NEW_KV = 4096
 
 
 class Layout(OpenEnum):

@@ -1,7 +1,7 @@
 // Code generated from abi/attn.h by ./dev abi. DO NOT EDIT.
 
 pub const ATTN_VERSION_MAJOR: u32 = 1;
-pub const ATTN_VERSION_MINOR: u32 = 1;
+pub const ATTN_VERSION_MINOR: u32 = 2;
 pub const ATTN_VERSION_PATCH: u32 = 0;
 pub type attn_status = u32;
 pub const ATTN_OK: attn_status = 0;
@@ -167,6 +167,7 @@ pub const ATTN_INPUT_SPLIT_QK: u32 = 256;
 pub const ATTN_INPUT_ROPE: u32 = 512;
 pub const ATTN_INPUT_BIAS: u32 = 1024;
 pub const ATTN_INPUT_Q_SCALES: u32 = 2048;
+pub const ATTN_INPUT_NEW_KV: u32 = 4096;
 pub const ATTN_MAX_HEADS: u32 = 1024;
 pub const ATTN_MAX_HEAD_DIM: u32 = 576;
 pub const ATTN_MAX_REQUESTS: u32 = 1048576;
@@ -321,6 +322,8 @@ pub struct attn_args {
     pub rope_frequencies: *const attn_tensor,
     pub selected_pages: *const attn_tensor,
     pub q_scales: *const attn_tensor,
+    pub new_k: *const attn_tensor,
+    pub new_v: *const attn_tensor,
 }
 impl Default for attn_args {
     fn default() -> Self {

@@ -42,7 +42,7 @@ options! {
     Args<'a> = attn_args;
     /// `q` is `[tokens, q_heads, qk_dim]`, and `out` is `[tokens, q_heads, v_dim]`.
     new(q: &'a Tensor<impl Access>, out: &'a Tensor);
-    unlisted(flags, reserved);
+    unlisted(flags, reserved, new_k, new_v);
     set {
         /// f32 `[tokens, q_heads]`: gets the log of each row's denominator.
         lse: &'a Tensor,
