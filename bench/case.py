@@ -77,6 +77,7 @@ class Case:
     tree: bool = False  # each request's queries are a binary tree, level by level
     page_budget: int = 0  # each KV head of a decode sees so many random pages, and the newest
     quest: bool = False  # each call has to find those pages first
+    write: str = ""  # a decode's new keys are written by a call "apart", or "within" the run
     invariant: bool = False
     unaligned: bool = False  # q starts one element after a 16-byte boundary
     arch_cap: int = 0

@@ -78,6 +78,12 @@ def _scores() -> Iterator[tuple[str, Pair]]:
     yield "invariant", _with(CASES["t1"], "batch invariance", invariant=True)
 
 
+def _writes() -> Iterator[tuple[str, Pair]]:
+    for key in ("d1", "d3"):
+        apart = replace(CASES[key], title=f"cache write and {CASES[key].title}", write="apart")
+        yield f"write-{key}", _with(apart, "the write within the run", write="within")
+
+
 def _head_dims() -> Iterator[tuple[str, Pair]]:
     phases = {
         "decode": Case("decode 32x2048", decodes(32, 2048)),
@@ -183,7 +189,7 @@ def _recurrent() -> Iterator[tuple[str, Pair]]:
 
 PAIRS = {
     "tiers": dict(_tiers()),
-    "features": dict([*_scores(), *_formats(), *_head_dims()]),
+    "features": dict([*_scores(), *_writes(), *_formats(), *_head_dims()]),
     "operators": dict([*_streaming(), *_serving(), *_indexer()]),
     "recurrent": dict(_recurrent()),
 }

@@ -37,7 +37,7 @@ def import_build(package: Path, library: Path) -> Any:
 
 
 def config_of(case: Case, api: Any = attn) -> Any:
-    """It names no field of 1.1 that the case does not need, so that 1.0 can be a baseline."""
+    """It names nothing after 1.0 that the case does not need, so that 1.0 can be a baseline."""
     layout = LAYOUTS.get(case.kv_dtype)
     later: dict[str, Any] = {"selected_slots": True} if case.top_k else {}
     if layout is not None and layout.group:
@@ -53,6 +53,8 @@ def config_of(case: Case, api: Any = attn) -> Any:
         api.Input.TOKEN_SCALES: case.kv_dtype in ("u4x2", "fp8-by-token"),
         api.Input.ROPE: case.rope,
     }
+    if case.write == "within":
+        inputs[api.Input.NEW_KV] = True
     return api.Config(
         q_heads=case.q_heads,
         kv_heads=case.kv_heads,
@@ -171,10 +173,18 @@ class Libattn:
             pages = args["selected_pages"] = torch.full_like(args["selected_pages"], -1)
             scores = torch.empty(*pages.shape[:2], x.table.shape[1], device=p.device)
             newest = x.kv_lens - 1
+        if p.case.write:  # the rows that the cache already holds, so that the result stays right
+            slots = torch.empty_like(x.kv_lens)
+            plan.slots(caches[0], slots=slots)
+            new_k, new_v = ([c.flatten(0, 1)[slots.long()] for c in side] for side in (p.k, p.v))
 
         def run(i: int) -> Tensor:
             if p.case.quest:
                 context.pages_select(caches[i], p.q[i], newest, scores=scores, pages=pages)
+            if p.case.write == "apart":
+                context.kv_write(caches[i], new_k[i], new_v[i], slots)
+            if p.case.write == "within":
+                args.update(new_k=new_k[i], new_v=new_v[i])
             plan.run(caches[i], p.q[i], p.out[i], **args)
             return p.out[i]
 

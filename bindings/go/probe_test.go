@@ -47,6 +47,13 @@ func TestARequestEndsWithItsPartOfTheList(t *testing.T) {
 	p.fault(p.plan.Check(), attn.FaultTable)
 }
 
+func TestARunWritesItsNewKeys(t *testing.T) {
+	p := newProbe(newRig(t), attn.Config{Inputs: attn.InputNewKV}, 2)
+	p.args.NewK, p.args.NewV = p.args.Q, p.f32([]float64{14, 22}, 2, 1, 1)
+	p.gives(attn.Batch{Requests: 2, QLen: 1, KVLen: 4}, 5, 10)
+	p.near(p.cache.V, []float64{1, 2, 3, 14, 5, 6, 7, 22})
+}
+
 func TestVoidAndSpoiledRowsAreNaN(t *testing.T) {
 	p, nan := newProbe(newRig(t), attn.Config{}, 2), math.NaN()
 	p.ok(p.plan.Run(&p.cache, &p.args, p.stream))

@@ -15,6 +15,7 @@ foreach name : [
     'prefixes',
     'selection',
     'invariance',
+    'new_keys',
     'engines',
     'pitfalls',
     'extremes',

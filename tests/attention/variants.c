@@ -67,6 +67,8 @@ static struct problem steered_to(const attn_variant *variant, struct problem pro
         problem.out_dtype = ATTN_E5M2;
     if (strstr(variant->kernel, "_alibi_"))
         problem.options |= ALIBI;
+    if (strstr(variant->kernel, "_writing_"))
+        problem.new_keys = NEW_KEYS_MOVED;
     if (strstr(variant->kernel, "_ranged_"))
         problem.options |= KEY_RANGES;
     if (strstr(variant->kernel, "_biased_"))

@@ -13,6 +13,7 @@ struct step {
     int32_t requests;
     int32_t tokens;
     int32_t most_keys;
+    bool v_in_k;
     int64_t pool_slots;
     int64_t q_offsets[MOST_VALUES];
     int64_t kv_lens[MOST_VALUES];
@@ -144,6 +145,7 @@ static struct pool choose_pool(const struct step *step) {
 
 static attn_cache choose_cache(struct step *step) {
     const struct pool pool = choose_pool(step);
+    step->v_in_k = pool.v_in_k;
     step->pool_slots = pages_in(&pool) * pool.page_size;
     const int64_t n = step->requests;
     attn_cache cache = cache_of(&pool);
@@ -228,6 +230,11 @@ static attn_args choose_args(const struct step *step, uint64_t scratch_bytes) {
     args.alibi_slopes = brings(config, ATTN_INPUT_ALIBI) ? GRID(ATTN_F32, heads) : NULL;
     if (brings(config, ATTN_INPUT_ROPE))
         args.rope_frequencies = ROWS(ATTN_F32, between(0, config->qk_dim / 2));
+    if (brings(config, ATTN_INPUT_NEW_KV)) {
+        args.new_k = ROWS(float_dtype(), rows, config->kv_heads, config->qk_dim);
+        if (!step->v_in_k)
+            args.new_v = ROWS(float_dtype(), rows, config->kv_heads, config->v_dim);
+    }
     choose_mask(step, &args);
     args.selected_pages = config->page_budget ? selection_of(step) : NULL;
     args.lse = one_in(2) ? GRID(ATTN_F32, rows, heads) : NULL;

@@ -53,7 +53,7 @@ static void choose_selection(attn_config *config) {
         return;
     config->flags = (config->flags & ~ATTN_PLAN_CAUSAL) | ATTN_PLAN_SELECTED_SLOTS;
     config->inputs &= ~(ATTN_INPUT_ALIBI | ATTN_INPUT_MASK | ATTN_INPUT_BIAS | ATTN_INPUT_ROPE |
-                        ATTN_INPUT_POSITIONS | ATTN_INPUT_KEY_RANGES);
+                        ATTN_INPUT_POSITIONS | ATTN_INPUT_KEY_RANGES | ATTN_INPUT_NEW_KV);
     config->window = config->window_right = config->chunk = 0;
     config->selection_size = one_in(2);
 }
@@ -66,7 +66,7 @@ static void twist_config(attn_config *config) {
 
 attn_config some_config(void) {
     attn_config config = {.flags = some_bits(ATTN_PLAN_TREE, 3),
-                          .inputs = some_bits(ATTN_INPUT_Q_SCALES, (int32_t)PICK(2, 4, 32))};
+                          .inputs = some_bits(ATTN_INPUT_NEW_KV, (int32_t)PICK(2, 4, 32))};
     choose_layer(&config);
     if (one_in(3))
         group_layer(&config);

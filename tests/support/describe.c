@@ -77,6 +77,7 @@ static void append_numbers(char *line, const struct problem *p) {
                    {"selection_size", p->selection_size},
                    {"selects_slots", p->selects_slots},
                    {"scale_group", p->scale_group},
+                   {"new_keys", p->new_keys},
                    {"rope", p->rope},
                    {"q_tail", p->q_tail},
                    {"k_tail", p->k_tail},

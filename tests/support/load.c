@@ -303,6 +303,9 @@ void trial_load(struct trial *trial, int batch) {
     else
         load_cache(trial, drafts);
     trial_each_input(trial, upload);
-    pool_each_buffer(&trial->pool, buffer_upload);
+    if (trial->new_k.tensor)
+        upload_without_new_keys(trial);
+    else
+        pool_each_buffer(&trial->pool, buffer_upload);
     trial_clear(trial);
 }

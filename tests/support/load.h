@@ -21,6 +21,10 @@ void load_places(struct trial *trial, const struct draft *drafts);
 /* The keys and values of a problem that is_grouped. */
 void load_grouped_cache(struct trial *trial, struct draft *drafts);
 
+/* Uploads the pool with its new keys and values moved to new_k and new_v. The host's copy keeps
+ * them, and so is what a run must leave. */
+void upload_without_new_keys(const struct trial *trial);
+
 /* Whether a request is in a group, and not its first. */
 static inline bool follows_in(const struct prefix *prefix, int request) {
     return request > prefix->first && request < prefix->first + prefix->count;

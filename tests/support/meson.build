@@ -6,6 +6,7 @@ support_sources = files(
     'harness.c',
     'load.c',
     'main.c',
+    'new_keys.c',
     'open.c',
     'places.c',
     'pool.c',

@@ -276,6 +276,14 @@ static void open_selection(struct trial *trial) {
     trial->selected = array_strided(ATTN_I32, AXES(tokens, heads, budget), strides, 0);
 }
 
+/* Rows like those of `pool`, one for each token. */
+static struct array new_rows_for(const struct trial *trial, const struct array *pool) {
+    const int64_t heads = trial->problem.kv_heads;
+    const int64_t pitch = row_pitch(pool->dtype, (int)pool->shape.at[3], has(trial, GAPS));
+    return array_strided(pool->dtype, AXES(token_rows(trial), heads, pool->shape.at[3]),
+                         AXES(heads * pitch, pitch, 1), 0);
+}
+
 static void open_args(struct trial *trial, const struct needs *needs) {
     const struct problem *p = &trial->problem;
     open_rows(trial);
@@ -299,6 +307,10 @@ static void open_args(struct trial *trial, const struct needs *needs) {
         trial->frequencies = array_new(ATTN_F32, AXES(p->rope / 2));
     if (p->page_budget)
         open_selection(trial);
+    if (p->new_keys == NEW_KEYS_MOVED)
+        trial->new_k = new_rows_for(trial, &trial->pool.k);
+    if (p->new_keys == NEW_KEYS_MOVED && p->pool != POOL_V_IN_K)
+        trial->new_v = new_rows_for(trial, &trial->pool.v);
     trial->args = (attn_args){.struct_size = sizeof(attn_args),
                               .flags = p->run_flags | (has(trial, BASE2) ? ATTN_RUN_LSE_BASE2 : 0) |
                                        (has(trial, ZERO_PADDING) ? ATTN_RUN_ZERO_PADDING : 0),
@@ -316,7 +328,9 @@ static void open_args(struct trial *trial, const struct needs *needs) {
                               .q_tail = trial->q_tail.tensor,
                               .rope_frequencies = trial->frequencies.tensor,
                               .selected_pages = trial->selected.tensor,
-                              .q_scales = trial->q_scales.tensor};
+                              .q_scales = trial->q_scales.tensor,
+                              .new_k = trial->new_k.tensor,
+                              .new_v = trial->new_v.tensor};
 }
 
 static void draw_by_head(struct trial *trial, const struct array *array, double low, double high) {

@@ -63,7 +63,7 @@ static uint32_t inputs_of(const struct problem *p, const struct batches *batches
            flag_if(p->options & ALIBI, ATTN_INPUT_ALIBI) |
            flag_if(p->mask, p->mask == ATTN_U8 ? ATTN_INPUT_MASK : ATTN_INPUT_BIAS) |
            flag_if(p->options & ANNOUNCE_MASK, ATTN_INPUT_MASK | ATTN_INPUT_BIAS) |
-           flag_if(p->positions, ATTN_INPUT_POSITIONS) |
+           flag_if(p->new_keys, ATTN_INPUT_NEW_KV) | flag_if(p->positions, ATTN_INPUT_POSITIONS) |
            flag_if(p->options & KEY_RANGES, ATTN_INPUT_KEY_RANGES) |
            flag_if(batches->groups, ATTN_INPUT_PREFIXES) |
            flag_if(p->token_scales && !p->scale_group, ATTN_INPUT_TOKEN_SCALES) |

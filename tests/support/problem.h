@@ -66,6 +66,15 @@ enum zeros {
     ZEROS_INTERLEAVED /* (scale, zero) pairs, as Atom keeps them */
 };
 
+/* What is done about args.new_k and new_v. */
+enum new_keys {
+    NO_NEW_KEYS,
+    NEW_KEYS_ANNOUNCED, /* and not given */
+    /* The target's pool has poison in their slots until the run. The cache must take rows as they
+     * are, and have no tail. */
+    NEW_KEYS_MOVED
+};
+
 /* The fields of attn_batch that give the keys. */
 enum kv_form {
     KV_LENS,
@@ -105,6 +114,7 @@ struct problem {
     int chunk;
     int keep_first;
     enum placing positions;
+    enum new_keys new_keys;
     int page_budget; /* of random pages */
     int selection_size;
     bool selects_slots; /* of single keys; the cache then has no pages */

@@ -35,7 +35,7 @@ struct trial {
     struct pool pool;
     struct array pages, starts, ends, rows, k_tail, v_tail, k_scales, v_scales, k_zeros, v_zeros;
     struct array q, q_tail, out, lse, scratch, sinks, slopes, mask, mask_offsets;
-    struct array frequencies, selected, q_scales;
+    struct array frequencies, selected, q_scales, new_k, new_v;
 
     /* The batch that is loaded, as the reference reads it. */
     const struct batch *loaded;

@@ -30,7 +30,8 @@ class RunOptions(TypedDict, total=False):
 
     An input is refused unless `Config.inputs` announces it. `mask` is Input.MASK as bits, which
     `Context.mask_pack` makes, and Input.BIAS as floats. `selected_pages` needs
-    `Config.page_budget`.
+    `Config.page_budget`. `new_k` and `new_v` are Input.NEW_KV: the run first stores them in the
+    cache, as `Plan.slots` and `Context.kv_write` would.
     """
 
     lse: Array | None
@@ -50,6 +51,16 @@ class RunOptions(TypedDict, total=False):
     rope_frequencies: Array | None
     selected_pages: Array | None
     q_scales: Array | None
+    new_k: Array | None
+    new_v: Array | None
+
+
+def _written(cache: Cache, options: RunOptions) -> Sequence[Array]:
+    """The cache's arrays that a run writes to. It refuses any that is read-only."""
+    if options.get("new_k") is None:
+        return ()
+    cache._require_writable("cache")
+    return cache._outputs
 
 
 class Args(Operands):
@@ -147,13 +158,15 @@ class Plan(FaultHolder):
         `q` and `out` are [tokens, heads, dim]. RunOptions lists the other keywords.
         """
         args, arguments = self._args, (q, out, *cache._inputs)
+        written: Sequence[Array] = ()
         if options:
             arguments += tuple(options.values())
+            written = _written(cache, options)
         self._lock.acquire()  # `with` takes twice as long
         try:
             args.set(q, out, options)
             if may_be_tracked(arguments):
-                refuse_gradients((out, options.get("lse")), arguments)
+                refuse_gradients((out, options.get("lse"), *written), arguments)
             self._run(cache._struct(), cache._tensors, args, stream)
         finally:
             args.held.clear()
@@ -167,14 +180,14 @@ class Plan(FaultHolder):
         It keeps the arrays alive, and reads their contents anew. They must not be resized.
         """
         self._raise_earlier_fault()
-        args, struct = Args(), cache._struct()
+        args, struct, written = Args(), cache._struct(), _written(cache, options)
         args.set(q, out, options)
         args.kept = [*map(held, (q, out, *options.values(), *cache._arrays.values()))]
         arguments = q, out, *options.values(), *cache._inputs
 
         def run(stream: StreamLike | None = None) -> None:
             if may_be_tracked(arguments):
-                refuse_gradients((out, options.get("lse")), arguments)
+                refuse_gradients((out, options.get("lse"), *written), arguments)
             self._lock.acquire()
             try:
                 self._run(struct, cache._tensors, args, stream)
@@ -207,6 +220,7 @@ class Plan(FaultHolder):
     def inspect(self, cache: Cache, q: Array, out: Array, **options: Unpack[RunOptions]) -> Support:
         """Check arguments as `run` does, and tell which kernel they would get."""
         self._raise_earlier_fault()
+        _written(cache, options)
         args = Args()
         args.set(q, out, options)
         arguments = lib.attn_plan_inspect, self._handle, cache._struct(), args.struct

@@ -1,5 +1,7 @@
 """The optional inputs of plans, against NumPy."""
 
+from typing import Any
+
 import numpy as np
 import pytest
 
@@ -57,6 +59,29 @@ def test_query_scales(host):
     scales = np.float32([0.5, 2, 1, 0.25])
     out = attend(host, {"inputs": Input.Q_SCALES}, q_scales=scales)
     assert_close(out, reference.attention(Q * scales[:, None], K, V)[0])
+
+
+def test_a_run_writes_its_new_keys(host: Any) -> None:
+    stale = KEYS[:, None, None] >= 26
+    k, v = (pool(host, np.where(stale, np.float16(9), x)) for x in (K, V))
+    new = {"new_k": K[26:], "new_v": V[26:]}
+    assert_close(attend(host, {"inputs": Input.NEW_KV}, paged(host, k, v), **new), expected())
+    assert np.array_equal(host.get(k).reshape(K.shape), K)
+    assert np.array_equal(host.get(v).reshape(V.shape), V)
+    with pytest.raises(attn.InvalidArgumentError, match="NEW_KV"):
+        attend(host, {}, **new)
+
+
+def test_new_keys_need_a_writable_cache() -> None:
+    config = attn.Config(
+        q_heads=2, qk_dim=64, q_dtype="f16", max_requests=1, max_tokens=1, inputs=Input.NEW_KV
+    )
+    plan, k, row = attn.Plan(attn.Context(), config), K.copy(), K[:1]
+    k.flags.writeable = False
+    cache = attn.Cache(k, V.copy(), layout=attn.Layout.RAGGED)
+    for call in (plan.run, plan.prepare, plan.inspect):
+        with pytest.raises(attn.InvalidArgumentError, match=r"cache\.k: .*read-only"):
+            call(cache, row, row.copy(), new_k=row, new_v=row)
 
 
 @pytest.mark.parametrize("tree", [None, False])

@@ -112,6 +112,8 @@ options! {
         takes_rope: inputs | ATTN_INPUT_ROPE,
         /// Announces [`q_scales`](crate::Args::q_scales).
         takes_q_scales: inputs | ATTN_INPUT_Q_SCALES,
+        /// Announces [`write_and_run`](crate::Plan::write_and_run).
+        takes_new_kv: inputs | ATTN_INPUT_NEW_KV,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ptr;
 
 use crate::error::call;
+use crate::options::Field;
 use crate::{Access, Cache, Config, Error, Result, Stream, Support, Tensor, sys};
 
 options! {
@@ -146,6 +147,22 @@ impl Plan {
         let stream = self.stream.as_raw();
         // SAFETY: The plan is ours alone, and the options borrow their tensors.
         call(|error| unsafe { sys::attn_plan_run(self.raw, &cache.raw, &args.raw, stream, error) })
+    }
+
+    /// Stores each query's own key and value in the cache, and then does as [`run`](Self::run).
+    /// Both are `[rows of q, kv_heads, dim]`, and `v` is `None` if the cache's values lie within its
+    /// keys. No request may have a key in a slot that another writes. Capturable.
+    pub fn write_and_run<A: Access>(
+        &mut self,
+        cache: &Cache,
+        k: &Tensor<A>,
+        v: Option<&Tensor<A>>,
+        args: &Args,
+    ) -> Result<()> {
+        let (new_k, new_v) = (k.into_raw(), v.map_or(ptr::null(), Field::into_raw));
+        let (args, stream) = (sys::attn_args { new_k, new_v, ..args.raw }, self.stream.as_raw());
+        // SAFETY: As for `run`, and the cache is writable.
+        call(|error| unsafe { sys::attn_plan_run(self.raw, &cache.raw, &args, stream, error) })
     }
 
     /// Checks arguments as [`run`](Self::run) does, and tells which kernel they would get.

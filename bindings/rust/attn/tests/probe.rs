@@ -162,6 +162,18 @@ fn scales_multiply_even_when_they_are_zero() -> Result<()> {
 }
 
 #[test]
+fn a_run_writes_its_new_keys() -> Result<()> {
+    let probe = Probe::new(2)?;
+    let new = probe.stream.upload(&[14f32, 22.], &[2, 1, 1])?;
+    let mut plan = Plan::new(&probe.stream, &config().takes_new_kv(true))?;
+    plan.schedule(&decode())?;
+    probe.with_cache(|cache| plan.write_and_run(cache, &new, None, &probe.args()))?;
+    assert_close(&probe.stream.read(&probe.out)?, &[5., 10.], 1e-5);
+    assert_close(&probe.stream.read(&probe.pool)?, &[1., 2., 3., 14., 5., 6., 7., 22.], 0.);
+    plan.check()
+}
+
+#[test]
 fn a_batch_may_have_no_requests_queries_or_keys() -> Result<()> {
     let probe = Probe::new(2)?;
     let stale = probe.list(&[4, 4])?;
