@@ -90,6 +90,9 @@ struct run_params {
     struct head_view q_scales;
     struct key_span *mask_spans; /* [tokens], or NULL: see common/mask_spans.cuh */
     bool ends_run;               /* no combine kernel follows: see common/run_end.cuh */
+    /* Given only if the kernel is to write them: see decode/new_keys.cuh. */
+    struct token_view new_k;
+    struct token_view new_v;
 };
 
 /* The combine kernel's parameters. */
@@ -103,5 +106,5 @@ struct combine_params {
 
 /* The C compiler and nvcc must lay the parameters out alike. */
 static_assert(sizeof(struct schedule_params) == 592, "schedule_params");
-static_assert(sizeof(struct run_params) == 1216, "run_params");
+static_assert(sizeof(struct run_params) == 1280, "run_params");
 static_assert(sizeof(struct combine_params) == 152, "combine_params");

@@ -7,6 +7,7 @@
 
 #include "common/epilogue.cuh"
 #include "decode/mainloop.cuh"
+#include "decode/new_keys.cuh"
 #include "decode/prefetch.cuh"
 
 namespace decode {
@@ -60,6 +61,8 @@ class Team {
 
     DEVICE void work(Carry &carry) const {
         shared_.jobs[warp_].open(params_);
+        if constexpr (MAY_HAVE(ATTN_INPUT_NEW_KV))
+            write_new_keys(params_, shared_.jobs[warp_]);
 #pragma unroll 1
         do
             dispatch_mainloop<Traits::kKvDtype>(params_, shared_.jobs[warp_], shared_.rings[warp_],
