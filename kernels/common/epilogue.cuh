@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/softmax.cuh"
+#include "contract/expansion.h"
 #include "contract/finish.h"
 #include "ptx/cp_async.cuh"
 #include "ptx/cvt.cuh"
@@ -28,9 +29,12 @@ DEVICE void store_four(const row_target &target, int channel, float4 values) {
                 pack_pair<Traits::kOutDtype>(values.z, values.w)});
 }
 
-/* On sm75 at dim 256, whatever ptxas derives from lane_index() before the main loop would spill. */
+/* On sm75 at dim 256, and in f16 with three consumers, whatever ptxas derives from lane_index()
+ * before the main loop would spill. */
 DEVICE int storing_lane() {
-    return !kHasCpAsync && Traits::kVDim == 256 ? read_lane_id() % uint32_t{kWarp} : lane_index();
+    constexpr bool kIsCramped = (!kHasCpAsync && Traits::kVDim == 256) ||
+                                (Traits::kTileRows == 192 && Traits::kKvDtype == ATTN_F16);
+    return kIsCramped ? read_lane_id() % uint32_t{kWarp} : lane_index();
 }
 
 /* Transposes a 4 x 4 matrix whose rows lie in four neighbouring lanes. */
@@ -49,6 +53,16 @@ DEVICE void transpose_quad(uint32_t (&row)[4]) {
     }
 }
 
+/* Two channels of a tile's 16-bit output. An f16 kernel that can read an expanded cache writes
+ * either type, since the copy for bf16 queries may be f16. */
+DEVICE uint32_t pack_output(attn_dtype dtype, float low, float high) {
+    if constexpr (PTX_HAS_BF16_CVT && Traits::kKvDtype == ATTN_F16 && Traits::kTileRows > 0 &&
+                  Traits::kQkDim <= EXPAND_MOST_DIM)
+        return cvt_to_16_bit_pair(dtype == ATTN_BF16, low, high);
+    else
+        return pack_pair<Traits::kOutDtype>(low, high);
+}
+
 /* Normalises a warp's 16 rows and stores them straight from the output accumulator, in whole
  * 32-byte sectors. That needs no shared memory, so the next tile's loads need not wait for it.
  * state_of_half(half) gives the softmax state of each of the lane's two rows. */
@@ -58,7 +72,7 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
     const bool as_f32 = item.splits > 1 || params.results.out.dtype == ATTN_F32;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        const int row = first_row + lane_row(half);
+        const int row = first_row + storing_lane() / 4 + 8 * half;
         const int dim = row < item.rows ? value_dim(&params.cache) - first_channel : 0;
         row_target target =
             finish_row(&params, &item, work_row_of(&params.shape, &item, min(row, item.rows - 1)),
@@ -87,8 +101,8 @@ DEVICE void store_rows(const float (&out)[kCount], const run_params &params, con
                 uint32_t pairs[4] = {};
 #pragma unroll
                 for (int i = 0; i < 4 && first + i < kCount / 4; i++)
-                    pairs[i] =
-                        pack_pair<Traits::kOutDtype>(scaled(first + i, 0), scaled(first + i, 1));
+                    pairs[i] = pack_output(params.results.out.dtype, scaled(first + i, 0),
+                                           scaled(first + i, 1));
                 transpose_quad(pairs);
                 if (8 * (first + storing_lane() % 4) < dim)
                     to[first] = {pairs[0], pairs[1], pairs[2], pairs[3]};

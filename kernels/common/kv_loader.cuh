@@ -140,7 +140,7 @@ DEVICE bool rows_are_chunks(const cache_view &cache) {
 /* The loader for quantised caches. A slot of the ring holds a tile, and then a row_scaling for each
  * row. If `Format` is narrower than 16 bits, the tile holds its codes as they are stored, and the
  * products dequantise them in registers. Otherwise `finish` converts the tile in place from any
- * format, with per-token scales, split keys and RoPE applied: see ScaleQueue::take_factor for f16.
+ * format, with per-token scales, split keys and RoPE applied: see ScaleQueue::take_factor.
  *
  * Dequantising leaves no time for branches, so this has no path for runs, and reports a bad page
  * only in `close`. */

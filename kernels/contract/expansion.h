@@ -37,7 +37,7 @@ enum expansion_list {
 struct expansion_rows {
     struct pool_view front, tail;
     struct slot_scales slots;
-    struct token_view to;
+    struct token_view to; /* with no base, the rows are only checked to fit its type */
     int32_t first_head;
     struct radix heads; /* none for queries that are read as they are */
     struct radix parts; /* of a row: its chunks, by twos */

@@ -15,6 +15,12 @@ enum {
     MLA_LOAD_KEYS = 32          /* that a warp of the wgmma MLA kernel loads at a time */
 };
 
+/* The wgmma prefill kernel holds Q in registers if a key and a value have at most so many channels
+ * together. */
+enum {
+    HELD_QUERIES_MOST_CHANNELS = 320
+};
+
 /* A CUtensorMap, which device code treats as opaque. */
 struct tensor_map {
     ALIGNED(128) uint64_t words[16];

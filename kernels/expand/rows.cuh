@@ -54,7 +54,7 @@ DEVICE bool find_row(Row &row, const expansion_params &params, const Chosen &cho
         prefetch_line(front + at);
     row.front = front;
     row.tail = pool_at(&rows.tail, place.page, place.slot, head) - rows.front.row_bytes;
-    row.to = token_at(&rows.to, to, head);
+    row.to = rows.to.base ? token_at(&rows.to, to, head) : const_cast<char *>(front);
 
     const slot_scales &slots = rows.slots;
     char *scales = slot_at(&slots.scales, place.page, place.slot, head);
@@ -73,6 +73,11 @@ DEVICE bool find_row(Row &row, const expansion_params &params, const Chosen &cho
     return true;
 }
 
+DEVICE bool may_pass_f16(const expansion_rows &rows) {
+    const attn_dtype dtype = rows.front.dtype;
+    return rows.slots.dtype || dtype == ATTN_BF16 || (dtype == ATTN_E5M2 && rows.pairs);
+}
+
 /* One lane's part of several of a task's rows. The first parts of a row are those that RoPE turns.
  */
 class Part {
@@ -80,7 +85,7 @@ class Part {
     /* `rates` has one for each of RoPE's pairs. */
     DEVICE Part(const expansion_rows &of, const uint64_t *rates, bool is_interleaved)
         : of_(of), rates_(rates), is_interleaved_(is_interleaved), is_f16_(of.to.dtype == ATTN_F16),
-          may_not_fit_(is_f16_ && of.slots.dtype), rows_at_once_(divide(kWarp, of.parts.by)) {
+          may_not_fit_(is_f16_ && may_pass_f16(of)), rows_at_once_(divide(kWarp, of.parts.by)) {
         const coordinates at = coordinates_of(lane_index(), of.parts);
         const uint32_t turned = of.pairs / EXPAND_CHUNK;
         first_row_ = at.outer < rows_at_once_ ? at.outer : kWarp;
@@ -156,20 +161,22 @@ class Part {
                     row_scaled(scaling, channel_value<kFormat>(codes.words[i], j));
         }
         const bool fits = kByGroup || !may_not_fit_ || fits_f16(values, row);
+        if (kFormat == ATTN_BF16 && !of_.to.base)
+            return fits;
         if (turns_ && is_interleaved_)
             turn<true>(values, row);
         else if (turns_)
             turn<false>(values, row);
-        if (kFormat == ATTN_F16 || (kFormat != ATTN_BF16 && is_f16_))
+        if (kFormat == ATTN_F16 || is_f16_)
             store<ATTN_F16>(values, row.to);
         else
             store<ATTN_BF16>(values, row.to);
         return fits;
     }
 
-    /* Values with scales by token may pass f16's range, or be among its subnormals, which have few
-     * bits. A row with a zero point and a larger scale has values near 0 that need no more. The
-     * upper limit leaves room for a rotation. */
+    /* Values may pass f16's range, or be among its subnormals, which have few bits. A row with a
+     * zero point and a larger scale has values near 0 that need no more. The upper limit leaves
+     * room for a rotation. */
     DEVICE bool fits_f16(const float (&values)[kPartChannels], const Row &row) const {
         constexpr float kLeastNormal = 0x1p-14F, kMost = 0x1p15F;
         float largest = 0.0F;

@@ -25,9 +25,10 @@ DEVICE float power_of_two_reciprocal(float number) {
     return __uint_as_float(0x7F000000 - (__float_as_uint(number) & F32_INFINITY));
 }
 
-/* A scaled row may lie outside the range of f16. So before a row is converted to f16, this divides
- * its scale and zero by a factor near the scale, and returns that factor. Codes then shrink at
- * least fourfold, which leaves room for the zero and for a rotation. */
+/* A scaled row may lie outside the range of f16, and has more bits than bf16. So before a row is
+ * converted, this divides its scale and zero by a factor near the scale, and returns that factor.
+ * Codes with no zero then stay exact. They shrink at least fourfold, which leaves room for the zero
+ * and for a rotation. */
 DEVICE float take_range_factor(float2 &row) {
     const float factor = 4.0F * fmaxf(fabsf(row.x), fabsf(row.y) * 0x1p-14F);
     if (factor >= FLT_MIN)
@@ -104,9 +105,8 @@ class ScaleQueue {
 template <class Format>
 class ScaleCorrection {
   public:
-    /* Rows that are converted to bf16 have their scales in them already. */
     static DEVICE bool applies(const slot_scales &slots) {
-        return Format::kOffset || ((Format::kPacked > 1 || !kBf16) && has_token_scales(slots));
+        return Format::kOffset || has_token_scales(slots);
     }
 
     /* For converted rows, whose zeros are already subtracted, so that sum(q) is not needed. */

@@ -53,6 +53,16 @@ DEVICE uint16_t cvt_to_fp8_pair(bool e5m2, float low, float high) {
     return pair;
 }
 
+/* Two values as bf16 if `bf16`, and otherwise as f16, the first in the low half. */
+DEVICE uint32_t cvt_to_16_bit_pair(bool bf16, float low, float high) {
+    uint32_t pair;
+    asm("{.reg .pred p; setp.ne.b32 p, %3, 0; cvt.rn.f16x2.f32 %0, %1, %2;"
+        "@p cvt.rn.bf16x2.f32 %0, %1, %2;}"
+        : "=r"(pair)
+        : "f"(high), "f"(low), "r"(int{bf16}));
+    return pair;
+}
+
 /* The two codes in one half of a word. Unlike a shift, unpacking the word costs no instruction. */
 DEVICE uint32_t cvt_e4m3_half_to_f16(uint32_t codes, int half) {
     uint16_t halves[2];

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "contract/launch.h"
 #include "contract/pages.h"
 #include "core/config.h"
 #include "core/map_geometry.h"
@@ -27,9 +28,19 @@ static const float rotated_codes_slowdown = 1.5F;
 static const float key_passes = 1.9F;
 static const float query_passes = 0.8F;
 
+/* Keys of 8 bits or more times their scales by token lose so much in bf16 that a bf16 output would
+ * err by more than 0.004. The f16 kernels can write that output too. */
+static bool needs_f16(const attn_config *config) {
+    return config->out_dtype == ATTN_BF16 && config->inputs & ATTN_INPUT_TOKEN_SCALES &&
+           !format_is_packed(config->k_dtype);
+}
+
 attn_config expanded_config(const attn_config *config, const struct variant *first) {
     attn_config expanded = *config;
-    expanded.q_dtype = expanded.k_dtype = expanded.v_dtype = first->q_dtype;
+    expanded.q_dtype = first->q_dtype;
+    if (needs_f16(config))
+        expanded.q_dtype = expanded.out_dtype = ATTN_F16;
+    expanded.k_dtype = expanded.v_dtype = expanded.q_dtype;
     expanded.inputs &= ~(uint32_t)(ATTN_INPUT_TOKEN_SCALES | ATTN_INPUT_SPLIT_QK | ATTN_INPUT_ROPE);
     expanded.scale_group = 0;
     return expanded;
@@ -109,12 +120,19 @@ struct expansion expansion_of(const attn_target *target, const attn_config *conf
                : (struct expansion){0};
 }
 
-static bool expands_queries(const struct variant *first, const struct run_params *params) {
-    return params->q.dtype != first->q_dtype || params->q_tail.dtype || params->rope.pairs;
+static enum query_pass query_pass_of(const struct variant *reader,
+                                     const struct run_params *params) {
+    if (params->q_tail.dtype || params->rope.pairs)
+        return QUERIES_EXPANDED;
+    if (params->q.dtype == reader->q_dtype)
+        return QUERIES_UNTOUCHED;
+    const bool holds_queries = reader->tensor_maps == MAPS_PREFILL &&
+                               reader->qk_dim + reader->v_dim <= HELD_QUERIES_MOST_CHANNELS;
+    return params->q.dtype == ATTN_BF16 && holds_queries ? QUERIES_CHECKED : QUERIES_EXPANDED;
 }
 
 static struct expansion_costs run_costs(const attn_config *config, const struct choice *choice,
-                                        const struct run_params *params) {
+                                        const struct run_params *params, enum query_pass queries) {
     const struct cache_view *cache = &params->cache;
     const struct variant *first = choice->first;
     struct expansion_costs costs = costs_of(config, first, &choice->expansion);
@@ -124,10 +142,11 @@ static struct expansion_costs run_costs(const attn_config *config, const struct 
         costs.slowdown *= small_page_slowdown;
     if (params->rope.pairs && format_is_quantised(cache->k.dtype))
         costs.slowdown *= rotated_codes_slowdown;
-    if (expands_queries(first, params))
-        costs.row_ns = query_passes * expanding_ns(&choice->expansion.shape, config,
-                                                   row_bytes_of(params->q.dtype, config->qk_dim),
-                                                   config->qk_dim);
+    if (queries != QUERIES_UNTOUCHED)
+        costs.row_ns =
+            query_passes * expanding_ns(&choice->expansion.shape, config,
+                                        row_bytes_of(params->q.dtype, config->qk_dim),
+                                        queries == QUERIES_EXPANDED ? config->qk_dim : 0);
     return costs;
 }
 
@@ -170,9 +189,10 @@ static struct work_shape reading_shape(const struct choice *choice,
     return shape;
 }
 
-/* A plan's runs have a few slowdowns, far apart, and expand their queries or not. */
-static uint32_t circumstances_of(const struct expansion_costs *costs, int32_t passes) {
-    return (uint32_t)(100.0F * costs->slowdown) << 8 | (uint32_t)passes << 1 | (costs->row_ns > 0);
+/* A plan's runs have a few slowdowns, far apart, and a few ways to treat their queries. */
+static uint32_t circumstances_of(const struct expansion_costs *costs, int32_t passes,
+                                 enum query_pass queries) {
+    return (uint32_t)(100.0F * costs->slowdown) << 8 | (uint32_t)passes << 2 | queries;
 }
 
 /* Expanded queries go to their own rows of the output, which a tile writes only once it has read
@@ -183,9 +203,10 @@ bool expansion_for_run(const attn_config *config, const struct choice *choice,
         return false;
     const bool output_holds_queries =
         config->out_dtype == choice->first->q_dtype && config->v_dim >= config->qk_dim;
-    if (expands_queries(choice->first, params) && !output_holds_queries)
+    const enum query_pass queries = query_pass_of(choice->expansion.reader, params);
+    if (queries == QUERIES_EXPANDED && !output_holds_queries)
         return false;
-    const struct expansion_costs costs = run_costs(config, choice, params);
+    const struct expansion_costs costs = run_costs(config, choice, params, queries);
     const int64_t rows = (int64_t)params->results.tokens * params->shape.group;
     /* A tuned kernel gains little, and only in a large prefill, while a pass that finds nothing to
      * do costs a step of mostly decode some microseconds. */
@@ -197,8 +218,8 @@ bool expansion_for_run(const attn_config *config, const struct choice *choice,
         return false;
     const int32_t passes = long_passes_of(choice, params) + 1;
     *run = (struct expanding_run){.passes = passes,
-                                  .has_queries = expands_queries(choice->first, params),
-                                  .circumstances = circumstances_of(&costs, passes),
+                                  .queries = queries,
+                                  .circumstances = circumstances_of(&costs, passes, queries),
                                   .costs = costs,
                                   .reading = reading_shape(choice, params)};
     return true;

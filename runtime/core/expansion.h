@@ -17,10 +17,17 @@ attn_config expanded_config(const attn_config *config, const struct variant *fir
 struct expansion expansion_of(const attn_target *target, const attn_config *config,
                               const struct variant *first, const struct variant *reader);
 
+/* What the expanding kernel does with the queries. */
+enum query_pass {
+    QUERIES_UNTOUCHED,
+    QUERIES_CHECKED, /* bf16 ones, to fit f16, to which the reader converts them */
+    QUERIES_EXPANDED
+};
+
 /* What the passes of one run share. */
 struct expanding_run {
     int32_t passes;
-    bool has_queries; /* to expand too */
+    enum query_pass queries;
     uint32_t circumstances;
     struct expansion_costs costs;
     struct work_shape reading; /* of the reader */

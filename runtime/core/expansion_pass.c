@@ -96,14 +96,19 @@ static void expand_cache(const struct run_params *params, struct share share,
 }
 
 static void expand_queries(const struct run_params *params, struct share share,
-                           struct expansion_pass *pass) {
+                           enum query_pass queries, struct expansion_pass *pass) {
     const int32_t dim = key_dim(&params->cache);
+    struct token_view copy =
+        queries == QUERIES_EXPANDED ? params->results.out : (struct token_view){0};
+    copy.dtype = pass->reading.cache.k.dtype;
     struct expansion_rows *rows = &pass->expanding.rows[EXPANDED_Q];
     *rows =
         rows_of(as_pool(&params->q, params->q_dim), as_pool(&params->q_tail, dim - params->q_dim),
-                params->results.out, share, params->shape.group);
+                copy, share, params->shape.group);
     rows->pairs = params->rope.pairs;
-    pass->reading.q = params->results.out;
+    if (queries == QUERIES_CHECKED)
+        return;
+    pass->reading.q = copy;
     pass->reading.q_tail = (struct token_view){0};
     pass->reading.q_dim = dim;
 }
@@ -148,6 +153,6 @@ void expansion_prepare(const attn_config *config, const struct choice *choice, c
     reading->cache = expanded_cache(&expanded, &params->cache, copy, share);
     reading->rope = (struct rope_view){0};
     expand_cache(params, share, pass);
-    if (run->has_queries)
-        expand_queries(params, share, pass);
+    if (run->queries != QUERIES_UNTOUCHED)
+        expand_queries(params, share, run->queries, pass);
 }

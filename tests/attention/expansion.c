@@ -1,5 +1,7 @@
 /* Prefill on a copy of the cache that is dequantised once. Other suites reach that by one of their
  * routes. These tests check which runs make a copy, by what they leave in the caller's scratch. */
+#include <math.h>
+
 #include "support/suites.h"
 #include "support/trial.h"
 
@@ -34,6 +36,7 @@ static const struct {
     {true, {WHOLE, CAUSAL, .k_dtype = ATTN_E4M3, .dim = 72}},
     {true, {"300:9000", CAUSAL, .q_heads = 24, .kv_heads = 24, ATOM}},
     {true, {"900:900 1:70", CAUSAL, .k_dtype = ATTN_E4M3, .dim = 64}},
+    {true, {WHOLE, CAUSAL, BYTES, .dtype = ATTN_BF16}},
     {false, {DECODE "|" PREFILL, CAUSAL, ATOM}},
     {false, {WHOLE, CAUSAL | INVARIANT, ATOM}},
     {false, {WHOLE, CAUSAL, .rope = 40}},
@@ -58,6 +61,10 @@ START_TEST(which_runs_copy) {
            choices[_i].copies ? "no" : "a");
 }
 
+static double queries_past_f16(char tensor, int index) {
+    return tensor == 'q' ? 1e6 / (1 + index % 4) : NAN;
+}
+
 static const struct problem beside_others[] = {
     /* The copy has room for only some requests: the first is too long, and the rest too many. */
     {"20:9000 1:70 20:3000*4 30:100", CAUSAL, .window = 40, .q_heads = 64, .kv_heads = 32, ATOM,
@@ -68,6 +75,11 @@ static const struct problem beside_others[] = {
      .rope = 64, BYTES, EXPANDS},
     {"300:9000 30:100", CAUSAL, .q_heads = 24, .kv_heads = 24, BYTES, .token_scale = 1e7F,
      .scale = 1e-8F, .out_dtype = ATTN_F32, EXPANDS},
+    /* Under bf16 queries this copy is f16. Then the queries do not fit that. */
+    {"1:70 300:9000 30:100", CAUSAL, .q_heads = 24, .kv_heads = 24, .dtype = ATTN_BF16, BYTES,
+     EXPANDS},
+    {WHOLE, CAUSAL, .dtype = ATTN_BF16, .rope = 64, BYTES, EXPANDS},
+    {WHOLE, CAUSAL, .dtype = ATTN_BF16, .fill = queries_past_f16, .scale = 1e-7F, BYTES, EXPANDS},
     /* More requests than the expanding kernel lists. */
     {"9:20*600 1:5", CAUSAL, .dim = 64, BYTES, EXPANDS},
     /* Tiles of the copy have more rows than those of the work list, and are split. */

@@ -129,6 +129,29 @@ static const struct problem brief_formats[] = {
     {BRIEF, CAUSAL | NO_SPARE, .dtype = ATTN_E4M3, .v_dtype = ATTN_E5M2, .q_heads = 2, .dim = 80},
 };
 
+/* These scores are about four times the usual size. Keys that were rounded to bf16 would move them
+ * enough to double the output's error. */
+#define SHARP(qk_dim)                                                                              \
+    LONG, CAUSAL, .dtype = ATTN_BF16, .token_scales = ATTN_F32, .dim = (qk_dim),                   \
+        .scale = (qk_dim) > 128 ? 0.22F : 0.4F
+static const struct problem sharp_scores[] = {
+    {SHARP(128), .k_dtype = ATTN_E4M3},
+    {SHARP(64), .k_dtype = ATTN_I8, .v_dtype = ATTN_E5M2, .page_size = 3},
+    {SHARP(192), .k_dtype = ATTN_E4M3, .v_dim = 128, .q_heads = 4},
+    {SHARP(256), .k_dtype = ATTN_I8, .q_heads = 4},
+    {SHARP(512), .k_dtype = ATTN_E4M3, .q_heads = 2},
+};
+
+static void check_fine_keys(const struct problem *problem) {
+    struct trial *trial = trial_open(problem);
+    trial->has_fine_keys = true;
+    trial_check(trial, 0);
+}
+
+START_TEST(scales_by_token_keep_sharp_scores_accurate) {
+    problem_each_route(&sharp_scores[_i], check_fine_keys);
+}
+
 /* With one key, the output is its value: so this decodes every finite code of a format. */
 static void check_every_code(const struct problem *problem) {
     struct trial *trial = trial_open(problem);
@@ -223,6 +246,7 @@ Suite *formats_suite(void) {
     SUITE_ADD_PROBLEMS(suite, fp8_output);
     SUITE_ADD_PROBLEMS(suite, long_conversions);
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_formats);
+    suite_add(suite, scales_by_token_keep_sharp_scores_accurate, COUNT(sharp_scores));
     suite_add(suite, every_code_of_a_format, 2 * COUNT(byte_formats));
     suite_add(suite, even_channels_are_low_nibbles, 1);
     return suite;

@@ -45,6 +45,7 @@ struct trial {
 
     struct history *history; /* if INVARIANT */
     double tolerance;        /* if larger, replaces the relative error that the types allow */
+    bool has_fine_keys;      /* keys with scales by token may be rounded to f16, but not to bf16 */
 };
 
 enum {

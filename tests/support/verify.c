@@ -61,6 +61,8 @@ static double fp8_truncation(const struct trial *trial) {
 
 /* The error allowed in a row's scores because its keys, or the sums of QK, were rounded. */
 static double score_tolerance(const struct trial *trial, const struct reference_row *row) {
+    if (trial->has_fine_keys)
+        return fmin(probability_tolerance(trial), tolerance_of(ATTN_F16)) * row->score_spread;
     const bool rounded = trial->problem.rope || trial->k_scales.shape.rank > 1;
     return (rounded ? probability_tolerance(trial) : fp8_truncation(trial) / 2) * row->score_spread;
 }

@@ -50,8 +50,8 @@ class RowConverter {
         }
     }
 
-    /* Converts the row of K, or of V, whose scales were fetched last. Under f16 it divides the row
-     * by a factor: see take_range_factor. A row of K sets the factors of both. */
+    /* Converts the row of K, or of V, whose scales were fetched last. It divides the row by a
+     * factor: see take_range_factor. A row of K sets the factors of both. */
     DEVICE void convert_key(const cache_view &cache, bool is_value, uint32_t first,
                             row_scaling (&factors)[2][kKeys], int row) const {
         float2 scalings[2];

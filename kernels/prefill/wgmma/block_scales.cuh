@@ -1,9 +1,13 @@
 /* Scales and zeros by token in the wgmma prefill kernel. The K and V warps put each block's into
  * shared memory, and the dequantisers multiply the codes by them.
  *
- * The products may lie outside the range of f16. So there a block is divided by a reference, a
- * power of two, which the consumers multiply back in fp32: K's into the scores, and V's into the
- * output accumulator. V's never falls within a job, so the accumulator seldom needs rescaling. */
+ * Rounding a key's products would move its scores, the more the larger those are. So each key is
+ * divided by a factor (see take_range_factor), which the consumers multiply into the scores in
+ * fp32.
+ *
+ * V's products may lie outside the range of f16. So there a block is divided by a reference, a
+ * power of two, which the consumers multiply back into the output accumulator. It never falls
+ * within a job, so the accumulator seldom needs rescaling. */
 #pragma once
 
 #include "formats/token_scales.cuh"
@@ -13,6 +17,18 @@ namespace prefill {
 
 DEVICE bool has_reference(const slot_scales &slots) {
     return Traits::kConverts && !kBf16 && has_token_scales(slots);
+}
+
+template <int kCount>
+DEVICE void apply_factors(float (&scores)[kCount], const BlockScales &keys) {
+    const uint32_t own = shared_address(keys.factors) + lane_column() * sizeof(float);
+#pragma unroll
+    for (int first = 0; first < kCount; first += 4) {
+        const float2 two = shared_at<float2>(own + fragment_column(first) * sizeof(float));
+#pragma unroll
+        for (int i = first; i < first + 4; i++)
+            scores[i] *= i % 2 ? two.y : two.x;
+    }
 }
 
 /* How the dequantisers find a row's scale and zero. */
@@ -67,10 +83,15 @@ class ScaleLoader {
                 rows[i] = {scale_number(slots_.dtype, bits_[i].x),
                            scale_number(slots_.dtype, bits_[i].y)};
             BlockScales &scales = pipe.scales[at.stage()];
-            if (has_reference(slots_))
+            if (keys_) {
+#pragma unroll
+                for (int i = 0; i < kOwn; i++)
+                    scales.factors[kOwn * lane_index() + i] = take_range_factor(rows[i]);
+            } else if (has_reference(slots_)) {
                 divide_by_reference(rows, opens_job);
-            if (lane_index() == 0)
-                scales.reference = reference_;
+                if (lane_index() == 0)
+                    scales.reference = reference_;
+            }
 #pragma unroll
             for (int i = 0; i < kOwn; i++)
                 scales.rows[kOwn * lane_index() + i] = rows[i];
@@ -97,12 +118,12 @@ class ScaleLoader {
                                     wide)};
     }
 
-    /* Chooses the reference so that no channel passes 2^15, which leaves room for a rotation. Rows
-     * that are not finite are left out, so that they spoil no others. */
+    /* Chooses the reference so that no channel passes 2^15. Rows that are not finite are left out,
+     * so that they spoil no others. */
     DEVICE void divide_by_reference(float2 (&rows)[kOwn], bool opens_job) {
         constexpr float kLeast = 0x1p-110F;
         const float codes = format_is_quantised(dtype_) ? format_largest(dtype_) : 0x1p16F;
-        float largest = keys_ || opens_job ? kLeast : reference_;
+        float largest = opens_job ? kLeast : reference_;
 #pragma unroll
         for (const float2 row : rows) {
             const float size = fmaf(fabsf(row.x), codes * 0x1p-31F, fabsf(row.y) * 0x1p-31F);

@@ -161,13 +161,13 @@ class Consumer {
         }
     }
 
-    /* ---- Blocks that were divided by a reference: see block_scales.cuh ---- */
+    /* ---- Blocks that were divided by factors or a reference: see block_scales.cuh ---- */
 
     template <class Pipe>
-    DEVICE void apply_key_reference(Pipe &keys, Cursor<kStages> at) {
+    DEVICE void apply_key_factors(Pipe &keys, Cursor<kStages> at) {
         if constexpr (Traits::kConverts) {
-            if (has_reference(params_.cache.k_slots))
-                apply_scale(scores_, keys.scales[at.stage()].reference);
+            if (has_token_scales(params_.cache.k_slots))
+                apply_factors(scores_, keys.scales[at.stage()]);
         }
     }
 
@@ -237,7 +237,7 @@ class Consumer {
         wgmma_wait<1>();
         pin(scores_);
         if (has_keys) {
-            apply_key_reference(signals_.keys, keys);
+            apply_key_factors(signals_.keys, keys);
             signals_.keys.release(keys);
         }
     }
@@ -313,6 +313,7 @@ class Consumer {
             for (int step = 0; step < kQkSteps; step++)
                 load_operand<QueryTile>(queries_[step], shared_address(buffers_.queries),
                                         first_row_, step);
+            queries_to_f16(queries_, params_);
         }
         return true;
     }
@@ -363,8 +364,8 @@ class Consumer {
 #pragma unroll
             for (int i = 0; i < 4; i++)
                 pairs[i] =
-                    pack_pair<Traits::kOutDtype>(out_[8 * step + 2 * i] * factors[i % 2],
-                                                 out_[8 * step + 2 * i + 1] * factors[i % 2]);
+                    pack_output(params_.results.out.dtype, out_[8 * step + 2 * i] * factors[i % 2],
+                                out_[8 * step + 2 * i + 1] * factors[i % 2]);
             store_operand<OutputTile>(pairs, shared_address(buffers_.queries), first_row_, step);
         }
         fence_async_proxy();

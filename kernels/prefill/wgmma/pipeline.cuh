@@ -15,6 +15,7 @@
 #include "common/job_ring.cuh"
 #include "common/mask_spans.cuh"
 #include "common/pipe.cuh"
+#include "contract/launch.h"
 #include "formats/group_scales.cuh"
 
 namespace prefill {
@@ -28,7 +29,7 @@ constexpr bool kConvertsQueries = Traits::kConverts || Traits::kQDtype != Traits
 constexpr bool kConvertsKeys = Traits::kKvDtype != Traits::kQkType;
 constexpr int kProducers = 1 + kDequantises; /* warpgroups */
 /* With Q in registers, QK reads a third less shared memory, and Q's buffer is free at once. */
-constexpr bool kQueriesInRegisters = Traits::kQkDim + Traits::kVDim <= 320;
+constexpr bool kQueriesInRegisters = Traits::kQkDim + Traits::kVDim <= HELD_QUERIES_MOST_CHANNELS;
 
 /* Rows of kDim channels of a type, padded to whole lines. */
 template <int kRows, int kDim, attn_dtype kType>
@@ -69,8 +70,21 @@ constexpr int kQkSteps = Traits::kQkDim * kBytesOf<Traits::kQkType> / 32;
 constexpr int kQueryBytes =
     QueryTile::kBytes > OutputTile::kBytes ? QueryTile::kBytes : OutputTile::kBytes;
 
+/* An f16 kernel that reads an expanded cache may be given bf16 queries, which the expanding kernel
+ * has found to fit f16. This converts a lane's, once they are in registers. */
+template <int kSteps>
+DEVICE void queries_to_f16(uint32_t (&queries)[kSteps][4], const run_params &params) {
+    if (Traits::kKvDtype == ATTN_F16 && RARELY(params.q.dtype == ATTN_BF16)) {
+#pragma unroll
+        for (int i = 0; i < 4 * kSteps; i++) {
+            uint32_t &pair = queries[i / 4][i % 4];
+            pair = pack_pair<ATTN_F16>(bf16_decode(pair), bf16_decode(pair >> 16));
+        }
+    }
+}
+
 constexpr int kStageBytes = KeyTile::kBytes + ValueTile::kBytes;
-constexpr int kSignalBytes = Traits::kConverts ? 12288 : 2048; /* at most */
+constexpr int kSignalBytes = Traits::kConverts ? 16384 : 2048; /* at most */
 /* Converting takes so long that a fourth stage pays. */
 constexpr int kStages = std::min(Traits::kConverts ? 4 : 3,
                                  (Traits::kSharedBytes - kQueryBytes - kSignalBytes) / kStageBytes);
@@ -176,10 +190,11 @@ struct TilePipe : Pipe<kCount> {
     }
 };
 
-/* A block's scales by token. A channel is reference * (code * scale - zero), where the reference is
- * a power of two that brings the rows into the range of f16: see block_scales.cuh. */
+/* A block's scales by token. A channel is code * scale - zero, times its key's factor in K, and
+ * times the reference in V: see block_scales.cuh. */
 struct BlockScales {
     float2 rows[kKeys]; /* scale and zero */
+    float factors[kKeys];
     float reference;
 };
 
@@ -191,7 +206,7 @@ struct ScaledPipe : TilePipe<kStages, true> {
         TilePipe::init(2);
     }
 
-    /* Each consumer lane may have read the reference. */
+    /* Each consumer lane may have read the factors or the reference. */
     DEVICE void release(Cursor<kStages> at) {
         empty[at.stage()].arrive();
     }
