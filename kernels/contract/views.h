@@ -96,6 +96,11 @@ HOST_DEVICE char *slot_at(const struct slot_view *view, int32_t page, int32_t sl
            (uint32_t)head * view->head_stride;
 }
 
+HOST_DEVICE bool starts_alike(const struct slot_view *a, const struct slot_view *b) {
+    return a->base == b->base && a->page_stride == b->page_stride &&
+           a->slot_stride == b->slot_stride && a->head_stride == b->head_stride;
+}
+
 /* A pool's scales by token or group, and its zero points: a channel is pool_scale * (code * scale -
  * zero). */
 struct slot_scales {

@@ -7,6 +7,7 @@
 #include "contract/operators.h"
 #include "expand/choice.cuh"
 #include "expand/words.cuh"
+#include "formats/row_numbers.cuh"
 #include "ops/chunk.cuh"
 
 constexpr int kPartChannels = 2 * EXPAND_CHUNK;
@@ -65,10 +66,8 @@ DEVICE bool find_row(Row &row, const expansion_params &params, const Chosen &cho
         const uint32_t scale = load_number_if(slots.dtype, scales, is_wide);
         const uint32_t zero = load_number_if(
             slots.has_zeros, slot_at(&slots.zeros, place.page, place.slot, head), is_wide);
-        const auto number = [&](uint32_t bits) {
-            return is_wide ? f32_from_bits(bits) : half_decode(slots.dtype, bits);
-        };
-        row.scaling = {slots.dtype ? number(scale) : 1.0F, number(zero)};
+        row.scaling = {slots.dtype ? scale_number(slots.dtype, scale) : 1.0F,
+                       scale_number(slots.dtype, zero)};
     }
     return true;
 }
@@ -187,7 +186,6 @@ class Part {
         return largest <= kMost && (largest >= kLeastNormal || largest == 0.0F || is_coarse);
     }
 
-    /* By the fast sine, whose error on a reduced phase is far below that of rounding to 16 bits. */
     template <bool kInterleaved>
     DEVICE void turn(float (&values)[kPartChannels], const Row &row) const {
         constexpr int kChunkPairs = EXPAND_CHUNK / 2;
@@ -197,13 +195,11 @@ class Part {
                                      ? chunks_[i / kChunkPairs] * kChunkPairs + i % kChunkPairs
                                      : chunks_[0] * EXPAND_CHUNK + i;
             const int32_t phase = rotation_phase(rates_[pair], row.position);
-            rotation by;
-            __sincosf(phase * static_cast<float>(TWO_PI * 0x1p-32), &by.sin, &by.cos);
             float &first = values[kInterleaved ? 2 * i : i];
             float &second = values[kInterleaved ? 2 * i + 1 : i + EXPAND_CHUNK];
-            const float turned = first * by.cos - second * by.sin;
-            second = second * by.cos + first * by.sin;
-            first = turned;
+            const rotation turned = rotated(first, second, fast_rotation(phase));
+            first = turned.cos;
+            second = turned.sin;
         }
     }
 

@@ -22,6 +22,11 @@ DEVICE void with_codes(attn_dtype dtype, Use use) {
 #undef CASE
 }
 
+/* The bytes of 8 channels, which are copied to the start of their chunk. */
+DEVICE int piece_bytes(attn_dtype dtype) {
+    return dtype == kOperandType ? kChunkBytes : format_is_packed(dtype) ? 4 : 8;
+}
+
 /* A row whose last channels may lie apart, in a k_tail or q_tail. A null `front` is a row of
  * zeros. */
 struct SplitRow {
@@ -34,9 +39,7 @@ struct SplitRow {
 template <class Tile, int kCount>
 DEVICE void copy_codes(uint32_t tile, int first_row, SplitRow own, attn_dtype dtype, int front_dim,
                        int dim, bool by_words = false) {
-    const int bytes = dtype == kOperandType     ? 16
-                      : format_is_packed(dtype) ? 4
-                                                : 8; /* of 8 channels */
+    const int bytes = piece_bytes(dtype);
     const char *tail = own.tail - front_dim / 8 * bytes;
     for_lane_chunks<Tile, kCount>(
         tile, first_row,
@@ -161,20 +164,7 @@ DEVICE void dequantise_rows(uint32_t tile, int first_row, attn_dtype dtype, bool
     }
 }
 
-/* rotation_of by the fast sine. A phase is already reduced, so the error is far below that of
- * rounding to 16 bits. */
-DEVICE rotation fast_rotation(int32_t phase) {
-    rotation turn;
-    __sincosf(phase * static_cast<float>(TWO_PI * 0x1p-32), &turn.sin, &turn.cos);
-    return turn;
-}
-
-/* The complex product of first + i second and `turn`. */
-DEVICE rotation rotated(float first, float second, rotation turn) {
-    return {first * turn.cos - second * turn.sin, second * turn.cos + first * turn.sin};
-}
-
-/* The same, rounded to one MMA register. */
+/* What `rotated` gives, rounded to one MMA register. */
 DEVICE uint32_t rotated_pair(float first, float second, rotation turn) {
     const rotation pair = rotated(first, second, turn);
     return pack_pair<kOperandType>(pair.cos, pair.sin);

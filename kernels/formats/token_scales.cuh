@@ -8,16 +8,11 @@
 #include "common/softmax.cuh"
 #include "contract/dequantise.h"
 #include "formats/codes.cuh"
+#include "formats/row_numbers.cuh"
 #include "ptx/mma.cuh"
 
 DEVICE bool has_token_scales(const slot_scales &slots) {
     return MAY_HAVE(ATTN_INPUT_TOKEN_SCALES) && slots.dtype;
-}
-
-/* A scale or zero from its bits, which for a 16-bit type are the low half of the word. */
-DEVICE float scale_number(attn_dtype dtype, uint32_t bits) {
-    const float half = f16_decode(bits);
-    return dtype == ATTN_F16 ? half : __uint_as_float(bits << (dtype == ATTN_BF16 ? 16 : 0));
 }
 
 /* The reciprocal of the power of two at or below a positive number. */

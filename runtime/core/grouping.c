@@ -38,11 +38,6 @@ static bool fp4_scales_suit(const struct variant *variant, const struct pool_vie
             (slots->dtype == ATTN_E8M0 && variant->q_dtype == ATTN_BF16));
 }
 
-static bool starts_alike(const struct slot_view *a, const struct slot_view *b) {
-    return a->base == b->base && a->page_stride == b->page_stride &&
-           a->slot_stride == b->slot_stride && a->head_stride == b->head_stride;
-}
-
 static bool begins_rows_of(const struct pool_view *v, const struct pool_view *k) {
     return v->dim <= k->dim &&
            starts_alike(

@@ -77,13 +77,10 @@ static_assert(sizeof(Shared) <= Traits::kSharedBytes, "too little shared memory"
 
 /* Whether converting K's first channels gives V, if V lies within K. */
 DEVICE bool values_convert_as_keys(const cache_view &cache) {
-    const auto same = [](const slot_view &a, const slot_view &b) {
-        return a.base == b.base && a.page_stride == b.page_stride &&
-               a.slot_stride == b.slot_stride && a.head_stride == b.head_stride;
-    };
     const slot_scales &k = cache.k_slots, &v = cache.v_slots;
-    return !Traits::kConverts || (cache.k.dtype == cache.v.dtype && k.dtype == v.dtype &&
-                                  same(k.scales, v.scales) && same(k.zeros, v.zeros));
+    return !Traits::kConverts ||
+           (cache.k.dtype == cache.v.dtype && k.dtype == v.dtype &&
+            starts_alike(&k.scales, &v.scales) && starts_alike(&k.zeros, &v.zeros));
 }
 
 /* A job's loads, of 16 rows each: first its queries, and then each block of K, followed by the

@@ -13,7 +13,7 @@ class RowConverter {
      */
     static DEVICE void copy(const Row &row, attn_dtype dtype, bool by_words, uint32_t first,
                             int lane) {
-        const int bytes = dtype == kOperandType ? kChunkBytes : format_is_packed(dtype) ? 4 : 8;
+        const int bytes = piece_bytes(dtype);
 #pragma unroll
         for (int line = 0; line < kLines; line++) {
             const int at = (line * kRowLanes + lane) * bytes;
