@@ -13,7 +13,7 @@ class RowConverter {
      */
     static DEVICE void copy(const Row &row, attn_dtype dtype, bool by_words, uint32_t first,
                             int lane) {
-        const int bytes = dtype == kOperandType ? kChunkBytes : format_is_packed(dtype) ? 4 : 8;
+        const int bytes = piece_bytes(dtype);
 #pragma unroll
         for (int line = 0; line < kLines; line++) {
             const int at = (line * kRowLanes + lane) * bytes;
@@ -50,8 +50,8 @@ class RowConverter {
         }
     }
 
-    /* Converts the row of K, or of V, whose scales were fetched last. Under f16 it divides the row
-     * by a factor: see take_range_factor. A row of K sets the factors of both. */
+    /* Converts the row of K, or of V, whose scales were fetched last. It divides the row by a
+     * factor: see take_range_factor. A row of K sets the factors of both. */
     DEVICE void convert_key(const cache_view &cache, bool is_value, uint32_t first,
                             row_scaling (&factors)[2][kKeys], int row) const {
         float2 scalings[2];

@@ -63,8 +63,8 @@ DEVICE char *stage_rows(const float (&out)[Traits::kVDim / 2], const run_params 
         uint32_t pairs[4];
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            pairs[i] = pack_pair<Traits::kOutDtype>(out[8 * step + 2 * i] * factors[i % 2],
-                                                    out[8 * step + 2 * i + 1] * factors[i % 2]);
+            pairs[i] = pack_output(params.results.out.dtype, out[8 * step + 2 * i] * factors[i % 2],
+                                   out[8 * step + 2 * i + 1] * factors[i % 2]);
         store_operand<OutputTile>(pairs, tile, first_row, step);
     }
     return target.out;
