@@ -120,19 +120,24 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     }
     __syncthreads();
 
-    if (Traits::kHasBriefLoop && uniform(shared->brief_signals.takes_run)) {
-        run_brief(params, *shared, warp);
-    } else if (warp < 4) {
-        shrink_registers<Registers::kProducer>();
-        serve_prefill(queues, [&] {
-            prefill::produce(params, maps, queues, first, shared->buffers, shared->signals, warp);
-        });
-    } else if (warp < kProducerWarps) {
-        if constexpr (prefill::kDequantises) {
-            shrink_registers<Registers::kDequantiser>();
+    /* Under these tests ptxas puts the decode loop next, and the brief one last. */
+    const bool is_brief = Traits::kHasBriefLoop && uniform(shared->brief_signals.takes_run);
+    if (is_brief | (warp < kProducerWarps)) {
+        if (is_brief) {
+            run_brief(params, *shared, warp);
+        } else if (warp < 4) {
+            shrink_registers<Registers::kProducer>();
             serve_prefill(queues, [&] {
-                prefill::Dequantiser(params, shared->buffers, shared->signals, warp - 4).run();
+                prefill::produce(params, maps, queues, first, shared->buffers, shared->signals,
+                                 warp);
             });
+        } else {
+            if constexpr (prefill::kDequantises) {
+                shrink_registers<Registers::kDequantiser>();
+                serve_prefill(queues, [&] {
+                    prefill::Dequantiser(params, shared->buffers, shared->signals, warp - 4).run();
+                });
+            }
         }
     } else {
         const bool started =
