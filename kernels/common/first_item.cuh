@@ -72,8 +72,7 @@ class FirstItem {
 class FirstKeys {
   public:
     DEVICE FirstKeys(const run_params &params, int place)
-        : at_(FirstItem::words_of(params, place) + kWarp + lane_index()),
-          stored_(kHasPdl ? load_relaxed(at_) : 0) {}
+        : params_(params), place_(place), stored_(kHasPdl ? load_relaxed(own_word()) : 0) {}
 
     /* Sets this lane's place, and returns whether it is from the same table and list. A whole warp
      * calls this and `keep`. */
@@ -89,7 +88,7 @@ class FirstKeys {
 
     DEVICE void keep(const cache_view &cache, uint32_t serial, kv_place place) const {
         const uint64_t word = static_cast<uint64_t>(place.page) << 32 | uint32_t(place.slot);
-        store_relaxed(at_, lane_index() == kWarp - 1 ? name_of(cache, serial) : word);
+        store_relaxed(own_word(), lane_index() == kWarp - 1 ? name_of(cache, serial) : word);
     }
 
   private:
@@ -97,6 +96,11 @@ class FirstKeys {
         return reinterpret_cast<uint64_t>(cache.table) ^ uint64_t { serial } << 32;
     }
 
-    uint64_t *const at_;
+    DEVICE uint64_t *own_word() const {
+        return FirstItem::words_of(params_, place_) + kWarp + read_lane_id();
+    }
+
+    const run_params &params_;
+    const int place_;
     const uint64_t stored_;
 };

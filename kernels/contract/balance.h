@@ -8,9 +8,10 @@
 #include "contract/loads.h"
 
 enum {
-    SPLIT_WAYS = 8,     /* see split_density */
-    TEAM_SHIFTS = 4,    /* teams of 1, 2, 4 and 8 warps */
-    LENGTH_CLASSES = 64 /* see length_class */
+    SPLIT_WAYS = 8,        /* see split_density */
+    TEAM_SHIFTS = 4,       /* teams of 1, 2, 4 and 8 warps */
+    LENGTH_CLASSES = 64,   /* see length_class */
+    MOST_BRIEF_KEYS = 8192 /* that loop has no carry */
 };
 
 /* The cost model's corrections for what rates alone do not explain. Each was chosen by hand, most
@@ -42,6 +43,8 @@ enum {
 #define PREFILL_EARLIEST_END 0.4F
 /* If prefill would still end after this part of that time, it gets every worker it can count on. */
 #define PREFILL_LATE_END 0.8F
+/* How much longer than the pipelined loop's a step of the brief loop takes. */
+#define BRIEF_SLOWDOWN 1.3F
 
 /* These two are not tuned. They keep a quotient that should be whole, and that floats have rounded,
  * from being cut down or raised to the next integer. */
@@ -232,6 +235,19 @@ HOST_DEVICE int32_t prefill_workers_of(const struct work_shape *shape,
     if (waves * item_ns > PREFILL_LATE_END * bound->ns)
         workers = fmaxf(workers, (float)prefill_workers_at_most(shape, bound));
     return (int32_t)fminf(workers, (float)(shape->workers - 1));
+}
+
+/* Whether the batch would be brief if its tiles, of at most `keys` each, were not split. Longer
+ * ones than brief_keys suit that loop only if memory hides its slower steps. */
+HOST_DEVICE bool suits_brief_loop(const struct work_shape *shape, const struct queue_load *loads,
+                                  int32_t keys) {
+    const struct queue_load *tiles = &loads[QUEUE_PREFILL];
+    const float steps_ns =
+        BRIEF_SLOWDOWN * (float)keys * shape->queues[QUEUE_PREFILL].worker_key_ns;
+    const bool is_hidden =
+        keys <= MOST_BRIEF_KEYS && steps_ns <= tiles->read_keys * shape->memory_key_ns;
+    return shape->brief_keys > 0 && keys > 0 && (keys <= shape->brief_keys || is_hidden) &&
+           loads[QUEUE_DECODE].items == 0.0F && tiles->items <= (float)shape->workers;
 }
 
 /* Sorting by this, ascending, puts longer items first, to within a quarter of an octave. */

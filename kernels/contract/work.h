@@ -156,7 +156,7 @@ struct work_header {
      * queue_shape.combine_loads allows, and otherwise none. */
     int32_t early_merges;
     int32_t most_splits;
-    /* The batch is one wave of unsplit tiles, of at most work_shape.brief_keys keys each, and the
+    /* The batch is one wave of unsplit tiles (see suits_brief_loop), and the
      * schedule has kept each as its worker's first item. */
     int32_t is_brief;
     int32_t has_key_ranges; /* batch.key_ranges was given, and replaces the shape's key_rule */

@@ -134,8 +134,7 @@ static DEVICE Decision decide(const work_shape &shape, const Model &model, const
     const int keys =
         trial_of(tally, QUEUE_PREFILL, 0).longest * shape.queues[QUEUE_PREFILL].block_keys;
     const bool may_be_brief =
-        keys > 0 && keys <= shape.brief_keys && model.loads[QUEUE_DECODE].items == 0.0F &&
-        model.loads[QUEUE_PREFILL].items <= min(shape.workers, kStagedEntries);
+        suits_brief_loop(&shape, model.loads, keys) && shape.workers <= kStagedEntries;
     const Choice prefill = may_be_brief && keys <= ALWAYS_BRIEF_KEYS
                                ? Choice{0, 0}
                                : choose_split(shape, QUEUE_PREFILL, model, tally,

@@ -94,10 +94,10 @@ START_TEST(copies_beside_other_work) {
         problem_check(&beside_others[_i]);
 }
 
-START_TEST(brief_copies) {
+START_TEST(slight_copies) {
     static const struct problem problems[] = {
-        {BRIEF, CAUSAL | NO_SPARE, .rope = 128, ATOM, EXPANDS},
-        {BRIEF, CAUSAL | NO_SPARE, .dim = 72, BYTES, EXPANDS},
+        {SLIGHT, CAUSAL | NO_SPARE, .rope = 128, ATOM, EXPANDS},
+        {SLIGHT, CAUSAL | NO_SPARE, .dim = 72, BYTES, EXPANDS},
     };
     if (has_expansion())
         problem_check(&problems[_i]);
@@ -107,10 +107,12 @@ START_TEST(brief_copies) {
 START_TEST(a_bad_page_spoils_one_request) {
     if (!has_expansion())
         return;
-    const struct problem problem = {"30:50 40:64 1:20", CAUSAL, .layout = ATTN_LAYOUT_TABLE, ATOM,
-                                    EXPANDS};
+    const struct problem problem = {"30:50 40:64 1:20", CAUSAL | CALLER_SCRATCH,
+                                    .layout = ATTN_LAYOUT_TABLE, ATOM, EXPANDS};
     struct trial *trial = trial_open(&problem);
     const uint64_t bits = trial_check(trial, 0);
+    EXPECT(has_made_a_copy(trial) || trial->support.tier == ATTN_TIER_PLAIN,
+           "the run made no copy");
     const double page = GET(&trial->pages, 1, 2);
     PUT(-7, &trial->pages, 1, 2);
     buffer_upload(trial->pages.buffer);
@@ -147,7 +149,7 @@ Suite *expansion_suite(void) {
     Suite *suite = suite_create("expansion");
     suite_add(suite, which_runs_copy, COUNT(choices));
     suite_add(suite, copies_beside_other_work, COUNT(beside_others));
-    suite_add_sanitized(suite, brief_copies, 2);
+    suite_add_sanitized(suite, slight_copies, 2);
     suite_add(suite, layers_share_a_schedule, 1);
     suite_add(suite, a_bad_page_spoils_one_request, 1);
     return suite;

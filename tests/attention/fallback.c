@@ -23,18 +23,18 @@ START_TEST(each_format_at_each_alignment) {
     const attn_dtype format = formats[_i / 3];
     const bool scaled = number_size(format) == 1;
     problem_check(&(struct problem){
-        BRIEF, CAUSAL | (_i % 3 == 1 ? SHIFT_Q | SHIFT_KV | SHIFT_OUT : 0), F32, .q_heads = 2,
+        SLIGHT, CAUSAL | (_i % 3 == 1 ? SHIFT_Q | SHIFT_KV | SHIFT_OUT : 0), F32, .q_heads = 2,
         .dim = _i % 3 == 2 ? 70 : 72, .k_dtype = format, .token_scales = scaled ? ATTN_F32 : 0,
         .zeros = scaled ? ZEROS_APART : NO_ZEROS});
 }
 
 /* Tails and pairs of RoPE that end within a quad, or reach across panels. */
 static const struct problem channel_orders[] = {
-    {BRIEF, CAUSAL, F32, SMALL, .q_tail = 8, .k_tail = 12},
-    {BRIEF, CAUSAL, F32, SMALL, .q_tail = 3, .k_tail = 9},
-    {BRIEF, CAUSAL, F32, SMALL, .rope = 70},
-    {BRIEF, CAUSAL | ROPE_INTERLEAVED, F32, SMALL, .rope = 66},
-    {BRIEF, CAUSAL, F32, SMALL, .rope = 72, .q_tail = 5, .k_tail = 40},
+    {SLIGHT, CAUSAL, F32, SMALL, .q_tail = 8, .k_tail = 12},
+    {SLIGHT, CAUSAL, F32, SMALL, .q_tail = 3, .k_tail = 9},
+    {SLIGHT, CAUSAL, F32, SMALL, .rope = 70},
+    {SLIGHT, CAUSAL | ROPE_INTERLEAVED, F32, SMALL, .rope = 66},
+    {SLIGHT, CAUSAL, F32, SMALL, .rope = 72, .q_tail = 5, .k_tail = 40},
 };
 
 /* A faster kernel's tiles take several passes. Few tiles share theirs out among the workers, and

@@ -60,13 +60,13 @@ static const struct problem formats_in_each_shape[] = {
 /* With scales by token, tensor cores take 8-bit rows that start on any word. */
 #define ON_WORDS CAUSAL | SHIFT_KV | NO_SPARE, .dtype = ATTN_BF16, .token_scales = ATTN_F32
 static const struct problem rows_on_words[] = {
-    {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, SMALL, .page_size = 3},
-    {BRIEF, ON_WORDS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 96, .window = 50},
-    {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 256},
-    {BRIEF, ON_WORDS, .k_dtype = ATTN_E5M2, .q_heads = 2, .dim = 72, .rope = 32},
+    {SLIGHT, ON_WORDS, .k_dtype = ATTN_I8, SMALL, .page_size = 3},
+    {SLIGHT, ON_WORDS, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 96, .window = 50},
+    {SLIGHT, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 256},
+    {SLIGHT, ON_WORDS, .k_dtype = ATTN_E5M2, .q_heads = 2, .dim = 72, .rope = 32},
     /* Rows that end within a chunk are shifted likewise, with or without such scales. */
-    {BRIEF, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 40},
-    {BRIEF, CAUSAL | NO_SPARE, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 120, .v_dim = 72},
+    {SLIGHT, ON_WORDS, .k_dtype = ATTN_I8, .q_heads = 2, .dim = 40},
+    {SLIGHT, CAUSAL | NO_SPARE, .k_dtype = ATTN_E4M3, .q_heads = 2, .dim = 120, .v_dim = 72},
 };
 
 static const struct problem k_and_v_differ[] = {
@@ -121,12 +121,12 @@ static const struct problem long_conversions[] = {
 };
 
 static const struct problem brief_formats[] = {
-    {BRIEF, CAUSAL | NO_SPARE, TO_E4M3, .q_heads = 2, .dim = 72},
+    {SLIGHT, CAUSAL | NO_SPARE, TO_E4M3, .q_heads = 2, .dim = 72},
     {"40:400", CAUSAL | NO_SPARE, ATOM, .rope = 128, .workers = 1},
-    {BRIEF, CAUSAL | NO_SPARE, ATOM, .page_size = 5},
-    {BRIEF, NO_SPARE, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, .zeros = ZEROS_APART, SMALL,
+    {SLIGHT, CAUSAL | NO_SPARE, ATOM, .page_size = 5},
+    {SLIGHT, NO_SPARE, .k_dtype = ATTN_I8, .token_scales = ATTN_F32, .zeros = ZEROS_APART, SMALL,
      .layout = ATTN_LAYOUT_RAGGED},
-    {BRIEF, CAUSAL | NO_SPARE, .dtype = ATTN_E4M3, .v_dtype = ATTN_E5M2, .q_heads = 2, .dim = 80},
+    {SLIGHT, CAUSAL | NO_SPARE, .dtype = ATTN_E4M3, .v_dtype = ATTN_E5M2, .q_heads = 2, .dim = 80},
 };
 
 /* These scores are about four times the usual size. Keys that were rounded to bf16 would move them

@@ -60,7 +60,7 @@ static const struct problem other_groups[] = {
 };
 
 static const struct problem brief_groups[] = {
-    {BRIEF, CAUSAL | NO_SPARE, NVFP4, .dim = 96},
+    {SLIGHT, CAUSAL | NO_SPARE, NVFP4, .dim = 96},
     {"1:33 2:70 1:0 1:200", CAUSAL | NO_SPARE, V4_ROWS, .q_heads = 4, .workers = 2},
     {"1:33 2:70", NO_SPARE, V3_ROWS, .q_heads = 4, .page_budget = 40, .selects_slots = true},
     {"1:33 20:70", CAUSAL | NO_SPARE, .k_dtype = ATTN_Q4_0, .dim = 32},

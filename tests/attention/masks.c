@@ -61,10 +61,10 @@ static const struct problem trees[] = {
 };
 
 static const struct problem brief_masks[] = {
-    {BRIEF, CAUSAL | NO_SPARE, .window = 20, .keep_first = 4, SMALL},
-    {BRIEF, CAUSAL | NO_SPARE, .positions = SCATTERED, .window = 20, SMALL},
-    {BRIEF, KEY_RANGES | NO_SPARE, SMALL},
-    {BRIEF, NO_SPARE, .positions = TREE, SMALL},
+    {SLIGHT, CAUSAL | NO_SPARE, .window = 20, .keep_first = 4, SMALL},
+    {SLIGHT, CAUSAL | NO_SPARE, .positions = SCATTERED, .window = 20, SMALL},
+    {SLIGHT, KEY_RANGES | NO_SPARE, SMALL},
+    {SLIGHT, NO_SPARE, .positions = TREE, SMALL},
 };
 
 /* The last query sees keys 0, 1, 6 and 7, whose values 1, 2, 7 and 8 have a mean of 4.5. */

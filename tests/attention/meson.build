@@ -2,6 +2,7 @@
 foreach name : [
     'variants',
     'shapes',
+    'brief',
     'memory',
     'mla',
     'fallback',

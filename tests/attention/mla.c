@@ -132,7 +132,7 @@ static const struct problem brief_mla[] = {
     {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, MLA, APART, FP8, .q_heads = 16, .page_size = 5},
     {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, .dim = 512, .q_heads = 4},
     {"1:33 5:70 1:0 1:400", CAUSAL | NO_SPARE, .dim = 328, .q_heads = 4, ATOM},
-    {BRIEF, NO_SPARE, .dim = 192, .v_dim = 128, APART, .q_heads = 2, .layout = ATTN_LAYOUT_RAGGED},
+    {SLIGHT, NO_SPARE, .dim = 192, .v_dim = 128, APART, .q_heads = 2, .layout = ATTN_LAYOUT_RAGGED},
 };
 
 Suite *mla_suite(void) {

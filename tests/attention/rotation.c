@@ -59,10 +59,10 @@ static const struct problem rotation_in_decode[] = {
 };
 
 static const struct problem brief_rotation[] = {
-    {BRIEF, CAUSAL | NO_SPARE, .rope = 128},
-    {BRIEF, CAUSAL | NO_SPARE, .rope = 128, ATOM},
-    {BRIEF, CAUSAL | NO_SPARE, .rope = 24, SMALL},
-    {BRIEF, NO_SPARE | ROPE_INTERLEAVED, .rope = 128, .k_dtype = ATTN_I8, .positions = FAR},
+    {SLIGHT, CAUSAL | NO_SPARE, .rope = 128},
+    {SLIGHT, CAUSAL | NO_SPARE, .rope = 128, ATOM},
+    {SLIGHT, CAUSAL | NO_SPARE, .rope = 24, SMALL},
+    {SLIGHT, NO_SPARE | ROPE_INTERLEAVED, .rope = 128, .k_dtype = ATTN_I8, .positions = FAR},
 };
 
 Suite *rotation_suite(void) {

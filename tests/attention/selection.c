@@ -86,8 +86,8 @@ static const struct problem selection_with_others[] = {
 };
 
 static const struct problem brief_selection[] = {
-    {BRIEF, CAUSAL | NO_SPARE, .page_budget = 30, SMALL},
-    {BRIEF, NO_SPARE, .page_budget = 7, .page_size = 5, .q_heads = 20, .dim = 64},
+    {SLIGHT, CAUSAL | NO_SPARE, .page_budget = 30, SMALL},
+    {SLIGHT, NO_SPARE, .page_budget = 7, .page_size = 5, .q_heads = 20, .dim = 64},
 };
 
 /* ---- Block-sparse patterns ----

@@ -7,18 +7,19 @@
 #include "support/trial.h"
 
 /* Calls a driver function whose parameters are all of 64 bits, and gives up if it fails. */
-#define DRIVER(name, ...) call_driver(#name, (const uintptr_t[5]){__VA_ARGS__})
+#define DRIVER(name, ...) call_driver(#name, (const uintptr_t[6]){__VA_ARGS__})
 #define ADDRESS(pointer) ((uintptr_t)(pointer))
 
 enum {
     NON_BLOCKING = 1, /* CU_STREAM_NON_BLOCKING, and CU_GREEN_CTX_DEFAULT_STREAM */
-    SM_RESOURCE = 1   /* CU_DEV_RESOURCE_TYPE_SM */
+    SM_RESOURCE = 1,  /* CU_DEV_RESOURCE_TYPE_SM */
+    GREEN_SMS = 8
 };
 
 static void call_driver(const char *name, const uintptr_t *a) {
-    int (*function)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t) = NULL;
+    int (*function)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t) = NULL;
     *(void **)&function = driver_function(name);
-    const int result = function(a[0], a[1], a[2], a[3], a[4]);
+    const int result = function(a[0], a[1], a[2], a[3], a[4], a[5]);
     if (result)
         give_up("%s returned %d", name, result);
 }
@@ -57,16 +58,20 @@ static void destroy_stream(void *stream) {
 }
 
 /* Makes a new CUDA context current until the test ends, as a caller might. Returns a stream in
- * it. */
+ * it. A green context has only a few SMs. */
 static attn_stream enter_own_context(bool green) {
     void *context = NULL;
     void *stream = NULL;
     if (green) {
         uint64_t all_sms[64] = {0}; /* room for a CUdevResource */
+        uint64_t few_sms[64] = {0};
+        unsigned groups = 1;
         void *description = NULL;
         void *handle = NULL;
         DRIVER(cuDeviceGetDevResource, 0, ADDRESS(all_sms), SM_RESOURCE);
-        DRIVER(cuDevResourceGenerateDesc, ADDRESS(&description), ADDRESS(all_sms), 1);
+        DRIVER(cuDevSmResourceSplitByCount, ADDRESS(few_sms), ADDRESS(&groups), ADDRESS(all_sms), 0,
+               0, GREEN_SMS);
+        DRIVER(cuDevResourceGenerateDesc, ADDRESS(&description), ADDRESS(few_sms), 1);
         DRIVER(cuGreenCtxCreate, ADDRESS(&handle), ADDRESS(description), 0, NON_BLOCKING);
         scope_defer(destroy_green_context, handle);
         DRIVER(cuCtxFromGreenCtx, ADDRESS(&context), ADDRESS(handle));
@@ -137,6 +142,30 @@ START_TEST(a_stream_of_a_callers_context) {
     EXPECT(trial_fetch(trial) == bits, "the step has other bits");
 }
 
+/* Most of a kernel's blocks can start only once others have left. The batches have splits to
+ * combine, tickets to take, or both, and each runs twice to show that it resets the counters. */
+START_TEST(more_blocks_than_a_green_context_holds) {
+    static const struct problem problems[] = {
+        {"1:9000 1:70", CAUSAL, .max_q_len = 1},
+        {SPLIT, CAUSAL},
+        {"1:40*700 1:6000 300:300", CAUSAL, .dim = 64},
+        {"1:30*700", CAUSAL | ZERO_PADDING, .max_q_len = 1},
+    };
+    if (!has_streams())
+        return;
+    struct trial *trial = trial_open(&problems[_i]);
+    const uint64_t bits = trial_check(trial, 0);
+    trial_clear(trial);
+    harness_sync();
+    const int mark = scope_mark();
+    const attn_stream stream = enter_own_context(true);
+    trial_launch(trial, stream);
+    CALL(attn_plan_run, trial->plan, &trial->cache, &trial->args, stream);
+    DRIVER(cuStreamSynchronize, stream);
+    scope_release(mark);
+    EXPECT(trial_fetch(trial) == bits, "the step has other bits");
+}
+
 START_TEST(a_run_waits_for_a_schedule_on_another_stream) {
     if (!has_streams())
         return;
@@ -174,6 +203,7 @@ Suite *streams_suite(void) {
     Suite *suite = suite_create("streams");
     suite_add(suite, stream_0_of_a_callers_context, 2);
     suite_add(suite, a_stream_of_a_callers_context, 2);
+    suite_add(suite, more_blocks_than_a_green_context_holds, 4);
     suite_add(suite, a_run_waits_for_a_schedule_on_another_stream, 1);
     suite_add(suite, a_plan_outlasts_its_queued_work, 1);
     return suite;

@@ -117,8 +117,8 @@ START_TEST(each_variant_once) {
 }
 
 /* First, two workers take many items each, from both queues, so that their rings of jobs and of
- * blocks wrap around. Then four workers split a request into few enough splits for the kernel to
- * combine them itself, and take one wave of tiles. A bf16 variant shares its code with the f16 one,
+ * blocks wrap around. Then four workers split a request into few enough splits for an MLA kernel to
+ * combine them early, and take one wave of tiles. A bf16 variant shares its code with the f16 one,
  * so it is given the rarer paths: rows copied one by one, and V apart from K. */
 START_TEST(each_variant_on_few_workers) {
     const attn_variant variant = variant_at(_i);
@@ -149,8 +149,7 @@ START_TEST(each_variant_on_each_kind_of_batch) {
                                         .k_dtype = variant.kv_dtype});
 }
 
-/* A KV head's rows take several decode items: whole, then in so few splits that the kernel combines
- * them itself, and then in more. */
+/* A KV head's rows take several decode items: whole, then in a few splits, and then in more. */
 START_TEST(each_variant_on_a_short_batch) {
     const attn_variant variant = variant_at(_i);
     check_on(&variant,

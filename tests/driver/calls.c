@@ -31,6 +31,21 @@ START_TEST(a_step_only_launches) {
     fake.api.cuDevicePrimaryCtxRelease(0);
 }
 
+START_TEST(outside_a_graph_a_run_on_sm90_is_one_launch) {
+    struct app app = {0};
+    EXPECT_OK(app, app_open(&app));
+    forget_calls();
+    EXPECT_OK(app, app_attend(&app));
+    ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], fake.arch == ATTN_ARCH_SM90 ? 1 : 2);
+
+    EXPECT_OK(app, attn_graph_begin(app.ctx, app.stream, &app.error));
+    forget_calls();
+    EXPECT_OK(app, app_attend(&app));
+    ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], 2);
+    EXPECT_OK(app, attn_graph_end(app.ctx, app.stream, &app.graph, &app.error));
+    app_close(&app);
+}
+
 static const struct {
     int arch;
     attn_ctx_options options;
@@ -192,6 +207,7 @@ START_TEST(threads_load_each_image_once) {
 TCase *call_tests(void) {
     TCase *tests = tcase_create("calls");
     tcase_add_test(tests, a_step_only_launches);
+    tcase_add_test(tests, outside_a_graph_a_run_on_sm90_is_one_launch);
     tcase_add_loop_test(tests, only_sm90_kernels_start_early, 0,
                         sizeof launches / sizeof *launches);
     tcase_add_test(tests, a_new_plan_is_zeroed_and_sized_as_the_query_says);

@@ -58,11 +58,14 @@ START_TEST(a_run_without_its_combine_kernel_gives_its_tickets_back) {
     struct app app = {0};
     EXPECT_OK(app, app_open(&app));
     struct work_header *header = fake.last_device_block;
-    *header = (struct work_header){.claimed = {3, 5}, .state = LIST_READY};
+    *header = (struct work_header){.counters.claimed = {3, 5}, .state = LIST_READY};
+    EXPECT_OK(app, attn_graph_begin(app.ctx, app.stream, &app.error));
     fake.only = "cuLaunchKernelEx";
     fake.countdown = 2;
     EXPECT_ERROR(app.error, app_attend(&app), ATTN_DRIVER_ERROR, "cuLaunchKernelEx");
-    ck_assert_uint_eq(header->claimed[QUEUE_DECODE] | header->claimed[QUEUE_PREFILL], 0);
+    const uint32_t *claimed = header->counters.claimed;
+    ck_assert_uint_eq(claimed[QUEUE_DECODE] | claimed[QUEUE_PREFILL], 0);
+    EXPECT_OK(app, attn_graph_end(app.ctx, app.stream, &app.graph, &app.error));
     ck_assert_int_eq(header->state, LIST_READY);
     app_close(&app);
 }

@@ -154,7 +154,7 @@ struct problem {
  * small enough for a sanitizer. */
 #define WHOLE "1:300 70:70 4:131 33:200 3:1 1:0"
 #define SPLIT "2:2500 20:1800"
-#define BRIEF "1:33 20:70 2:1 1:0 1:600"
+#define SLIGHT "1:33 20:70 2:1 1:0 1:600"
 
 /* Atom's cache: 4-bit codes, with a scale and a zero for each token. */
 #define ATOM .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, .zeros = ZEROS_INTERLEAVED

@@ -50,9 +50,10 @@ DEVICE softmax_state lane_state(const Softmax &softmax) {
 DEVICE char *stage_rows(const float (&out)[Traits::kVDim / 2], const run_params &params,
                         const work_item &item, int first_row, float value_scale,
                         softmax_state ended, uint32_t tile) {
-    const int half = lane_index() % 2;
+    const int lane = fresh_lane();
+    const int half = lane % 2;
     const work_row row = row_of_lane(params, item, first_row, half);
-    const bool writes = lane_index() % 4 < 2 && first_row + lane_row(half) < item.rows;
+    const bool writes = lane % 4 < 2 && first_row + lane / 4 + 8 * half < item.rows;
     const row_target target = finish_final(&params.results, row_token(&item, row), row.head,
                                            item_state(&item, ended), writes);
     const float factor = value_scale * target.factor;
