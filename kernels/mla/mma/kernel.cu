@@ -15,7 +15,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     Shared *shared = &shared_at<Shared>(uniform(shared_address(memory))); /* or it is reread */
     const int warp = warp_index();
     release_next_kernel();
-    if (threadIdx.x < kWarp)
+    if (warp == 0)
         shared->queues.load(params);
     Claims claims(shared->queues);
     Carry carry;
