@@ -107,8 +107,8 @@ START_TEST(slight_copies) {
 START_TEST(a_bad_page_spoils_one_request) {
     if (!has_expansion())
         return;
-    const struct problem problem = {"30:50 40:64 1:20", CAUSAL | CALLER_SCRATCH,
-                                    .layout = ATTN_LAYOUT_TABLE, ATOM, EXPANDS};
+    const struct problem problem = {WHOLE, CAUSAL | CALLER_SCRATCH, .layout = ATTN_LAYOUT_TABLE,
+                                    ATOM, EXPANDS};
     struct trial *trial = trial_open(&problem);
     const uint64_t bits = trial_check(trial, 0);
     EXPECT(has_made_a_copy(trial) || trial->support.tier == ATTN_TIER_PLAIN,

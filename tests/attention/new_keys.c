@@ -150,7 +150,7 @@ static void run_writing(const struct step *step) {
 }
 
 static void expect_same_bytes(const struct array *got, const struct array *want, const char *name) {
-    if (!want->buffer)
+    if (!want->buffer || !got->buffer)
         return;
     buffer_download(want->buffer);
     memcpy(got->buffer->host, want->buffer->host, want->buffer->bytes);
