@@ -75,6 +75,13 @@ DEVICE kv_place likely_place(const run_params &params, const work_item &item, in
     return kv_page_is_valid(&cache, place.page, item.request, nullptr) ? place : kv_place{0, -1};
 }
 
+template <int kMostBytes>
+DEVICE void prefetch_row_if(bool wanted, const char *row, int bytes) {
+#pragma unroll
+    for (int at = 0; at < kMostBytes; at += kCacheLineBytes)
+        prefetch_line_if(wanted & (at < bytes), row + at);
+}
+
 /* Asks the L2 cache for the page ids of an item's first keys, if a table has them in its request's
  * own row. It may precede wait_for_prior_kernel. */
 DEVICE void prefetch_page_ids(const cache_view &cache, const work_item &item) {

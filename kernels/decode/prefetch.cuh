@@ -8,13 +8,6 @@
 #include "common/first_item.cuh"
 #include "common/rows.cuh"
 
-template <int kMostBytes>
-DEVICE void prefetch_row_if(bool wanted, const char *row, int bytes) {
-#pragma unroll
-    for (int at = 0; at < kMostBytes; at += kCacheLineBytes)
-        prefetch_line_if(wanted & (at < bytes), row + at);
-}
-
 /* A whole warp calls this. Each lane takes one of the item's rows, and one of its first keys. */
 DEVICE void prefetch_item(const run_params &params, const work_item &item, const FirstKeys &first,
                           uint32_t serial) {

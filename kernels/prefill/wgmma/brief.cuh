@@ -67,12 +67,20 @@ DEVICE int blocks_of(const work_item &item) {
 }
 
 /* A producer warp copies 16 rows of each block, with zeros for keys outside the item. Lanes 0 to 15
- * find the keys, and the others the values. */
-DEVICE void load_blocks(const run_params &params, Buffers &buffers, Signals &signals, int warp) {
+ * find the keys, and the others the values. While it waits for the page table, the warp prefetches
+ * its first rows from where they lay in the last run. */
+DEVICE void load_blocks(const run_params &params, Buffers &buffers, Signals &signals,
+                        const FirstKeys &first, uint32_t serial, int warp) {
     constexpr int kRows = kKeys / kLoaders;
     const int first_row = warp * kRows;
     const ::Job &job = signals.job;
     const cache_view &cache = params.cache;
+    const pool_view &pool = lane_index() < kRows ? cache.k : cache.v;
+    kv_place place;
+    const bool recalled = first.recall(cache, serial, place);
+    prefetch_row_if<2 * kSlotDim>(recalled & (place.slot >= 0),
+                                  pool_at(&pool, place.page, place.slot, job.item.head),
+                                  pool.row_bytes);
     prefetch_page_ids(cache, job.item);
     const work_request &lengths = job.item.lengths;
     const kv_source source =
@@ -82,12 +90,13 @@ DEVICE void load_blocks(const run_params &params, Buffers &buffers, Signals &sig
         spoil(job.item);
     int key = first_key_of(job.item) + first_row + lane_index() % kRows;
     const auto next_place = [&] { return key_place(params, job.item, source, keys, key); };
-    kv_place place = next_place();
+    place = next_place();
+    if (!recalled)
+        first.keep(cache, serial, place);
     Cursor<kSlots> at;
 #pragma unroll 1
     for (int left = blocks_of(job.item); left > 0; left--) {
-        const char *address =
-            key_address(params, lane_index() < kRows ? cache.k : cache.v, job.item, place);
+        const char *address = key_address(params, pool, job.item, place);
         key += kKeys;
         place = next_place();
         const uint32_t present = __ballot_sync(kAllLanes, address != nullptr) >> lane_line();

@@ -81,17 +81,19 @@ static DEVICE void consume(const run_params &params, Shared &shared, Carry &carr
     }
 }
 
-static DEVICE void run_brief(const run_params &params, Shared &shared, int warp) {
+static DEVICE void run_brief(const run_params &params, Shared &shared, const FirstKeys &keys,
+                             int warp) {
     prefill::brief::Signals &signals = shared.brief_signals;
     wait_for_prior_kernel();
     if (!signals.has_job)
         return;
-    if (warp < 4) {
-        shrink_registers<Registers::kProducer>();
-        prefill::brief::load_blocks(params, shared.brief, signals, warp);
-    } else {
+    if (warp_index() >= 4) { /* so that ptxas lays the loaders out first */
         grow_registers<Registers::kConsumer>();
         prefill::brief::Consumer(params, shared.brief, signals, warp_index() - 4).run();
+    } else {
+        shrink_registers<Registers::kProducer>();
+        prefill::brief::load_blocks(params, shared.brief, signals, keys,
+                                    shared.queues.header.serial, warp);
     }
 }
 
@@ -120,24 +122,20 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     }
     __syncthreads();
 
-    /* Under these tests ptxas puts the decode loop next, and the brief one last. */
-    const bool is_brief = Traits::kHasBriefLoop && uniform(shared->brief_signals.takes_run);
-    if (is_brief | (warp < kProducerWarps)) {
-        if (is_brief) {
-            run_brief(params, *shared, warp);
-        } else if (warp < 4) {
-            shrink_registers<Registers::kProducer>();
+    /* The brief loop must lie next. After the others, it starts over a microsecond later. */
+    if (Traits::kHasBriefLoop && uniform(shared->brief_signals.takes_run)) {
+        run_brief(params, *shared, keys, warp);
+    } else if (warp < 4) {
+        shrink_registers<Registers::kProducer>();
+        serve_prefill(queues, [&] {
+            prefill::produce(params, maps, queues, first, shared->buffers, shared->signals, warp);
+        });
+    } else if (warp < kProducerWarps) {
+        if constexpr (prefill::kDequantises) {
+            shrink_registers<Registers::kDequantiser>();
             serve_prefill(queues, [&] {
-                prefill::produce(params, maps, queues, first, shared->buffers, shared->signals,
-                                 warp);
+                prefill::Dequantiser(params, shared->buffers, shared->signals, warp - 4).run();
             });
-        } else {
-            if constexpr (prefill::kDequantises) {
-                shrink_registers<Registers::kDequantiser>();
-                serve_prefill(queues, [&] {
-                    prefill::Dequantiser(params, shared->buffers, shared->signals, warp - 4).run();
-                });
-            }
         }
     } else {
         const bool started =
