@@ -1,5 +1,4 @@
-/* A thread block of the wgmma MLA kernel: its start, and the role of each warp. See pipeline.cuh.
- */
+/* A thread block of the wgmma MLA kernel: its start, and each warp's role. See pipeline.cuh. */
 #pragma once
 
 #include "mla/wgmma/producer.cuh"
@@ -30,7 +29,7 @@ DEVICE void run_block(const run_params &params, const Maps &...maps) {
     const int warp = warp_index();
     release_next_kernel();
     const FirstItem first(params, 0);
-    if (threadIdx.x < kWarp)
+    if (warp == 0)
         shared->queues.load(params);
     if (threadIdx.x == kWarp) {
         shared->init();
@@ -38,19 +37,20 @@ DEVICE void run_block(const run_params &params, const Maps &...maps) {
     }
     __syncthreads();
 
-    if (warp < kGroupWarps) {
+    /* In this order of tests ptxas lays the producer out first, which saves up to 2%. */
+    if (warp >= 2 * kGroupWarps) {
+        set_registers<PvWarp::kRegisters>();
+        prefetch_start(params, *shared, warp & (kPvWarps - 1));
+        PvWarp(params, *shared, warp & (kPvWarps - 1)).run();
+    } else if (warp >= kGroupWarps) {
+        set_registers<QkWarp::kRegisters>();
+        QkWarp(params, *shared, warp & (kGroupWarps - 1)).run();
+    } else {
         set_registers<kProducerRegisters>();
         if (warp == 0)
             schedule_jobs(params, first, *shared);
         else if (warp <= kLoaderWarps)
             Loader(params, maps..., *shared, warp - 1).run();
-    } else if (warp < 2 * kGroupWarps) {
-        set_registers<QkWarp::kRegisters>();
-        QkWarp(params, *shared, warp & (kGroupWarps - 1)).run();
-    } else {
-        set_registers<PvWarp::kRegisters>();
-        prefetch_start(params, *shared, warp & (kPvWarps - 1));
-        PvWarp(params, *shared, warp & (kPvWarps - 1)).run();
     }
 }
 
