@@ -33,8 +33,7 @@ attn_status new_keys_prepare(const attn_plan *plan, const attn_cache *cache, con
     return ATTN_OK;
 }
 
-/* A batch with more tokens than the run's tensors have rows gets no slots, and so writes nothing.
- */
+/* A batch with more tokens than the run's tensors have rows gets no slots, so writes nothing. */
 attn_status new_keys_write(attn_plan *plan, const struct run_params *params, struct new_keys *keys,
                            attn_stream stream, attn_error *error) {
     attn_ctx *ctx = plan->ctx;

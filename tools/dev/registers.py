@@ -39,6 +39,9 @@ USAGE = re.compile(
     re.DOTALL,
 )
 
+# A chain of wgmma instructions, from its first to the one that ends its group.
+CHAIN = re.compile(r"GMMA.*?gsb0", re.DOTALL)
+
 
 def fatbins_of(folder: Path, tier: str) -> list[Path]:
     targets = json.loads((folder / "meson-info/intro-targets.json").read_text())
@@ -62,11 +65,21 @@ def disassemble(fatbin: Path, arch: str, *options: str) -> str:
     return code
 
 
+def check_chains(kernel: str, code: str) -> None:
+    """ptxas fetches a descriptor within a chain if it cannot tell that a warp's lanes share it.
+
+    That stalls the tensor cores. A branch on threadIdx far from the loop can cause it.
+    """
+    if any("R2UR" in chain for chain in CHAIN.findall(code)):
+        sys.exit(f"dev: {kernel} has an R2UR between two wgmmas: branch on warp_index()")
+
+
 def row(fatbin: Path) -> str:
     usages = USAGE.finditer(fatbin.with_suffix(".ptxas").read_text())
     # An older kernel is also built for sm90, but only to be tested there.
     usage = min(usages, key=lambda usage: int(usage["arch"]))
     code = disassemble(fatbin, usage["arch"], "-lrm", "count")  # which counts live registers
+    check_chains(usage["kernel"], code)
     traded = sorted({int(count, 16) for count in re.findall(r"USETMAXREG.*?(0x\w+)", code)})
     live = max(map(int, re.findall(r"; *// \| *(\d+)", code)))
     cells = [f"`{usage['kernel']}`", usage["launch"], ", ".join(map(str, traded)), str(live)]
