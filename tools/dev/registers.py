@@ -54,7 +54,7 @@ def fatbins_of(folder: Path, tier: str) -> list[Path]:
 
 
 def disassemble(fatbin: Path, arch: str, *options: str) -> str:
-    """The machine code, which must have no illegal instruction."""
+    """The machine code, which must have no illegal instruction and no stall in a wgmma chain."""
     tools = Path(os.environ["CUDA_TOOLS"])
     with tempfile.TemporaryDirectory() as folder:
         subprocess.check_output([tools / "cuobjdump", "--extract-elf", "all", fatbin], cwd=folder)
@@ -62,16 +62,11 @@ def disassemble(fatbin: Path, arch: str, *options: str) -> str:
         code = subprocess.check_output([tools / "nvdisasm", "-c", *options, cubin], text=True)
     if re.search(r"desc\[UR\d*[13579]\]", code):  # a descriptor takes an aligned pair of registers
         sys.exit(f"dev: {fatbin.stem} has an illegal instruction: see copy_chunk in cp_async.cuh")
-    return code
-
-
-def check_chains(kernel: str, code: str) -> None:
-    """ptxas fetches a descriptor within a chain if it cannot tell that a warp's lanes share it.
-
-    That stalls the tensor cores. A branch on threadIdx far from the loop can cause it.
-    """
+    # ptxas fetches a descriptor there if it cannot tell that a warp's lanes share it. A branch on
+    # threadIdx far from the loop can cause that.
     if any("R2UR" in chain for chain in CHAIN.findall(code)):
-        sys.exit(f"dev: {kernel} has an R2UR between two wgmmas: branch on warp_index()")
+        sys.exit(f"dev: {fatbin.stem} has an R2UR between two wgmmas: branch on warp_index()")
+    return code
 
 
 def row(fatbin: Path) -> str:
@@ -79,7 +74,6 @@ def row(fatbin: Path) -> str:
     # An older kernel is also built for sm90, but only to be tested there.
     usage = min(usages, key=lambda usage: int(usage["arch"]))
     code = disassemble(fatbin, usage["arch"], "-lrm", "count")  # which counts live registers
-    check_chains(usage["kernel"], code)
     traded = sorted({int(count, 16) for count in re.findall(r"USETMAXREG.*?(0x\w+)", code)})
     live = max(map(int, re.findall(r"; *// \| *(\d+)", code)))
     cells = [f"`{usage['kernel']}`", usage["launch"], ", ".join(map(str, traded)), str(live)]
