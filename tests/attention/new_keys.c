@@ -150,6 +150,7 @@ static void run_writing(const struct step *step) {
 }
 
 static void expect_same_bytes(const struct array *got, const struct array *want, const char *name) {
+    EXPECT(!want->buffer == !got->buffer, "only one of the steps has %s", name);
     if (!want->buffer || !got->buffer)
         return;
     buffer_download(want->buffer);
