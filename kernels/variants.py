@@ -209,6 +209,7 @@ class Layer(NamedTuple):
         if self.has_fp8_queries:
             types, features = f"{self.q}_to_{self.out}", features + QUERIES
         operands = "F16" if self.has_fp8_queries else self.q  # one instruction converts e4m3 to it
+        has_scales = "ATTN_INPUT_TOKEN_SCALES" in features or "FEATURE_GROUPS" in features
         dims = f"d{self.qk_dim}" + (f"v{self.v_dim}" if self.v_dim != self.qk_dim else "")
         return Variant(
             f"attn_sm{self.arch}_{kind}_{types}_{dims}".lower(),
@@ -216,8 +217,8 @@ class Layer(NamedTuple):
             self.arch,
             padded_channels=self.qk_dim + self.v_dim,
             slowdown=self.slowdown,
-            # A tile dequantises its keys more slowly than two decode items do.
-            decode_items=2 if self.dequantises and self.gpu.wgmma else 1,
+            # A tile applies scales by token or group more slowly than two decode items do.
+            decode_items=2 if has_scales and self.gpu.wgmma else 1,
             mma_type=operands,
             qk_type=operands,
             pv_type=operands,

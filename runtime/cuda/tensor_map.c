@@ -42,10 +42,15 @@ attn_status tensor_map_encode(struct tensor_map *map, void *base,
     const cuuint32_t steps[] = {1, 1, 1, 1};
     const CUtensorMapDataType type = geometry->element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                                                                   : CU_TENSOR_MAP_DATA_TYPE_UINT16;
+    /* On an H100, fetching whole lines speeds up rows of 144 bytes, and slows those of 64. */
+    const CUtensorMapL2promotion promotion =
+        geometry->sizes[0] * geometry->element_bytes <= LINE_BYTES / 2
+            ? CU_TENSOR_MAP_L2_PROMOTION_NONE
+            : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     return DRIVER(error, cuTensorMapEncodeTiled, (CUtensorMap *)map, type, geometry->rank, base,
                   geometry->sizes, geometry->strides, geometry->box, steps,
-                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
 /* Makes a map, from the last one if only the address differs. */

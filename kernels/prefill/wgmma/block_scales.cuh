@@ -53,16 +53,17 @@ class ScaleLoader {
   public:
     DEVICE ScaleLoader(const run_params &params, bool keys)
         : params_(params), slots_(keys ? params.cache.k_slots : params.cache.v_slots),
-          dtype_((keys ? params.cache.k : params.cache.v).dtype), keys_(keys) {}
+          largest_code_(largest_code(params.cache.v.dtype)), keys_(keys) {}
 
     /* Starts the loads for the block at `first_key`. A key that is not live, or whose page is bad,
      * gets a scale and zero of 0. This warp's instructions limit the kernel, so in a block that
-     * comes `in_boxes`, where a lane's rows share a page, it looks up only the first. */
-    DEVICE void fetch(const Job &job, int first_key, bool in_boxes) {
+     * `is_live`, if a lane's rows share a page, it looks up only the first. */
+    DEVICE void fetch(const Job &job, int first_key, bool is_live) {
         if (!has_token_scales(slots_))
             return;
         const int own = first_key + kOwn * fresh_lane();
-        if (RARELY(!in_boxes)) {
+        if (RARELY(!is_live ||
+                   (cache_is_paged(&params_.cache) && params_.cache.page_size % kOwn))) {
 #pragma unroll
             for (int i = 0; i < kOwn; i++)
                 load<1>(&bits_[i], job,
@@ -102,7 +103,11 @@ class ScaleLoader {
   private:
     static constexpr int kOwn = kKeys / kWarp;
     static_assert(!Traits::kConverts || (kKeys % kWarp == 0 && 8 % kOwn == 0),
-                  "every lane has as many rows, and they lie in one box");
+                  "every lane has as many rows, and the first key of a block is a multiple of 8");
+
+    static DEVICE float largest_code(attn_dtype dtype) {
+        return format_is_quantised(dtype) ? format_largest(dtype) : 0x1p16F;
+    }
 
     template <int kRows>
     DEVICE void load(uint2 *to, const Job &job, kv_place first) const {
@@ -122,11 +127,11 @@ class ScaleLoader {
      * so that they spoil no others. */
     DEVICE void divide_by_reference(float2 (&rows)[kOwn], bool opens_job) {
         constexpr float kLeast = 0x1p-110F;
-        const float codes = format_is_quantised(dtype_) ? format_largest(dtype_) : 0x1p16F;
         float largest = opens_job ? kLeast : reference_;
 #pragma unroll
         for (const float2 row : rows) {
-            const float size = fmaf(fabsf(row.x), codes * 0x1p-31F, fabsf(row.y) * 0x1p-31F);
+            const float size =
+                fmaf(fabsf(row.x), largest_code_ * 0x1p-31F, fabsf(row.y) * 0x1p-31F);
             largest = size <= FLT_MAX ? fmaxf(largest, fminf(size * 0x1p17F, 0x1p120F)) : largest;
         }
         reference_ = __int_as_float(warp_max(__float_as_int(largest)) & F32_INFINITY);
@@ -138,7 +143,7 @@ class ScaleLoader {
 
     const run_params &params_;
     const slot_scales &slots_;
-    const attn_dtype dtype_;
+    const float largest_code_; /* of V */
     const bool keys_;
     float reference_ = 1.0F;
     uint2 bits_[kOwn] = {};

@@ -96,8 +96,8 @@ class Consumer {
                                                               : blocks_left_);
         auto rows = begin_rows();
         const bool fences = !kConvertsKeys && uniform(!job.all_boxes);
-        /* With only two consumers, this test would cost more than it saves. */
-        if (kConsumers > 2 && RARELY(uniform(64 * group_ >= job.item.rows)))
+        /* With only two consumers and no dequantisers, this test would cost more than it saves. */
+        if ((kConsumers > 2 || kDequantises) && RARELY(uniform(64 * group_ >= job.item.rows)))
             idle_steps(stop);
 #pragma unroll 1
         for (; blocks_left_ > stop; blocks_left_--) {

@@ -246,9 +246,9 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
         const int blocks = uniform(job.blocks);
         if (blocks == 0)
             return;
-        /* A request that fits one tile is limited by memory, not by arithmetic. */
-        const bool paced =
-            one_wave && uniform(job.item.rows == job.item.lengths.q_len * params.shape.group);
+        /* A request that fits one tile is limited by memory, unless its keys are dequantised. */
+        const bool paced = !kDequantises && one_wave &&
+                           uniform(job.item.rows == job.item.lengths.q_len * params.shape.group);
         for (int block = blocks - 1; block >= 0; block--, at = at.next()) {
             if (keys && block == min(blocks - 1, kNotice))
                 signals.jobs.ask_for_next();
@@ -257,7 +257,7 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
             const int first_key = number + job.gap();
             const bool live = uniform(job.is_live(block));
             if constexpr (Traits::kConverts)
-                scales.fetch(job, number, live && maps.box_keys);
+                scales.fetch(job, number, live);
             if constexpr (kScalesByGroup)
                 load_group_scales(params, keys, job, number, live && maps.box_keys,
                                   tile + Tile::kBytes - KeyTile::kBytes, pipe, at);
