@@ -44,14 +44,13 @@ struct Queues {
         });
     }
 
-    /* The same for a kernel that has one queue to itself: see work_shape.queues_in_turn. */
-    DEVICE void load_alone(const run_params &params, queue_kind kind) {
+    /* The same for a kernel that takes the prefill queue alone: see work_shape.queues_in_turn. */
+    DEVICE void load_prefill(const run_params &params) {
         load_queues(params, [&](work_queue &decoding, work_queue &prefilling) {
-            const bool decodes = kind == QUEUE_DECODE;
-            (decodes ? prefilling : decoding) = {};
-            (decodes ? decoding : prefilling).workers = gridDim.x;
-            (decodes ? prefill_rank : decode_rank) = -1;
-            (decodes ? decode_rank : prefill_rank) = blockIdx.x;
+            decoding = {};
+            prefilling.workers = gridDim.x;
+            decode_rank = -1;
+            prefill_rank = blockIdx.x;
         });
     }
 

@@ -174,7 +174,7 @@ HOST_DEVICE float queue_ns(const struct work_shape *shape, enum queue_kind kind,
 /* Whether so few workers start on the decode queue that those from prefill will have to end it. */
 HOST_DEVICE bool decode_ends_late(const struct work_shape *shape, const struct batch_bound *bound,
                                   int32_t workers) {
-    return !shape->queues_in_turn && (float)workers < LATE_DECODE_WORKERS * (float)shape->workers &&
+    return (float)workers < LATE_DECODE_WORKERS * (float)shape->workers &&
            (float)workers * bound->ns < DECODE_WORKERS_MARGIN * bound->worker_ns[QUEUE_DECODE];
 }
 
@@ -212,7 +212,7 @@ HOST_DEVICE float split_unit(const struct work_shape *shape, enum queue_kind kin
 
 /* The workers that start on the prefill queue. There are enough to finish its tiles in whole waves,
  * and early, so that all workers end together on the decode queue's smaller items. But the decode
- * queue keeps the workers that it needs. */
+ * queue keeps the workers that it needs, and has them all if it runs first. */
 HOST_DEVICE int32_t prefill_workers_of(const struct work_shape *shape,
                                        const struct queue_load *loads,
                                        const struct batch_bound *bound,
@@ -221,6 +221,8 @@ HOST_DEVICE int32_t prefill_workers_of(const struct work_shape *shape,
         return 0;
     if (loads[QUEUE_DECODE].items == 0.0F)
         return shape->workers;
+    if (shape->queues_in_turn)
+        return 0;
     const float items = loads[QUEUE_PREFILL].items + (float)trial->extra_items;
     const float decoding =
         DECODE_WORKERS_MARGIN * FAST_DIVIDE(bound->worker_ns[QUEUE_DECODE], bound->ns);

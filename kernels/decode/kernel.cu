@@ -1,5 +1,5 @@
-/* The decode-only kernel, for a plan in which every request fits the decode queue. The one for any
- * format also takes that queue of other plans, before prefill/wgmma/converting.cu. */
+/* The decode-only kernel, for a run in which every request fits the decode queue. It also takes
+ * that queue of other runs, before prefill/wgmma/converting.cu. */
 #include "common/run_end.cuh"
 #include "decode/team.cuh"
 
@@ -32,9 +32,7 @@ extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_par
     release_next_kernel();
     const FirstItem first(params, warp_index());
     const FirstKeys keys(params, warp_index());
-    if (threadIdx.x < kWarp && Traits::kConverts)
-        shared->queues.load_alone(params, QUEUE_DECODE);
-    else if (threadIdx.x < kWarp)
+    if (threadIdx.x < kWarp)
         shared->queues.load(params);
     __syncthreads();
     const bool started = decode::start(params, queues, shared->decode, first, keys);

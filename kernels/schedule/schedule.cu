@@ -108,11 +108,10 @@ static DEVICE Choice choose_split(const work_shape &shape, queue_kind kind, cons
     const split_trial trial = trial_of(tally, kind, own.way);
     const bool mixed = model.loads[1 - kind].items > 0.0F;
     const bool alone = mixed && shape.queues_in_turn;
-    const float ns =
-        kind == QUEUE_DECODE && decode_ends_late(&shape, &model.bound, workers)
-            ? late_decode_ns(&shape, &model.loads[kind], &trial, own.team_shift)
-            : queue_ns(&shape, kind, &model.loads[kind], &trial, alone ? shape.workers : workers,
-                       own.team_shift, alone ? 0.0F : model.bound.ns, mixed && !alone);
+    const float ns = kind == QUEUE_DECODE && decode_ends_late(&shape, &model.bound, workers)
+                         ? late_decode_ns(&shape, &model.loads[kind], &trial, own.team_shift)
+                         : queue_ns(&shape, kind, &model.loads[kind], &trial, workers,
+                                    own.team_shift, alone ? 0.0F : model.bound.ns, mixed && !alone);
     const int speed = -__float_as_int(ns); /* positive floats order as their bits do */
     return choice_of(__ffs(__ballot_sync(kAllLanes, speed == warp_max(speed))) - 1);
 }

@@ -90,7 +90,9 @@ static feature_set missing_features(const struct variant *variant, const attn_co
     return config_features(config) & ~(variant->features | ATTN_INPUT_NEW_KV);
 }
 
-static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
+/* For requests of at most so many rows. */
+static enum obstacle obstacle_for_rows(const struct variant *variant, const attn_config *config,
+                                       int32_t rows) {
     if (variant->tier == ATTN_TIER_PLAIN)
         return OBSTACLE_NONE;
     const feature_set features = config_features(config);
@@ -112,9 +114,13 @@ static enum obstacle obstacle_of(const struct variant *variant, const attn_confi
         row_bytes_of(config->k_dtype, config->qk_dim) % piece_bytes(variant, config->k_dtype) ||
         row_bytes_of(config->v_dtype, config->v_dim) % piece_bytes(variant, config->v_dtype))
         return OBSTACLE_ROW_BYTES;
-    if (variant->max_rows && !config->page_budget && config_most_rows(config) > variant->max_rows)
+    if (variant->max_rows && !config->page_budget && rows > variant->max_rows)
         return OBSTACLE_ROWS;
     return missing_features(variant, config) ? OBSTACLE_FEATURES : OBSTACLE_NONE;
+}
+
+static enum obstacle obstacle_of(const struct variant *variant, const attn_config *config) {
+    return obstacle_for_rows(variant, config, config_most_rows(config));
 }
 
 /* The reason is the obstacle of the kernel that came nearest to fitting. */
@@ -209,6 +215,22 @@ static void place_expansion(const attn_config *config, struct choice *choice) {
     choice->scratch_bytes = expansion->scratch_offset + expansion->slots * slot_bytes;
 }
 
+/* A decoder reads the work list that is made for `first`. In a batch-invariant plan it must also
+ * give the same bits, if `first` decodes in other runs. */
+static const struct variant *decoder_for(const attn_target *target, const attn_config *config,
+                                         const struct variant *first) {
+    const bool needs_same_bits = config->flags & ATTN_PLAN_BATCH_INVARIANT && !first->decoder;
+    const struct variant *variant = NULL;
+    for (int32_t i = 0; first->tile_rows && (variant = variant_at(target->arch, i)); i++)
+        if (!variant->tile_rows && variant->tier >= first->tier &&
+            variant->decode_keys == first->decode_keys &&
+            variant->decode_warps == first->decode_warps &&
+            (!needs_same_bits || variant->mma_type == first->mma_type) &&
+            obstacle_for_rows(variant, config, 1) == OBSTACLE_NONE)
+            return variant;
+    return NULL;
+}
+
 attn_status check_target_is_built(const attn_target *target, attn_error *error) {
     if (variant_at(target->arch, 0))
         return ATTN_OK;
@@ -234,10 +256,12 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
     /* A batch-invariant plan's bits must not depend on whether its capacities allow prefill. */
     if (config->flags & ATTN_PLAN_BATCH_INVARIANT && for_any_batch &&
         for_any_batch->tier == ATTN_TIER_TUNED &&
-        for_any_batch->mma_type != choice->first->mma_type)
+        (for_any_batch->mma_type != choice->first->mma_type ||
+         for_any_batch->decode_request_rows < config_most_rows(config)))
         choice->first = for_any_batch;
     if (choice->first->tier < config->min_tier)
         return refuse_tier(target->arch, config, error);
+    choice->decoder = decoder_for(target, config, choice->first);
     choice->expansion = expansion_for(target, config, choice->first);
     choice->shape = shape_of(target, config, choice->first, choice->expansion.reader);
     choice->scratch_bytes =
@@ -262,13 +286,8 @@ static bool may_go_by_words(const struct variant *variant, const struct cache_vi
 
 /* Every row must be aligned for the kernel's loads. Where Q or K comes as two tensors, so must the
  * rows of the tail, and the first tensor must end where a load does. */
-const struct variant *choice_for_run(const struct choice *choice, struct run_params *params) {
-    struct cache_view *cache = &params->cache;
-    const struct variant *first = choice->first;
-    if (first == choice->fallback ||
-        (first->features & FEATURE_GROUPS && !groups_suit_cache(first, cache)))
-        return choice->fallback;
-    cache->by_words = may_go_by_words(first, cache);
+static bool is_aligned_for(const struct variant *variant, const struct run_params *params) {
+    const struct cache_view *cache = &params->cache;
     const uint64_t q = row_address_bits(&params->q) | row_address_bits(&params->q_tail) |
                        (uint64_t)row_bytes_of(params->q.dtype, params->q_dim) |
                        (uint64_t)row_bytes_of(params->q.dtype, key_dim(cache));
@@ -276,13 +295,32 @@ const struct variant *choice_for_run(const struct choice *choice, struct run_par
                        (uint64_t)cache->k.row_bytes;
     const struct token_view *out = &params->results.out;
     const bool pools_aligned =
-        k % piece_bytes(first, cache->k.dtype) == 0 &&
-        pool_address_bits(&cache->v) % piece_bytes(first, cache->v.dtype) == 0;
-    const bool aligned = q % piece_bytes(first, params->q.dtype) == 0 &&
-                         (pools_aligned || cache->by_words) &&
-                         row_address_bits(out) % min32(16, row_bytes_of(out->dtype, 8)) == 0 &&
-                         (params->q_dim | cache->k.dim) % 8 == 0;
-    return aligned ? first : choice->fallback;
+        k % piece_bytes(variant, cache->k.dtype) == 0 &&
+        pool_address_bits(&cache->v) % piece_bytes(variant, cache->v.dtype) == 0;
+    return q % piece_bytes(variant, params->q.dtype) == 0 && (pools_aligned || cache->by_words) &&
+           row_address_bits(out) % min32(16, row_bytes_of(out->dtype, 8)) == 0 &&
+           (params->q_dim | cache->k.dim) % 8 == 0;
+}
+
+const struct variant *choice_decoder_for_run(const struct choice *choice,
+                                             const struct run_params *params) {
+    const bool suits = choice->decoder && is_aligned_for(choice->decoder, params);
+    return suits ? choice->decoder : choice->first->decoder;
+}
+
+const struct variant *choice_for_run(const struct choice *choice, struct run_params *params) {
+    struct cache_view *cache = &params->cache;
+    const struct variant *first = choice->first;
+    if (first == choice->fallback ||
+        (first->features & FEATURE_GROUPS && !groups_suit_cache(first, cache)))
+        return choice->fallback;
+    cache->by_words = may_go_by_words(first, cache);
+    if (!is_aligned_for(first, params))
+        return choice->fallback;
+    const int64_t rows = (int64_t)params->results.tokens * choice->shape.group;
+    const struct variant *decoder =
+        rows <= choice->shape.decode_request_rows ? choice_decoder_for_run(choice, params) : NULL;
+    return decoder ? decoder : first;
 }
 
 struct work_list choice_work_list(const struct choice *choice, char *memory, int32_t round) {

@@ -102,6 +102,8 @@ struct expansion {
 struct choice {
     const struct variant *first;    /* the fastest that takes the config */
     const struct variant *fallback; /* for tensors too unaligned for `first`; may be `first` */
+    /* The fastest decode-only kernel that can take the decode queue in its place, or NULL. */
+    const struct variant *decoder;
     struct work_shape shape;
     struct expansion expansion;
     struct state_layout state;
@@ -123,9 +125,13 @@ int32_t variant_workers(const struct variant *variant, const attn_target *target
 attn_status choice_make(const attn_target *target, const attn_config *config, struct choice *choice,
                         attn_error *error);
 
-/* The first choice if a run's tensors are aligned for it, and otherwise the fallback. It sets
- * params->cache.by_words. */
+/* The first choice if a run's tensors are aligned for it, and otherwise the fallback. Tensors with
+ * too few rows for any prefill get a decode-only kernel. It sets params->cache.by_words. */
 const struct variant *choice_for_run(const struct choice *choice, struct run_params *params);
+
+/* The kernel that takes the decode queue before choice->first, if that one leaves it. */
+const struct variant *choice_decoder_for_run(const struct choice *choice,
+                                             const struct run_params *params);
 
 /* The work list of one round, within a plan's state_bytes of `memory`. */
 struct work_list choice_work_list(const struct choice *choice, char *memory, int32_t round);

@@ -13,6 +13,7 @@ extern const struct image image_attn_combine;
 extern const struct image image_attn_combine_basic;
 
 enum {
+    COMBINE_TASK_CHANNELS = 128,
     MOST_RUN_LAUNCHES = 4 /* mask spans, a decoder, attention and combine */
 };
 
@@ -42,10 +43,24 @@ attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
                              error));
         TRY(load_variant(plan->ctx, plan->choice.expansion.reader, &cuda->reader, error));
     }
+    if (plan->choice.decoder)
+        TRY(load_variant(plan->ctx, plan->choice.decoder, &cuda->decoder, error));
     if (plan->choice.first->decoder)
-        TRY(load_variant(plan->ctx, plan->choice.first->decoder, &cuda->decoder, error));
+        TRY(load_variant(plan->ctx, plan->choice.first->decoder, &cuda->any_decoder, error));
     TRY(load_variant(plan->ctx, plan->choice.first, &cuda->first, error));
     return load_variant(plan->ctx, plan->choice.fallback, &cuda->fallback, error);
+}
+
+static struct cuda_kernel kernel_of(const attn_plan *plan, const struct variant *variant) {
+    const struct cuda_plan *cuda = plan->state;
+    const struct choice *choice = &plan->choice;
+    if (variant == choice->first)
+        return cuda->first;
+    if (variant == choice->decoder)
+        return cuda->decoder;
+    if (variant == choice->expansion.reader)
+        return cuda->reader;
+    return variant == choice->fallback ? cuda->fallback : cuda->any_decoder;
 }
 
 static attn_status schedule_in_steps(attn_plan *plan, const struct schedule_params *params,
@@ -79,21 +94,24 @@ attn_status cuda_schedule(attn_plan *plan, const struct schedule_params *params,
 
 /* More blocks combine many rows sooner, but each costs a little in a run that splits nothing. So a
  * run gets the larger number only if it has a row for each warp of the combine kernel, yet too few
- * to fill half a prefill tile for each worker, so that its tiles are likely to be split. */
-static uint32_t combine_blocks_per_sm(const struct variant *variant,
-                                      const struct run_params *params) {
+ * to fill half a prefill tile for each worker, so that its tiles are likely to be split. No run
+ * gets more blocks than its rows have tasks: see RemainingRows::combine. */
+static uint32_t combine_blocks(const attn_target *target, const struct variant *variant,
+                               const struct run_params *params) {
     const struct work_shape *shape = &params->shape;
     const int64_t rows = (int64_t)params->results.tokens * params->results.heads;
     const int64_t rows_per_worker = rows / shape->workers;
     const bool splits_tiles = rows_per_worker >= COMBINE_THREADS / 32 &&
                               2 * rows_per_worker < shape->queues[QUEUE_PREFILL].rows;
-    return splits_tiles ? variant->combine_blocks_prefill : variant->combine_blocks;
+    const int32_t each = splits_tiles ? variant->combine_blocks_prefill : variant->combine_blocks;
+    const int64_t tasks = rows * ceil_div(params->results.dim, COMBINE_TASK_CHANNELS);
+    return (uint32_t)max64(1, min64(tasks, (int64_t)target->workers * each));
 }
 
-static struct cuda_launch launch_of(const struct variant *variant, struct cuda_kernel kernel,
-                                    const attn_target *target, void **arguments) {
-    return (struct cuda_launch){.kernel = kernel,
-                                .blocks = variant_workers(variant, target),
+static struct cuda_launch launch_of(const attn_plan *plan, const struct variant *variant,
+                                    void **arguments) {
+    return (struct cuda_launch){.kernel = kernel_of(plan, variant),
+                                .blocks = variant_workers(variant, &plan->ctx->target),
                                 .threads = variant->threads,
                                 .shared_bytes = variant->shared_bytes,
                                 .arguments = arguments};
@@ -122,13 +140,12 @@ static attn_status launch_expansion(attn_plan *plan, const struct run_params *pa
     void *span_arguments[] = {(void *)params};
     void *expand_arguments[] = {&pass.expanding};
     void *reader_arguments[] = {&pass.reading, &maps};
-    const struct cuda_launch launches[] = {
-        mask_spans_launch(plan, params, span_arguments),
-        {.kernel = cuda->expand,
-         .blocks = target->workers * EXPAND_BLOCKS_PER_SM,
-         .threads = EXPAND_THREADS,
-         .arguments = expand_arguments},
-        launch_of(reader, cuda->reader, target, reader_arguments)};
+    const struct cuda_launch launches[] = {mask_spans_launch(plan, params, span_arguments),
+                                           {.kernel = cuda->expand,
+                                            .blocks = target->workers * EXPAND_BLOCKS_PER_SM,
+                                            .threads = EXPAND_THREADS,
+                                            .arguments = expand_arguments},
+                                           launch_of(plan, reader, reader_arguments)};
     const int count = sizeof launches / sizeof *launches;
     for (int32_t number = 0; number < run->passes; number++) {
         expansion_prepare(&plan->config, &plan->choice, plan->memory, params, run, number, &pass);
@@ -170,22 +187,21 @@ static attn_status launch_attention(attn_plan *plan, const struct variant *varia
     if (variant->decoder) {
         decoding = *params;
         decoding.list = choice_decoder_list(&plan->choice, *list);
-        launches[count++] = launch_of(variant->decoder, cuda->decoder, target, decoder_arguments);
+        launches[count++] =
+            launch_of(plan, choice_decoder_for_run(&plan->choice, params), decoder_arguments);
     }
-    launches[count] = launch_of(
-        variant, variant == plan->choice.first ? cuda->first : cuda->fallback, target, arguments);
+    launches[count] = launch_of(plan, variant, arguments);
     launches[count++].tickets = variant->decoder ? list->header->counters.claimed : NULL;
 
     struct combine_params combine = {params->results, list->header, list->merges, params->fault,
                                      variant->combine_loads > 0};
     void *combine_arguments[] = {&combine};
     if (!params->ends_run)
-        launches[count++] =
-            (struct cuda_launch){.kernel = cuda->combine,
-                                 .blocks = target->workers * combine_blocks_per_sm(variant, params),
-                                 .threads = COMBINE_THREADS,
-                                 .arguments = combine_arguments,
-                                 .tickets = list->header->counters.claimed};
+        launches[count++] = (struct cuda_launch){.kernel = cuda->combine,
+                                                 .blocks = combine_blocks(target, variant, params),
+                                                 .threads = COMBINE_THREADS,
+                                                 .arguments = combine_arguments,
+                                                 .tickets = list->header->counters.claimed};
     return cuda_launch(queue, launches, count, error);
 }
 

@@ -44,8 +44,9 @@ struct cuda_plan {
     struct cuda_kernel mask_spans;
     struct cuda_kernel combine;
     struct cuda_kernel expand;
-    struct cuda_kernel reader; /* of an expanded cache */
-    struct cuda_kernel decoder;
+    struct cuda_kernel reader;      /* of an expanded cache */
+    struct cuda_kernel decoder;     /* the choice's */
+    struct cuda_kernel any_decoder; /* that choice.first names */
     struct cuda_kernel first;
     struct cuda_kernel fallback;
     struct known_maps maps;

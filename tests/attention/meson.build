@@ -3,6 +3,7 @@ foreach name : [
     'variants',
     'shapes',
     'brief',
+    'few_tokens',
     'memory',
     'mla',
     'fallback',

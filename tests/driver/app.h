@@ -90,7 +90,7 @@ int run_cases(TCase *const cases[], size_t count);
 
 TCase *device_tests(void);
 TCase *call_tests(void);
-TCase *expansion_tests(void);
+TCase *launch_tests(void);
 TCase *failure_tests(void);
 TCase *fork_tests(void);
 TCase *random_tests(void);

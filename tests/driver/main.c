@@ -2,7 +2,7 @@
 #include "app.h"
 
 int main(void) {
-    TCase *const cases[] = {device_tests(), call_tests(),     expansion_tests(), failure_tests(),
+    TCase *const cases[] = {device_tests(), call_tests(),     launch_tests(), failure_tests(),
                             fork_tests(),   lifetime_tests(), random_tests()};
     const size_t count = sizeof cases / sizeof(TCase *);
     for (size_t i = 0; i < count; i++)

@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     if (warp == 2)
         prefetch_code();
     if (threadIdx.x < kWarp)
-        shared->queues.load_alone(params, QUEUE_PREFILL);
+        shared->queues.load_prefill(params);
     if (threadIdx.x == kWarp) {
         shared->signals.init();
         fence_async_proxy();

@@ -29,6 +29,12 @@ enum {
     FAKE_MAP_ADDRESS = 1 /* the word of a fake tensor map that holds its tensor's address */
 };
 
+struct CUfunc_st {
+    atomic_int shared_bytes;
+    bool takes_plan; /* its parameters begin as run_params does */
+    const char *name;
+};
+
 struct fake {
     /* The machine. */
     int version;

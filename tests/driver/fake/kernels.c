@@ -8,11 +8,6 @@ enum {
     DEFAULT_SHARED_BYTES = 48 * 1024
 };
 
-struct CUfunc_st {
-    atomic_int shared_bytes;
-    bool takes_plan; /* its parameters begin as run_params does */
-};
-
 CUresult fake_cuLibraryLoadData(CUlibrary *library, const void *code, CUjit_option *jit,
                                 void **jit_values, unsigned jit_count, CUlibraryOption *options,
                                 void **values, unsigned count) {
@@ -33,7 +28,7 @@ CUresult fake_cuLibraryGetModule(CUmodule *module, CUlibrary library) {
 CUresult fake_cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     static struct CUfunc_st functions[1 << 16];
     static atomic_int count;
-    static struct CUfunc_st fallback = {DEFAULT_SHARED_BYTES, false};
+    static struct CUfunc_st fallback = {DEFAULT_SHARED_BYTES, false, "attn_fallback"};
     BEGIN(cuModuleGetFunction, FALLIBLE | IN_CONTEXT | UNSAFE);
     /* A real driver has one function for each kernel. Only here do its users differ in size. */
     if (strcmp(name, "attn_fallback") == 0) {
@@ -42,6 +37,7 @@ CUresult fake_cuModuleGetFunction(CUfunction *function, CUmodule module, const c
     }
     *function = &functions[(size_t)count++ % (sizeof functions / sizeof *functions)];
     (*function)->shared_bytes = DEFAULT_SHARED_BYTES;
+    (*function)->name = name;
     (*function)->takes_plan = strstr(name, "attn_sm") || strstr(name, "attn_schedule");
     return CUDA_SUCCESS;
 }

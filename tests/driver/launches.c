@@ -1,4 +1,4 @@
-/* Which plans and runs expand their cache, as their scratch and their launches show. */
+/* The kernels that a run launches on sm90, and the scratch that a plan takes for them. */
 #include <stdio.h>
 
 #include "app.h"
@@ -57,7 +57,7 @@ static const struct {
     int32_t longest;
     int passes;
 } runs[] = {
-    {8, 8192, 0},     {2048, 8192, 1},   {2048, 40000, 3},
+    {9, 8192, 0},     {2048, 8192, 1},   {2048, 40000, 3},
     {2048, 65536, 5}, {2048, 262144, 5}, {512, 262144, 1},
 };
 
@@ -67,43 +67,94 @@ static attn_tensor *tensor_new(struct app *app, enum app_tensor which, attn_tens
     return app->tensors[which];
 }
 
-START_TEST(a_run_makes_the_passes_that_its_tensors_could_need) {
+static char launched[1024]; /* the attention kernels of the last run */
+
+static void see_launch(CUfunction function, unsigned cluster_blocks, void **arguments) {
+    (void)cluster_blocks;
+    (void)arguments;
+    static const char prefix[] = "attn_sm90_";
+    const size_t used = strlen(launched);
+    if (strncmp(function->name, prefix, strlen(prefix)) == 0)
+        snprintf(launched + used, sizeof launched - used, "%s ", function->name + strlen(prefix));
+}
+
+/* Makes a plan and runs it once. The cache's rows start `shift` bytes after an aligned place. */
+static void run_once(const attn_config *config, int32_t tokens, int32_t longest, int shift) {
     struct app app = {0};
     fake.arch = ATTN_ARCH_SM90;
     fake.sms = 132;
     EXPECT_OK(app, app_open_context(&app));
-    const attn_config config = config_of(ATTN_U4X2, 0, 0);
-    EXPECT_OK(app, attn_plan_create(app.ctx, &config, &app.plan, &app.error));
-    const attn_tensor_desc rows = {
-        .dtype = ATTN_BF16, .rank = 3, .shape = {runs[_i].tokens, HEADS, DIM}};
-    const attn_tensor_desc pool = {
-        .dtype = ATTN_U4X2, .rank = 4, .shape = {4, PAGE, KV_HEADS, DIM / 2}};
-    const attn_tensor_desc table = {
-        .dtype = ATTN_I32, .rank = 2, .shape = {4, runs[_i].longest / PAGE}};
+    EXPECT_OK(app, attn_plan_create(app.ctx, config, &app.plan, &app.error));
+    const attn_tensor_desc rows = {.dtype = ATTN_BF16, .rank = 3, .shape = {tokens, HEADS, DIM}};
+    const attn_tensor_desc table = {.dtype = ATTN_I32, .rank = 2, .shape = {4, longest / PAGE}};
+    attn_tensor_desc pool = {
+        .dtype = config->k_dtype,
+        .rank = 4,
+        .shape = {4, PAGE, KV_HEADS, config->k_dtype == ATTN_U4X2 ? DIM / 2 : DIM}};
+    pool.struct_size = sizeof pool;
+    EXPECT_OK(app, attn_tensor_describe(tensor_new(&app, APP_K_POOL, pool), &pool, &app.error));
+    pool.address += shift;
+    pool.shape[0]--;
+    EXPECT_OK(app, attn_tensor_create(&pool, &app.tensors[APP_V_POOL], &app.error));
     const attn_cache cache = {.struct_size = sizeof cache,
-                              .k = tensor_new(&app, APP_K_POOL, pool),
-                              .v = tensor_new(&app, APP_V_POOL, pool),
+                              .k = app.tensors[APP_V_POOL],
+                              .v = app.tensors[APP_V_POOL],
                               .pages = tensor_new(&app, APP_TABLE, table)};
     const attn_args args = {.struct_size = sizeof args,
                             .q = tensor_new(&app, APP_Q, rows),
                             .out = tensor_new(&app, APP_OUT, rows)};
     forget_calls();
+    fake.on_launch = see_launch;
     EXPECT_OK(app, attn_plan_run(app.plan, &cache, &args, app.stream, &app.error));
-    const int own = 3; /* the decoder, the converting kernel and the combine kernel */
-    ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], own + 2 * runs[_i].passes);
     app_close(&app);
 }
 
-TCase *expansion_tests(void) {
-    TCase *tests = tcase_create("expansion");
+START_TEST(a_run_makes_the_passes_that_its_tensors_could_need) {
+    const attn_config config = config_of(ATTN_U4X2, 0, 0);
+    run_once(&config, runs[_i].tokens, runs[_i].longest, 0);
+    const int own = 3; /* the decoder, the converting kernel and the combine kernel */
+    ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], own + 2 * runs[_i].passes);
+}
+
+/* A token is four rows of each KV head. */
+static const struct {
+    attn_dtype cache;
+    uint32_t flags;
+    int32_t tokens;
+    int shift;
+    const char *kernels;
+} decodes[] = {
+    {ATTN_BF16, 0, 4, 0, "decode_bf16_d128 "},
+    {ATTN_BF16, 0, 5, 0, "mixed_bf16_d128 "},
+    {ATTN_BF16, ATTN_PLAN_BATCH_INVARIANT, 4, 0, "decode_bf16_d128 "},
+    {ATTN_E4M3, 0, 4, 0, "decode_bf16_e4m3_d128 "},
+    {ATTN_E4M3, 0, 5, 0, "masked_bf16_e4m3_d128 "},
+    /* The decode-only kernel multiplies in another type, and so gives other bits. */
+    {ATTN_E4M3, ATTN_PLAN_BATCH_INVARIANT, 4, 0, "masked_bf16_e4m3_d128 "},
+    {ATTN_U4X2, 0, 8, 0, "decode_bf16_u4x2_d128 "},
+    {ATTN_U4X2, 0, 9, 0, "decode_bf16_u4x2_d128 converting_bf16_any_d128 "},
+    {ATTN_U4X2, 0, 8, 4, "general_bf16_any_d128 "},
+    {ATTN_U4X2, 0, 9, 4, "general_bf16_any_d128 converting_bf16_any_d128 "},
+};
+
+START_TEST(decode_gets_the_fastest_kernel_that_the_tensors_allow) {
+    const attn_config config = config_of(decodes[_i].cache, 0, decodes[_i].flags);
+    run_once(&config, decodes[_i].tokens, PAGE, decodes[_i].shift);
+    ck_assert_str_eq(launched, decodes[_i].kernels);
+}
+
+TCase *launch_tests(void) {
+    TCase *tests = tcase_create("launches");
     const attn_config config = config_of(ATTN_BF16, 0, 0);
     if (support_of(&config).tier != ATTN_TIER_TUNED) {
-        puts("skipped expansion: this build has no sm90 kernels of head dim 128");
+        puts("skipped launches: this build has no sm90 kernels of head dim 128");
         return tests;
     }
     tcase_add_loop_test(tests, only_a_plan_that_may_gain_takes_scratch_for_a_copy, 0,
                         sizeof plans / sizeof *plans);
     tcase_add_loop_test(tests, a_run_makes_the_passes_that_its_tensors_could_need, 0,
                         sizeof runs / sizeof *runs);
+    tcase_add_loop_test(tests, decode_gets_the_fastest_kernel_that_the_tensors_allow, 0,
+                        sizeof decodes / sizeof *decodes);
     return tests;
 }
