@@ -6,6 +6,7 @@
 #include "api/new_keys.h"
 #include "api/query.h"
 #include "core/cache.h"
+#include "core/choice_memory.h"
 #include "core/config.h"
 #include "core/error.h"
 #include "core/structs.h"

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "api/context.h"
+#include "core/choice_memory.h"
 #include "core/config.h"
 #include "core/error.h"
 #include "core/structs.h"

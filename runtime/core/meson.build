@@ -3,6 +3,7 @@ runtime_sources += files(
     'cache.c',
     'cache_rows.c',
     'choice.c',
+    'choice_memory.c',
     'config.c',
     'cost_model.c',
     'error.c',

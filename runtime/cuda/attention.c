@@ -1,5 +1,6 @@
 /* Loading and launching a plan's kernels. Launch shapes depend on capacities alone. */
 #include "contract/schedule_steps.h"
+#include "core/choice_memory.h"
 #include "core/config.h"
 #include "core/error.h"
 #include "core/expansion_pass.h"

@@ -2,6 +2,7 @@
 #include "operators/plan_slots.h"
 
 #include "core/cache.h"
+#include "core/choice_memory.h"
 #include "operators/operator.h"
 #include "operators/pools.h"
 
