@@ -102,7 +102,7 @@ struct expansion {
 struct choice {
     const struct variant *first;    /* the fastest that takes the config */
     const struct variant *fallback; /* for tensors too unaligned for `first`; may be `first` */
-    /* The fastest decode-only kernel that can take the decode queue in its place, or NULL. */
+    /* The fastest decode-only kernel that can take the decode queue of `first`, or NULL. */
     const struct variant *decoder;
     struct work_shape shape;
     struct expansion expansion;

@@ -1,5 +1,5 @@
 /* Runs whose tensors have too few rows for any prefill, which on sm90 get a decode-only kernel
- * whatever their plan allows. */
+ * if one fits their config, though their plan allows prefill. */
 #include "support/suites.h"
 #include "support/trial.h"
 
