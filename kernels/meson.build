@@ -119,7 +119,7 @@ if with_cuda
     # That saves a sixth. CUDA 13 compresses with Zstandard anyway, so it asks no more of a driver.
     packing = 'release 12.' in release ? [] : ['--compress-mode=size']
     foreach rule : rules
-        prefetches_code = rule[1].startswith('prefill/wgmma/')
+        prefetches_code = rule[1].contains('/wgmma/') or rule[1].startswith('decode/')
         kind = prefetches_code ? 'cubin' : 'fatbin'
         image = custom_target(
             input: rule[1],

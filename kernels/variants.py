@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 KIB = 1024
-DECODE_KIB = 162  # the shared memory of a decode-only kernel
 BRIEF_KEYS = 640  # with more in a tile, the pipelined loop makes up for its slower start
 MAX_HEAD_DIM = 576
 MLA_V_DIM = 512
@@ -32,7 +31,8 @@ CODES = re.findall(r"X\(ATTN_(\w+),", QUANTISED_ROWS)
 BYTE_CODES = re.findall(r"X\(ATTN_(\w+), +\w+, +8,", QUANTISED_ROWS)
 
 # Sets of the features in contract/features.h.
-BASIC = ("ATTN_INPUT_SOFT_CAP", "ATTN_INPUT_SINKS", "FEATURE_INVARIANCE")
+UNCAPPED = ("ATTN_INPUT_SINKS", "FEATURE_INVARIANCE")
+BASIC = (*UNCAPPED, "ATTN_INPUT_SOFT_CAP")
 RANGES = (*BASIC, "ATTN_INPUT_KEY_RANGES", "ATTN_INPUT_PREFIXES")
 MASKS = (*BASIC, "ATTN_INPUT_MASK", "FEATURES_BY_TOKEN", "FEATURE_FP8_OUTPUT")
 TILE_SCORES = (*MASKS, "ATTN_INPUT_ALIBI", "ATTN_INPUT_BIAS", "FEATURE_KEPT_KEYS")
@@ -234,16 +234,31 @@ class Layer(NamedTuple):
         )
 
 
-def decode_variant(layer: Layer, kind: str, tier: str, features: tuple[str, ...]) -> Variant:
+def decode_variant(
+    layer: Layer, kind: str, tier: str, features: tuple[str, ...], rows: int = 16
+) -> Variant:
+    """Each of 8 warps has 16 KiB of keys and values, up to 3 KiB of scales, and its queries."""
+    warp_bytes = (16 + 3 * layer.dequantises) * KIB + 2 * rows * layer.qk_dim + 256
     return layer.variant(kind, DECODE, tier, features)._replace(
-        threads=256, shared_bytes=DECODE_KIB * KIB, decode_warps=8
+        threads=256, shared_bytes=8 * warp_bytes, decode_warps=8, decode_rows=rows
     )
 
 
+def plain_decode_variants(layer: Layer, features: tuple[str, ...]) -> Iterator[Variant]:
+    """Up to dim 128 a warp has registers for 32 rows, which then read and dequantise each key once.
+    That loop would slow shorter items, so draft tokens get a kernel of their own."""
+    decode = decode_variant(layer, "decode", "TUNED", features)
+    if layer.qk_dim > 128:
+        yield decode
+        return
+    yield decode._replace(decode_items=1)
+    yield decode_variant(layer, "drafts", "TUNED", features, rows=32)._replace(decode_items=1)
+
+
 def decode_variants(layer: Layer) -> Iterator[Variant]:
-    """For plans with no prefill. The first ones have few features, because code that a short decode
-    only branches around still costs it half a microsecond to fetch."""
-    if layer.gpu.shared_kib < DECODE_KIB or layer.kv == ANY:
+    """For plans with no prefill. The first ones have few features, so that their code comes with the
+    launch: see common/own_code.cuh."""
+    if not layer.gpu.wgmma or layer.kv == ANY:
         return
     scales = ("ATTN_INPUT_TOKEN_SCALES",) if layer.dequantises else ()
     kinds = {"decode": BASIC if layer.kv == "E4M3" else BASIC + scales}
@@ -255,6 +270,7 @@ def decode_variants(layer: Layer) -> Iterator[Variant]:
     if not layer.dequantises:
         writing = decode_variant(layer, "writing", "TUNED", (*BASIC, "ATTN_INPUT_NEW_KV"))
         yield writing._replace(needs="ATTN_INPUT_NEW_KV")
+    yield from plain_decode_variants(layer, kinds.pop("decode"))
     for kind, features in kinds.items():
         yield decode_variant(layer, kind, "TUNED", features)
 
@@ -282,7 +298,7 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
         decode_warps=8,
         tile_rows=64 * consumers,
         tile_keys=keys.get(layer.qk_dim, 128),
-        brief_keys=BRIEF_KEYS if features == BASIC and not layer.dequantises else 0,
+        brief_keys=BRIEF_KEYS if features in (UNCAPPED, BASIC) and not layer.dequantises else 0,
     )
 
 
@@ -299,8 +315,10 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
     for qk_dim, v_dim in SMALLER_DIMS.get(layer.qk_dim, ()):
         yield wgmma_variant(layer._replace(qk_dim=qk_dim, v_dim=v_dim), "mixed", BASIC)
     if layer.qk_dim == 64:  # gpt-oss's window of 128 then takes two shorter blocks
-        yield wgmma_variant(layer, "windowed", BASIC)._replace(tile_keys=80, is_for_windows=True)
-    yield wgmma_variant(layer, "mixed", BASIC)
+        yield wgmma_variant(layer, "windowed", UNCAPPED)._replace(tile_keys=80, is_for_windows=True)
+    # Without a soft cap, both the brief loop and decode come with the launch: see own_code.cuh.
+    yield wgmma_variant(layer, "mixed", UNCAPPED)
+    yield wgmma_variant(layer, "capped", BASIC)
     if layer.qk_dim <= 128:  # calls that share a prefix are short, and masks are much to fetch
         yield wgmma_variant(layer, "ranged", RANGES)
     yield wgmma_variant(layer, "masked", MASKS)
@@ -436,7 +454,7 @@ def fp4_variants(layer: Layer) -> Iterator[Variant]:
         return
     features = (*BASIC, "FEATURE_GROUPS")
     if layer.gpu.wgmma:
-        yield decode_variant(layer, "decode", "TUNED", features)
+        yield from plain_decode_variants(layer, features)
         yield wgmma_variant(layer, "mixed", features)._replace(mma_type=layer.q, pv_type=layer.q)
     else:
         yield mma_variant(layer, "general", features, warp_rows=4096 // layer.qk_dim)

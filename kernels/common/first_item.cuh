@@ -37,8 +37,13 @@ class FirstItem {
     }
 
     DEVICE void keep(const work_item &item, uint32_t serial) const {
+        keep(params_, place_, item, serial);
+    }
+
+    static DEVICE void keep(const run_params &params, int place, const work_item &item,
+                            uint32_t serial) {
         const uint32_t word = reinterpret_cast<const uint32_t *>(&item)[own_word()];
-        store_relaxed(words_of(params_, place_) + own_word(), uint64_t{serial} << 32 | word);
+        store_relaxed(words_of(params, place) + own_word(), uint64_t{serial} << 32 | word);
         __syncwarp();
     }
 

@@ -266,15 +266,17 @@ class CodeLoader {
 
     const run_params &params_;
     const Job &job_;
-    /* The job's fields that every block needs: copies in registers, but at dim 256, where registers
-     * are short, references to shared memory. */
+    /* The job's fields that every block needs: copies in registers, but at dim 256 or with 32
+     * rows of 4-bit codes, where registers are short, references to shared memory. */
+    static constexpr bool kIsCramped =
+        Traits::kVDim == 256 || (Traits::kDecodeRows > 16 && Format::kPacked > 2);
     template <class T>
-    using Held = std::conditional_t<(Traits::kVDim < 256), const T, const T &>;
+    using Held = std::conditional_t<kIsCramped, const T &, const T>;
     Held<kv_source> source_ = job_.inputs.source;
     Held<key_range> keys_ = job_.item.keys;
     const L2Policy policy_ = policy_of<Reuse::kNever>(params_, job_.item);
     const int first_row_;
-    const int head_;
+    Held<int> head_;
     int next_key_;
     kv_place place_ = {}; /* the page and slot of this lane's row in the block being loaded */
     kv_place next_place_; /* the same in the next block */

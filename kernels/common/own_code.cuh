@@ -1,28 +1,34 @@
 /* Prefetching a kernel's own code into the L2 cache.
  *
- * A layer's matrix products evict the code, and the wgmma prefill kernels have over 200 KB of it.
- * Fetched as it runs, each jump to a cold line would wait for memory. */
+ * A layer's matrix products evict the code. On sm90 the launch itself fetches a kernel's first
+ * 64 KiB, within which a jump costs little. A short decode whose code lies past those takes about
+ * 6 microseconds longer, or 1 with this prefetch. */
 #pragma once
 
 #include "common/warp.cuh"
 #include "contract/launch.h"
 #include "ptx/global.cuh"
 
-extern "C" __global__ void VARIANT_KERNEL(const __grid_constant__ run_params params,
-                                          const __grid_constant__ prefill_maps maps);
-
-/* The code's first byte and its end. Both are 0 unless code_bounds.py has rewritten them. */
-extern "C" {
-__constant__ decltype(&VARIANT_KERNEL) code_bounds[2] = {VARIANT_KERNEL, VARIANT_KERNEL};
-}
-
-/* One warp of each block calls this, and takes its share. */
-DEVICE void prefetch_code() {
-    const char *end = reinterpret_cast<const char *>(code_bounds[1]);
-    const char *line = reinterpret_cast<const char *>(code_bounds[0]) +
-                       (lane_index() * gridDim.x + blockIdx.x) * kCacheLineBytes;
+/* One warp of each block calls this, and takes its share of the lines from `first` to `end`. */
+DEVICE void prefetch_lines(const char *first, const char *end) {
+    const char *line = first + (lane_index() * gridDim.x + blockIdx.x) * kCacheLineBytes;
 #pragma unroll 1
     for (; line < end; line += kWarp * gridDim.x * kCacheLineBytes)
         prefetch_line(line);
     __syncwarp();
 }
+
+/* The same for the kernel's code. */
+DEVICE void prefetch_code();
+
+/* Takes the kernel's parameters, and defines prefetch_code. code_bounds is the code's first byte
+ * and its end, or 0 unless code_bounds.py has rewritten it. */
+#define DEFINE_PREFETCH_CODE(...)                                                                  \
+    extern "C" {                                                                                   \
+    __global__ void VARIANT_KERNEL(__VA_ARGS__);                                                   \
+    __constant__ decltype(&VARIANT_KERNEL) code_bounds[2] = {VARIANT_KERNEL, VARIANT_KERNEL};      \
+    }                                                                                              \
+    DEVICE void prefetch_code() {                                                                  \
+        prefetch_lines(reinterpret_cast<const char *>(code_bounds[0]),                             \
+                       reinterpret_cast<const char *>(code_bounds[1]));                            \
+    }

@@ -4,65 +4,78 @@
 #pragma once
 
 #include "common/splits.cuh"
+#include "contract/launch.h"
 
 class RemainingRows {
   public:
     static constexpr int kWarps = COMBINE_THREADS / kWarp;
 
-    /* Shared memory, through which warps add up their splits. */
+    /* Shared memory, through which the warps of a team add up their splits. */
     template <int kWidth>
-    using Sums = Partial<kWidth>[kWarps][kWarp];
+    struct Sums {
+        Channels<kWidth> out[kWarps][kWarp >> kMostGroupShift];
+        softmax_state states[kWarps];
+    };
 
     /* `warp` counts among the block's kWarps. */
     DEVICE RemainingRows(const run_results &results, const work_header &header, int warp)
         : results_(results), header_(header), warp_(warp) {}
 
     /* Combines `count` merges, as block number `rank` of `blocks`. `barrier` is a named barrier for
-     * its warps. A task is 32 * kWidth channels of one row. 1 << shift warps share its splits,
-     * enough that each warp has about one round of loads. */
+     * its warps. A lane takes kWidth channels, which must divide the head dim.
+     *
+     * A task is a slice of one row's channels. The more splits, the narrower the slices, so that a
+     * warp loads all the splits at once. Past kWarp splits, a team of warps shares them.
+     * Neighbouring tasks go to different blocks, since one SM loads slowly even from L2. */
     template <int kWidth>
     DEVICE void combine(const work_merge *merges, int count, uint32_t rank, uint32_t blocks,
                         Sums<kWidth> &by_warp, int barrier) const {
-        const uint32_t q_heads = results_.heads;
-        const uint32_t slices = ceil_div(results_.dim, kWarp * kWidth);
-        const uint32_t tasks = count * q_heads * slices;
-        int shift = 0;
-        while (1 << shift < kWarps && kInFlight << shift < header_.most_splits)
-            shift++;
-        const int member = warp_ & ((1 << shift) - 1);
+        const int shift = sharing_shift(count);
+        const int group_shift = min(shift, kMostGroupShift);
+        const int team_shift = shift - group_shift;
+        const int member = warp_ & ((1 << team_shift) - 1);
+        const int slice_lanes = kWarp >> group_shift;
+        const uint32_t heads = results_.heads;
+        const uint32_t slices = ceil_div(results_.dim, slice_lanes * kWidth);
+        const uint32_t tasks = count * heads * slices;
 
-        for (uint32_t first = rank * (kWarps >> shift); first < tasks;
-             first += blocks * (kWarps >> shift)) {
-            const uint32_t task = min(first + (warp_ >> shift), tasks - 1);
-            const work_merge merge = merges[task / slices / q_heads];
-            const int head = task / slices % q_heads;
-            const int channel = (task % slices * kWarp + lane_index()) * kWidth;
-            wait_for_prior_kernel();
+#pragma unroll 1
+        for (uint32_t first = rank; first < tasks; first += blocks * (kWarps >> team_shift)) {
+            const uint32_t task = first + (warp_ >> team_shift) * blocks;
+            if (task >= tasks && team_shift == 0)
+                break;
+            const uint32_t row = min(task, tasks - 1) / slices;
+            const work_merge merge = merges[row / heads];
+            const int head = row % heads;
+            const int channel =
+                (task % slices * slice_lanes + (lane_index() & (slice_lanes - 1))) * kWidth;
+            const bool stores =
+                task < tasks && member == 0 && lane_index() < slice_lanes && channel < results_.dim;
+            char *out = token_at(&results_.out, merge.token, head);
 
-            Partial<kWidth> total;
-            total.template add_scratch<kInFlight>(results_, merge, head, channel,
-                                                  member * kInFlight, kInFlight << shift);
-            if (shift > 0) {
-                by_warp[warp_][lane_index()] = total;
-                barrier_sync(barrier, COMBINE_THREADS);
-                if (member == 0)
-                    total.template add<kWarps - 1>((1 << shift) - 1, [&](int i) {
-                        return by_warp[warp_ + 1 + i][lane_index()];
-                    });
-                barrier_sync(barrier, COMBINE_THREADS);
+            SplitSum<kWidth> total(group_shift);
+            add_scratch(total, merge, head, channel, member * kWarp, kLaneSplits << shift);
+            if (team_shift > 0)
+                add_team(total, by_warp, 1 << team_shift, barrier);
+            if (stores) {
+                const row_target target =
+                    finish_final(&results_, merge.token, head, total.state, channel == 0);
+                store({out, target.dtype, target.factor}, channel, total.out.at);
             }
-            if (member == 0 && channel < results_.dim && first + (warp_ >> shift) < tasks)
-                store(finish_final(&results_, merge.token, head, total.state, channel == 0),
-                      channel, total.out.at);
+            __syncwarp();
         }
+    }
+
+    DEVICE bool needs_filling() const {
+        return !list_is_ready(&header_, results_.tokens) || results_.flags & ATTN_RUN_ZERO_PADDING;
     }
 
     /* Gives padding rows zeros, if the run asks for that. If the run could not go ahead, it gives
      * all rows NaN, and reports why. */
     DEVICE void fill(uint64_t *fault) const {
-        const bool ready = list_is_ready(&header_, results_.tokens);
-        if (!RARELY(!ready || results_.flags & ATTN_RUN_ZERO_PADDING))
+        if (!RARELY(needs_filling()))
             return;
+        const bool ready = list_is_ready(&header_, results_.tokens);
         wait_for_prior_kernel();
         if (blockIdx.x == 0 && warp_ == 0 && lane_index() == 0)
             run_is_ready(&results_, &header_, fault);
@@ -85,7 +98,68 @@ class RemainingRows {
     }
 
   private:
-    static constexpr int kInFlight = 8; /* splits that a warp loads at once */
+    static constexpr int kWarpsShift = 3;
+    static_assert(1 << kWarpsShift == kWarps && kWarps <= kLaneSplits, "a lane adds up a team");
+
+    /* 1 << shift groups of lanes share a row's splits. More groups load them in fewer rounds, but
+     * make more tasks, also of the rows with few splits. This sets the order of the sums, so it
+     * depends on the work list alone, and is fixed for the splits of a batch-invariant plan. */
+    DEVICE int sharing_shift(int merges) const {
+        constexpr int kRowsPerSplit = 128; /* at which halving the rounds just pays */
+        const int most = header_.most_splits;
+        const int rows = merges * results_.heads * ceil_div(results_.dim, 4 * kWarp);
+        int shift = most > kLaneSplits;
+#pragma unroll 1
+        while (kLaneSplits << shift < most && shift < kMostGroupShift + kWarpsShift &&
+               rows << 2 * shift <= kRowsPerSplit * most)
+            shift++;
+        return shift;
+    }
+
+    /* Adds a round of splits from `first` on, and so every `stride` splits. The addresses are made
+     * before the wait, which leaves less to do after it. */
+    template <int kWidth>
+    DEVICE void add_scratch(SplitSum<kWidth> &total, const work_merge &merge, int head, int channel,
+                            int first, int stride) const {
+        const uint32_t heads = results_.heads, dim = results_.dim;
+        const uint32_t split_bytes = uniform(heads * dim * sizeof(float));
+#pragma unroll 1
+        do {
+            const uint32_t row = merge.first_partial + first * heads + head;
+            const softmax_state *state = results_.partial_states + (row + lane_index() * heads);
+            const char *channels = reinterpret_cast<const char *>(
+                results_.partial_out +
+                ((row + total.first_split() * heads) * dim + min(channel, dim - kWidth)));
+            wait_for_prior_kernel_after(state, channels);
+            total.add(
+                min(merge.splits - first, min(stride, kWarp)), [&] { return *state; },
+                [&](int i) {
+                    const char *from = strided_address(channels, i, split_bytes);
+                    ASSUME_GLOBAL(from);
+                    return *reinterpret_cast<const Channels<kWidth> *>(from);
+                });
+            first += stride;
+        } while (first < merge.splits);
+        total.finish();
+    }
+
+    /* Makes the total of a team's first warp that of all its `size` warps. */
+    template <int kWidth>
+    DEVICE void add_team(SplitSum<kWidth> &total, Sums<kWidth> &by_warp, int size,
+                         int barrier) const {
+        const int place = lane_index() % (kWarp >> kMostGroupShift);
+        if (lane_index() == place)
+            by_warp.out[warp_][place] = total.out;
+        if (lane_index() == 0)
+            by_warp.states[warp_] = total.state;
+        barrier_sync(barrier, COMBINE_THREADS);
+        total = SplitSum<kWidth>(0);
+        total.add(
+            warp_ & (size - 1) ? 0 : size, [&] { return by_warp.states[warp_ + lane_index()]; },
+            [&](int i) { return by_warp.out[warp_ + i][place]; });
+        total.finish();
+        barrier_sync(barrier, COMBINE_THREADS);
+    }
 
     /* The output need not be aligned, so this stores single elements. */
     template <int kWidth>

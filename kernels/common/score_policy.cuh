@@ -36,13 +36,13 @@ class ScorePolicy {
      * can take, for ALiBi, for the keys that a mask leaves clear, and for a bias. */
     static DEVICE void begin_pipelined_job(const run_params &params, Job &job) {
         job.tanh_scale = 0.0F;
-        if (params.soft_cap != 0.0F && params.soft_cap <= kTanhCaps && job.scale > 0.0F) {
+        if (run_has_soft_cap(&params) && params.soft_cap <= kTanhCaps && job.scale > 0.0F) {
             job.tanh_scale = __fdividef(job.scale, params.soft_cap * LOG2_E);
             job.scale = params.soft_cap * LOG2_E;
             job.unmasked = item_uniform_keys(&params, &job.item);
         }
         if (only_slopes_adjust(&params) && !params.shape.tree && !run_has_query_scales(&params) &&
-            (params.soft_cap == 0.0F || job.tanh_scale != 0.0F))
+            (!run_has_soft_cap(&params) || job.tanh_scale != 0.0F))
             job.unmasked = item_unmasked_keys(&params, &job.item);
         if constexpr (MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS)) {
             if (run_has_mask_spans(&params) &&
@@ -124,19 +124,20 @@ class ScorePolicy {
             }
         }
 
-        DEVICE float apply(float (&scores)[1][kCount], int first_key) {
+        DEVICE float apply(float (&scores)[kCount], int first_key) {
             const run_params &params = policy_.params_;
             if (!kHasForms || !RARELY(has(first_key))) {
-                const float scale = policy_.apply(scores, first_key);
+                const float scale =
+                    policy_.apply(reinterpret_cast<float (&)[1][kCount]>(scores), first_key);
                 if (kHasBias && RARELY(first_key < keys_.begin))
                     prepare(first_key + 2 * kCount);
                 return scale;
             }
             if (kHasBias && !scores_have_terms(&params)) {
-                bias_.apply(scores[0], first_key);
+                bias_.apply(scores, first_key);
                 prepare(first_key + 2 * kCount);
             } else if (MAY_HAVE(ATTN_INPUT_ALIBI)) {
-                alibi_.apply(scores[0], policy_.job_.scale, first_key, params.symmetric_slopes);
+                alibi_.apply(scores, policy_.job_.scale, first_key, params.symmetric_slopes);
             }
             return 1.0F;
         }
@@ -150,13 +151,14 @@ class ScorePolicy {
         DEVICE void begin(int first_key) {
             const run_params &params = policy_.params_;
             const Job &job = policy_.job_;
-            if (params.soft_cap != 0.0F || params.shape.tree || run_has_query_scales(&params))
+            if (run_has_soft_cap(&params) || params.shape.tree || run_has_query_scales(&params))
                 return;
             const BiasForm form = kHasBias ? bias_form_of(params, job.inputs) : BiasForm::kNone;
             if (only_slopes_adjust(&params))
-                alibi_ = AlibiRows(params, job.item, 0);
+                alibi_ = AlibiRows(params, job.item, policy_.first_row_);
             else if (form != BiasForm::kNone)
-                bias_ = BiasRows<kCount, false>(params, job.item, job.inputs, 0, form, job.scale);
+                bias_ = BiasRows<kCount, false>(params, job.item, job.inputs, policy_.first_row_,
+                                                form, job.scale);
             else
                 return;
             keys_ = keys_within(job.item.common, job.item.keys);
@@ -211,7 +213,7 @@ class ScorePolicy {
      * rows' `prepare` before the scores are ready, and then their `apply`. */
     template <class Loop>
     DEVICE void with_unmasked_rows(Loop loop) const {
-        if constexpr (Job::kPipelined) {
+        if constexpr (kHasTanhCap) {
             if (uniform(job_.tanh_scale != 0.0F))
                 return loop([&] { return UnmaskedRows<true, kHasAlibi>(*this); });
         }
@@ -229,6 +231,7 @@ class ScorePolicy {
     }
 
   private:
+    static constexpr bool kHasTanhCap = Job::kPipelined && MAY_HAVE(ATTN_INPUT_SOFT_CAP);
     static constexpr bool kHasAlibi = Job::kPipelined && MAY_HAVE(ATTN_INPUT_ALIBI);
 
     /* The unmasked path, with what it needs of the job held in registers. */
@@ -263,7 +266,7 @@ class ScorePolicy {
 
     /* If not 0, a score is tanh(q.k * tanh_scale) * job.scale. */
     DEVICE float tanh_scale() const {
-        if constexpr (Job::kPipelined)
+        if constexpr (kHasTanhCap)
             return job_.tanh_scale;
         else
             return 0.0F;

@@ -8,7 +8,7 @@
 /* Whether scaling can be left to the softmax's FMA: there is no soft cap, and the scale is
  * positive, so that the largest raw score is also the largest scaled one. */
 DEVICE bool scale_suffices(const run_params &params, float scale) {
-    return scale > 0.0F && params.soft_cap == 0.0F;
+    return scale > 0.0F && !run_has_soft_cap(&params);
 }
 
 /* Up to this cap, score_under_small_cap moves a probability less than rounding it to f16 does. */
@@ -57,9 +57,9 @@ template <int kCount>
 DEVICE float scale_scores(float (&scores)[kCount], const run_params &params, float scale) {
     if (scale_suffices(params, scale) && !scores_need_adjusting(&params))
         return scale;
-    if (RARELY(params.soft_cap > kSmallCaps)) {
+    if (MAY_HAVE(ATTN_INPUT_SOFT_CAP) && RARELY(params.soft_cap > kSmallCaps)) {
         apply_large_cap(scores, scale, params.soft_cap);
-    } else if (params.soft_cap != 0.0F) {
+    } else if (run_has_soft_cap(&params)) {
 #pragma unroll
         for (int i = 0; i < kCount; i++)
             scores[i] = score_under_small_cap(scores[i], scale, params.soft_cap);

@@ -1,70 +1,89 @@
-/* Combining the splits of a split-KV row. */
+/* Adding up the splits of a split-KV row, in a warp.
+ *
+ * Every split run ends with this, so the chain from the loads to the sum is short. Each lane loads
+ * the softmax state of one split, and finds that split's weight. The lanes also form 1, 2 or 4
+ * groups, each of which loads the channels of kLaneSplits splits. */
 #pragma once
 
 #include "common/warp.cuh"
 #include "contract/finish.h"
-#include "contract/launch.h"
 
-/* A partial result: a lane's kWidth channels of one row's unnormalised output, and the row's
- * softmax state. More than four channels lie in runs of four, kPitch channels apart. */
-template <int kWidth, int kPitch = 0>
-struct Partial {
-    static constexpr int kRun = kWidth < 4 ? kWidth : 4;
-    struct alignas(4 * kRun) Run {
-        float at[kRun];
-    };
-    struct alignas(Run) Channels {
-        float at[kWidth];
-    };
-    Channels out = {};
+constexpr int kLaneSplits = 8;
+constexpr int kMostGroupShift = 2;
+
+static_assert(kLaneSplits << kMostGroupShift == kWarp, "a lane loads each split's state");
+
+/* Neighbouring channels of a row's unnormalised output. */
+template <int kWidth>
+struct alignas(sizeof(float) * kWidth) Channels {
+    float at[kWidth];
+};
+
+/* The largest of the lanes' numbers. A lane with NaN may make it NaN. */
+DEVICE float largest_of_lanes(float own) {
+    const auto flip_negative = [](int32_t bits) { return bits ^ (bits >> 31 & INT32_MAX); };
+    return __int_as_float(flip_negative(warp_max(flip_negative(__float_as_int(own)))));
+}
+
+template <int kWidth>
+class SplitSum {
+  public:
+    Channels<kWidth> out = {};
     softmax_state state = {-INFINITY, 0.0F};
 
-    /* Merges load(0) to load(count - 1) into this one, but at most kAtOnce of them, so that all
-     * their loads are in flight together. */
-    template <int kAtOnce, class Load>
-    DEVICE void add(int count, Load load) {
-        Partial splits[kAtOnce];
-#pragma unroll
-        for (int i = 0; i < kAtOnce; i++)
-            if (i < count)
-                splits[i] = load(i);
-        const Partial before = *this;
-        *this = {{}, {state.max, 0.0F}};
-#pragma unroll
-        for (int i = 0; i < kAtOnce; i++)
-            state.max = fmaxf(state.max, splits[i].state.max);
-        add_shifted(before);
-#pragma unroll
-        for (int i = 0; i < kAtOnce; i++)
-            add_shifted(splits[i]);
+    DEVICE explicit SplitSum(int group_shift) : group_shift_(group_shift) {}
+
+    /* This lane's first split, within a round of kLaneSplits for each group. */
+    DEVICE int first_split() const {
+        return (lane_index() >> (5 - group_shift_)) * kLaneSplits;
     }
 
-    /* Merges splits from scratch, in batches of kAtOnce. The first batch begins at split `first`,
-     * and each later one `stride` splits further on. */
-    template <int kAtOnce>
-    DEVICE void add_scratch(const run_results &results, const work_merge &merge, int head,
-                            int channel, int first, int stride) {
-        const int dim = results.dim;
-        for (int split = first; split < merge.splits; split += stride)
-            add<kAtOnce>(merge.splits - split, [&](int i) {
-                const int row = merge.first_partial + (split + i) * results.heads + head;
-                Channels loaded;
+    /* Adds a round of `count` splits. own_state() gives the state of the split with this lane's
+     * number, and channels(i) this lane's channels of split first_split() + i. */
+    template <class State, class Load>
+    DEVICE void add(int count, State own_state, Load channels) {
+        softmax_state own = {-INFINITY, 0.0F};
+        if (lane_index() < count)
+            own = own_state();
+        Channels<kWidth> splits[kLaneSplits] = {};
 #pragma unroll
-                for (int run = 0; run < kWidth / kRun; run++) {
-                    const int at = row * dim + min(channel + run * kPitch, dim - kRun);
-                    reinterpret_cast<Run *>(loaded.at)[run] =
-                        *reinterpret_cast<const Run *>(results.partial_out + at);
-                }
-                return Partial{loaded, results.partial_states[row]};
-            });
+        for (int i = 0; i < kLaneSplits; i++)
+            if (i < count - first_split())
+                splits[i] = channels(i);
+        __syncwarp(); /* or ptxas would wait for the state before it had issued those loads */
+
+        const float max = fmaxf(state.max, largest_of_lanes(own.max));
+        const float weight = state_shift(own, max);
+        if (state.max != -INFINITY) {
+            const float earlier = state_shift(state, max);
+            state.sum *= earlier;
+#pragma unroll
+            for (int channel = 0; channel < kWidth; channel++)
+                out.at[channel] *= earlier;
+        }
+        state = {max, fmaf(own.sum, weight, state.sum)};
+#pragma unroll
+        for (int i = 0; i < kLaneSplits; i++) {
+            const float of_split = __shfl_sync(kAllLanes, weight, first_split() + i);
+#pragma unroll
+            for (int channel = 0; channel < kWidth; channel++)
+                out.at[channel] = fmaf(splits[i].at[channel], of_split, out.at[channel]);
+        }
+    }
+
+    /* Follows the last round, and gives every group the sums of all. */
+    DEVICE void finish() {
+        state.sum = lanes_sum(state.sum);
+#pragma unroll
+        for (int shift = 1; shift <= kMostGroupShift; shift++) {
+#pragma unroll
+            for (int channel = 0; channel < kWidth; channel++) {
+                const float other = __shfl_xor_sync(kAllLanes, out.at[channel], kWarp >> shift);
+                out.at[channel] += shift <= group_shift_ ? other : 0.0F;
+            }
+        }
     }
 
   private:
-    DEVICE void add_shifted(const Partial &split) {
-        const float shift = state_shift(split.state, state.max);
-        state.sum += split.state.sum * shift;
-#pragma unroll
-        for (int i = 0; i < kWidth; i++)
-            out.at[i] += split.out.at[i] * shift;
-    }
+    int group_shift_;
 };

@@ -125,6 +125,12 @@ HOST_DEVICE float team_key_ns(const struct queue_shape *queue, int32_t team_shif
     return fmaxf(queue->warp_key_ns * (float)(8 >> team_shift) / 8.0F, queue->worker_key_ns);
 }
 
+/* Starting and finishing an item. A warp alone takes as long again to store 32 rows. */
+HOST_DEVICE float team_item_ns(const struct queue_shape *queue, int32_t team_shift) {
+    const bool is_tall = queue->warps > 1 && queue->rows > 16;
+    return queue->item_ns * (1.0F + (is_tall ? (float)(8 >> team_shift) / 8.0F : 0.0F));
+}
+
 HOST_DEVICE float combining_ns(const struct work_shape *shape, const struct queue_shape *queue,
                                const struct queue_load *load, const struct split_trial *trial) {
     if (!trial->partial_rows)
@@ -150,8 +156,8 @@ HOST_DEVICE float queue_ns(const struct work_shape *shape, enum queue_kind kind,
     const float key_ns = team_key_ns(queue, team_shift);
     const float mean_keys = FAST_DIVIDE(load->keys, items);
     const float longest_keys = (float)trial->longest * (float)queue->block_keys;
-    const float alone_ns =
-        queue->item_ns + fmaxf(mean_keys, (float)(queue->block_keys << team_shift)) * key_ns;
+    const float alone_ns = team_item_ns(queue, team_shift) +
+                           fmaxf(mean_keys, (float)(queue->block_keys << team_shift)) * key_ns;
     const float memory_ns = FAST_DIVIDE(load->read_keys, items) * shape->memory_key_ns;
     const float waves = FAST_DIVIDE(items, teams);
     const float full_waves = floorf(waves - FAST_DIVIDE(0.5F, teams));

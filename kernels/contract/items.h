@@ -102,24 +102,25 @@ HOST_DEVICE int32_t items_per_token(const struct work_shape *shape) {
     return ceil_div(shape->group, shape->queues[QUEUE_DECODE].rows);
 }
 
-/* Sets the KV head, rows and split of item number `index` of a decode entry. Heads vary fastest and
- * then rows, so that items that run at the same time read the same pages. */
+/* Sets the KV head, rows and split of item number `index` of a decode entry. Rows vary fastest and
+ * then heads, so that items that run at the same time read the same keys and pages. */
 HOST_DEVICE void decode_item_place(const struct work_shape *shape, int32_t index,
                                    struct work_item *item) {
+    const int32_t most = shape->queues[QUEUE_DECODE].rows;
+    if (!pages_are_selected(shape) && RARELY(item->rows > most)) {
+        const uint32_t items = (uint32_t)row_items(&shape->queues[QUEUE_DECODE], item->rows);
+        item->first_row = (int32_t)((uint32_t)index % items) * most;
+        item->rows = min32(most, item->rows - item->first_row);
+        index = (int32_t)((uint32_t)index / items);
+    }
     item->split = divide(index, shape->by_kv_heads);
     item->head = index - item->split * shape->kv_heads;
-    const int32_t most = shape->queues[QUEUE_DECODE].rows;
     if (pages_are_selected(shape)) {
         const int32_t run = item->split / item->splits;
         const int32_t within = run % items_per_token(shape) * most;
         item->split %= item->splits;
         item->first_row = run / items_per_token(shape) * shape->group + within;
         item->rows = min32(most, shape->group - within);
-    } else if (RARELY(item->rows > most)) {
-        const uint32_t items = (uint32_t)row_items(&shape->queues[QUEUE_DECODE], item->rows);
-        item->first_row = (int32_t)(items - 1 - (uint32_t)item->split % items) * most;
-        item->split = (int32_t)((uint32_t)item->split / items);
-        item->rows = min32(most, item->rows - item->first_row);
     }
 }
 

@@ -110,6 +110,10 @@ HOST_DEVICE struct item_inputs item_open(const struct run_params *params, struct
     return inputs;
 }
 
+HOST_DEVICE bool run_has_soft_cap(const struct run_params *params) {
+    return MAY_HAVE(ATTN_INPUT_SOFT_CAP) && params->soft_cap != 0.0F;
+}
+
 /* The factor from q.k, with k as stored, to a base-2 exponent. */
 HOST_DEVICE float score_scale(const struct run_params *params, int32_t kv_head) {
     return params->scale * pool_scale(&params->cache.k, kv_head) * LOG2_E;

@@ -1,8 +1,8 @@
 /* The decode main loop: one warp's pass over its share of a decode item's keys, on mma.sync.
  *
- * The warp holds Q in registers. Blocks of 16 or 32 keys come by cp.async, K and V in turn, through
- * a ring in shared memory that is the warp's own, so it waits for no other warp. On sm75
- * the blocks under way are in registers instead. */
+ * The warp has one or two blocks of 16 rows. Blocks of 16 or 32 keys come by cp.async, K and V in
+ * turn, through a ring in shared memory that is the warp's own, so it waits for no other warp. On
+ * sm75 the blocks under way are in registers instead. */
 #pragma once
 
 #include <algorithm>
@@ -11,29 +11,29 @@
 #include "common/job.cuh"
 #include "common/kv_loader.cuh"
 #include "common/mma_products.cuh"
+#include "decode/queries.cuh"
 #include "decode/rope.cuh"
-#include "formats/query_range.cuh"
 
 namespace decode {
 
-constexpr int kWarps = Traits::kDecodeWarps;
-constexpr int kSteps = Traits::kQkDim / 16;
-
-static_assert(Traits::kDecodeRows == 16, "an item has the rows of one MMA");
-
 /* The block's last kWarps warps work on the decode queue. */
+constexpr int kWarps = Traits::kDecodeWarps;
+constexpr int kFirstWarp = Traits::kThreads / kWarp - kWarps;
+constexpr bool kHasCodes = kBytesOf<Traits::kKvDtype> == 1;
+
 DEVICE bool has_this_warp() {
-    constexpr int kOthers = Traits::kThreads / kWarp - kWarps;
-    return kOthers == 0 || warp_index() >= kOthers;
+    return kFirstWarp == 0 || warp_index() >= kFirstWarp;
 }
 
 /* The size of a warp's ring. A deeper one would only lengthen the memory system's queues, which
- * then serves SMs less fairly and starves prefill. The spare bytes hold per-token scales and the
- * query operands that do not fit in registers. No ring exceeds its warp's share of shared memory,
- * less 256 bytes for the job. */
+ * then serves SMs less fairly and starves prefill. The spare bytes hold per-token scales and
+ * queries. No ring exceeds its warp's share of shared memory, less 256 bytes for the job. */
 constexpr int kTileBytes = Traits::kSharedBytes / kWarps > 16384 ? 16384 : 12288;
 constexpr int kScaleBytes = MAY_HAVE(ATTN_INPUT_TOKEN_SCALES) ? 3072 : 2048;
-constexpr int kSpareBytes = Traits::kQkDim < 256 ? kScaleBytes : 8704;
+constexpr int kStagedBytes = kStagesQueries ? kMostBlocks * QueryTile::kBytes : 0;
+constexpr int kSpareBytes = kStagesQueries         ? kHasCodes * kScaleBytes + kStagedBytes
+                            : Traits::kQkDim < 256 ? kScaleBytes
+                                                   : 8704;
 constexpr int kRingBytes = std::min(kTileBytes + kSpareBytes, Traits::kSharedBytes / kWarps - 256);
 constexpr int kMostSlots = 8;
 
@@ -58,21 +58,18 @@ struct Pipeline {
     static constexpr int kLoadBytes = kTileBytes / (kRotates && Format::kPacked > 1 ? 2 : 1);
     static constexpr int kSlots =
         kStaged ? 1 + kLoadsFirst
-                : std::min({kLoadBytes / Tile::kBytes, kRingBytes / kSlotBytes, kMostSlots});
+                : std::min({kLoadBytes / Tile::kBytes, (kRingBytes - kStagedBytes) / kSlotBytes,
+                            kMostSlots});
     /* A slot's scales by group are decoded among the products of the slot before, which hide that
      * chain of dependent steps. */
     static constexpr bool kFinishesAhead = kScalesByGroup && kSlots >= 4;
-    /* After the slots come a KeyRotator's table, and at dim 256, where registers are short, as many
-     * of Q's operands as fit. */
+    /* After the slots come a KeyRotator's table, and room for queries. */
     static constexpr int kTableAt = kSlots * kSlotBytes;
-    static constexpr int kParkedAt = kTableAt + (kRotates ? kRateTableBytes : 0);
-    static constexpr int kParkedSteps =
-        Traits::kQkDim == 256
-            ? std::min<int>(kSteps, (kRingBytes - kParkedAt) / (kWarp * sizeof(uint4)))
-            : 0;
+    static constexpr int kQueriesAt = (kTableAt + (kRotates ? kRateTableBytes : 0) + 127) & -128;
+    static constexpr int kQueryRoom = kRingBytes - kQueriesAt;
 
     static_assert(kStaged || kSlots >= 2, "the ring must hold a block's keys and values");
-    static_assert(kParkedAt <= kRingBytes, "the spare bytes must hold the table");
+    static_assert(kQueryRoom >= 0, "the spare bytes must hold the table");
 };
 
 /* A warp's unnormalised output and softmax states, which it leaves in its ring for the team to
@@ -88,78 +85,45 @@ union alignas(128) Ring {
     Result result;
 };
 
-using QueryTile = SharedTile<Traits::kDecodeRows, 2 * Traits::kQkDim>;
-
-/* Loads Q as MMA operands, in the channel order that suits the keys' format. A converting kernel
- * has put Q in a QueryTile at `ring`. Other kernels read it from global memory. */
-template <int kPacked>
-DEVICE void load_queries(uint32_t (&q)[kSteps][4], const run_params &params, const work_item &item,
-                         uint32_t ring) {
-    using Run = QueryChannels<kPacked>;
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const char *row = query_address(params, item, lane_row(half));
-        const int dim = row ? params.cache.k.dim : 0;
-#pragma unroll
-        for (int chunk = 0; chunk < Traits::kQkDim / 8 / kPacked; chunk++) {
-            const int at = (4 * chunk + lane_index() % 4) * sizeof(Run);
-            Run run = {};
-            if constexpr (Traits::kConverts)
-                run = shared_at<Run>(ring + QueryTile::byte_offset(lane_row(half), at));
-            else if (8 * kPacked * chunk < dim)
-                run = Run::template load<Traits::kQDtype>(row, 4 * chunk + lane_index() % 4);
-#pragma unroll
-            for (int i = chunk * kPacked; i < (chunk + 1) * kPacked; i++)
-                q[i / 2][half + i % 2 * 2] = run.pair(i % kPacked);
-        }
-    }
-    if constexpr (Traits::kConverts)
-        __syncwarp();
-}
-
-/* If kScalesQueries, converts Q to f16. The result is to be applied to every block of scores. */
-DEVICE Rescale convert_queries(uint32_t (&q)[kSteps][4]) {
-    Rescale unscale = {kScalesQueries};
-#pragma unroll
-    for (int half = 0; kScalesQueries && half < 2; half++)
-        unscale.factor[half] = scale_to_f16<4, 2 * kSteps>(
-            [&](int i) -> uint32_t & { return q[i / 2][i % 2 * 2 + half]; });
-    return unscale;
+/* In some kernels, whatever ptxas derives from lane_index() before the main loop would spill. */
+DEVICE int lane_after_loop() {
+    return kScalesByGroup || kMostBlocks > 1 ? fresh_lane() : lane_index();
 }
 
 template <int kPacked>
 DEVICE void store_result(Result &result, const float (&out)[Traits::kVDim / 2],
-                         const Softmax &softmax, const work_item &item) {
+                         const Softmax &softmax, const work_item &item, int first_row) {
+    const int lane = lane_after_loop();
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const softmax_state state = item_state(&item, softmax.row_state(half));
-        if (lane_row(half) >= item.rows)
+        const int own_row = first_row + lane / 4 + 8 * half;
+        if (own_row >= item.rows)
             continue;
-        /* With scales by group at dim 256, an address made before the loop would spill. */
-        result.states[kScalesByGroup ? read_lane_id() / 4 + 8 * half : lane_row(half)] = state;
+        result.states[own_row] = state;
         struct alignas(8 * kPacked) Neighbours {
             float at[2 * kPacked];
         };
-        Neighbours *row = reinterpret_cast<Neighbours *>(result.out[lane_row(half)]);
+        Neighbours *row = reinterpret_cast<Neighbours *>(result.out[own_row]);
 #pragma unroll
         for (int chunk = 0; chunk < Traits::kVDim / 8 / kPacked; chunk++) {
             Neighbours own;
 #pragma unroll
             for (int i = 0; i < 2 * kPacked; i++)
                 own.at[i] = out[accumulator_index<kPacked>(chunk, half, i)];
-            row[4 * chunk + lane_index() % 4] = own;
+            row[4 * chunk + lane % 4] = own;
         }
     }
 }
 
 /* The lowering that the job's e8m0 scales need, if its output has a NaN: see GroupScales. */
-template <int kKeys>
+template <int kKeys, int kBlocks, int kCount>
 DEVICE int needed_lowering(const run_params &params, const Job &job,
-                           const float (&out)[Traits::kVDim / 2]) {
+                           const float (&out)[kBlocks][kCount]) {
     float total = 0;
 #pragma unroll
-    for (const float sum : out)
-        total += sum;
+    for (int i = 0; i < kBlocks * kCount; i++)
+        total += out[i / kCount][i % kCount];
     if (!RARELY(__any_sync(kAllLanes, isnan(total))))
         return 0;
     const cache_view &cache = params.cache;
@@ -177,9 +141,21 @@ DEVICE int needed_lowering(const run_params &params, const Job &job,
     return uniform(warp_max(most));
 }
 
+/* A value for each of a warp's blocks of rows. */
+template <int kBlocks, class Make>
+DEVICE auto for_blocks(Make make) {
+    struct Values {
+        decltype(make(0)) of[kBlocks];
+    };
+    if constexpr (kBlocks == 1)
+        return Values{{make(0)}};
+    else
+        return Values{{make(0), make(1)}};
+}
+
 /* One warp's pass over job.item.keys. It leaves a Result in the ring and gives 0, unless it must be
  * run again with the `lowering` that it gives. */
-template <class Format, bool kRotates = false>
+template <class Format, bool kRotates = false, int kBlocks = 1>
 DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &ring, Carry &carry,
                     int lowering = 0) {
     using Pipe = Pipeline<Format, kRotates>;
@@ -189,17 +165,16 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
     constexpr int kSlots = Pipe::kSlots;
     const work_item &item = job.item;
     const uint32_t slots = shared_address(ring.bytes);
-    uint4 *parked = reinterpret_cast<uint4 *>(ring.bytes + Pipe::kParkedAt) + lane_index();
     const KeyRotator<Tile, Format> rotator(params.rope, slots + Pipe::kTableAt);
     const int first_key = item.keys.begin & -kKeys;
     typename Pipe::KvLoader loader(params, job, first_key, 0);
     if constexpr (kScalesByGroup)
         loader.lowering = lowering;
-    uint32_t q[kSteps][4];
+    Queries<Format::kPacked, kBlocks, Pipe::kQueryRoom> queries(slots + Pipe::kQueriesAt);
     if constexpr (kRotates)
-        rotator.template begin<QueryTile>(q, slots);
+        rotator.template begin<QueryTile>(queries.held[0], slots);
     else
-        load_queries<Format::kPacked>(q, params, item, slots);
+        queries.begin(params, item, slots);
     constexpr int kUnrolled = Pipe::kStaged ? kSlots : 1; /* registers need constant indices */
 #pragma unroll kUnrolled
     for (int slot = 0; slot < kSlots; slot++) {
@@ -210,16 +185,13 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
         else
             loader.load(slot, slots + slot * Pipe::kSlotBytes);
     }
-    const Rescale unscale = convert_queries(q);
-    Correction correction(q);
-#pragma unroll
-    for (int step = 0; step < Pipe::kParkedSteps; step++)
-        parked[step * kWarp] = {q[step][0], q[step][1], q[step][2], q[step][3]};
-    const auto query = [&](uint32_t (&operand)[4], int, int step) {
-        const uint4 from = step < Pipe::kParkedSteps
-                               ? parked[step * kWarp]
-                               : uint4{q[step][0], q[step][1], q[step][2], q[step][3]};
-        memcpy(operand, &from, sizeof operand);
+    queries.template finish<kSlots - 1>();
+    const auto unscale = for_blocks<kBlocks>([&](int block) { return queries.convert(block); });
+    auto correction =
+        for_blocks<kBlocks>([&](int block) { return Correction(queries.held[block]); });
+    queries.park();
+    const auto query = [&](uint32_t (&to)[4], int block, int step) {
+        queries.get(to, block, step);
     };
 
     /* Waits for the ring's next slot, which holds K if `index` is 0 and V if it is 1. Calls
@@ -248,47 +220,66 @@ DEVICE int mainloop(const run_params &params, const StretchedJob &job, Ring &rin
         __syncwarp();
     }
 
-    typename ScorePolicy<Job>::template DecodeRows<kKeys / 2> rows({params, job, 0}, first_key);
-    Softmax softmax;
-    float out[1][Traits::kVDim / 2] = {};
+    auto rows = for_blocks<kBlocks>([&](int block) {
+        return ScorePolicy<Job>::DecodeRows<kKeys / 2>({params, job, 16 * block}, first_key);
+    });
+    Softmax softmax[kBlocks];
+    float out[kBlocks][Traits::kVDim / 2] = {};
 #pragma unroll 1
     for (int key = first_key; key < item.keys.end; key += kKeys) {
-        float scores[1][kKeys / 2];
+        float scores[kBlocks][kKeys / 2];
         consume_slot(0, key, [&](uint32_t tile) {
             if constexpr (kRotates) {
                 rotator.qk(scores[0], tile, key, query);
             } else {
                 mma_qk<LeadingChannels<Tile, Format, Traits::kQkDim>, Format>(
                     scores, tile, query, BlockScales<kKeys>(tile + Tile::kBytes));
-                if (Correction::applies(params.cache.k_slots))
-                    correction.apply_to_scores(scores[0], tile + Tile::kBytes);
+                if (Correction::applies(params.cache.k_slots)) {
+#pragma unroll
+                    for (int block = 0; block < kBlocks; block++)
+                        correction.of[block].apply_to_scores(scores[block], tile + Tile::kBytes);
+                }
             }
         });
-        unscale.apply(scores[0]);
-        BlockScales<kKeys>::restore(scores[0], lowering);
-        const float scale = rows.apply(scores, key);
-        const Rescale rescale = softmax.step(scores[0], scale);
-        rescale.apply(out[0]);
+        Rescale rescale[kBlocks];
+#pragma unroll
+        for (int block = 0; block < kBlocks; block++) {
+            unscale.of[block].apply(scores[block]);
+            BlockScales<kKeys>::restore(scores[block], lowering);
+            const float scale = rows.of[block].apply(scores[block], key);
+            rescale[block] = softmax[block].step(scores[block], scale);
+            rescale[block].apply(out[block]);
+        }
         consume_slot(1, key, [&](uint32_t tile) {
-            if (Correction::applies(params.cache.v_slots))
-                correction.apply_to_probs(scores[0], out[0], rescale, tile + Tile::kBytes);
-            uint32_t probs[1][kKeys / 16][4];
-            pack_probs(probs[0], scores[0]);
+            uint32_t probs[kBlocks][kKeys / 16][4];
+#pragma unroll
+            for (int block = 0; block < kBlocks; block++) {
+                if (Correction::applies(params.cache.v_slots))
+                    correction.of[block].apply_to_probs(scores[block], out[block], rescale[block],
+                                                        tile + Tile::kBytes);
+                pack_probs(probs[block], scores[block]);
+            }
             mma_pv<LeadingChannels<Tile, Format, Traits::kVDim>, Format>(
                 out, tile, probs, BlockScales<kKeys>(tile + Tile::kBytes));
         });
     }
     warp_copies_wait<0>();
     loader.close();
-    if (Correction::applies(params.cache.v_slots))
-        correction.finish(out[0]);
+    if (Correction::applies(params.cache.v_slots)) {
+#pragma unroll
+        for (int block = 0; block < kBlocks; block++)
+            correction.of[block].finish(out[block]);
+    }
     if constexpr (kScalesByGroup && kBf16) {
-        if (const int needed = needed_lowering<kKeys>(params, job, out[0]); needed > lowering)
+        if (const int needed = needed_lowering<kKeys>(params, job, out); needed > lowering)
             return needed;
     }
-    BlockScales<kKeys>::restore(out[0], lowering);
-    job.merge_stretches(carry, out[0], softmax);
-    store_result<Format::kPacked>(ring.result, out[0], softmax, item);
+#pragma unroll
+    for (int block = 0; block < kBlocks; block++) {
+        BlockScales<kKeys>::restore(out[block], lowering);
+        job.merge_stretches(carry, out[block], softmax[block], block);
+        store_result<Format::kPacked>(ring.result, out[block], softmax[block], item, 16 * block);
+    }
     return 0;
 }
 
@@ -299,6 +290,12 @@ DEVICE bool has_bare_rows(const cache_view &cache) {
            (rows_are_chunks(cache) || format_has_bits(cache.k.dtype, 8));
 }
 
+/* Whether an item takes two blocks of rows. On a 16-bit cache memory hides an idle block, and a
+ * second loop would push the kernel's end past the code that comes with its launch. */
+DEVICE bool is_tall(const work_item &item) {
+    return kMostBlocks > 1 && (!kHasCodes || uniform(item.rows) > 16);
+}
+
 /* Runs the main loop for the cache's format. A converting kernel holds one loop for each quantised
  * format, two that rotate 16-bit and 4-bit keys in registers, and one that converts in shared
  * memory for every other case. */
@@ -306,9 +303,12 @@ template <attn_dtype kKvDtype>
 DEVICE void dispatch_mainloop(const run_params &params, const StretchedJob &job, Ring &ring,
                               Carry &carry) {
     if constexpr (kKvDtype != ATTN_DTYPE_DEFAULT) {
+        using Format = Codes<kKvDtype>;
         int lowering = 0;
         do
-            lowering = mainloop<Codes<kKvDtype>>(params, job, ring, carry, lowering);
+            lowering = is_tall(job.item) ? mainloop<Format, false, kMostBlocks>(params, job, ring,
+                                                                                carry, lowering)
+                                         : mainloop<Format>(params, job, ring, carry, lowering);
         while (RARELY(lowering));
     } else {
         const QueryConverter<QueryTile> queries(params, job.item, shared_address(ring.bytes), 0);

@@ -23,40 +23,64 @@ DEVICE int starting_teams(const work_queue &queue) {
     return queue.workers * kWarps >> queue.team_shift;
 }
 
+/* How a warp comes to the queue. */
+enum class Entry {
+    kNone,    /* it has no first item */
+    kFound,   /* with its first item */
+    kUnfound, /* with a first ticket, whose item it must still find */
+    kLate     /* from the prefill queue */
+};
+
 /* One warp's view of its team. Callers make a new Team for each step, which is cheap, so that its
  * fields hold no registers during the main loop. */
 class Team {
   public:
-    /* The block's last kWarps warps work on the decode queue. */
     DEVICE Team(const run_params &params, const Queues &queues, Shared &shared)
-        : params_(params), shared_(shared), queue_(queues.decode),
-          warp_(warp_index() - (Traits::kThreads / kWarp - kWarps)), size_(1 << queue_.team_shift),
-          member_(warp_ & (size_ - 1)) {}
+        : params_(params), shared_(shared), queue_(queues.decode), warp_(warp_index() - kFirstWarp),
+          size_(1 << queue_.team_shift), member_(warp_ & (size_ - 1)) {}
 
-    /* Takes the team's first ticket, and returns whether there is an item for it. This may
-     * precede wait_for_prior_kernel. */
-    DEVICE bool start(const Queues &queues, const FirstItem &first, const FirstKeys &keys) const {
-        const int ticket = (queues.decode_rank * kWarps + warp_) >> queue_.team_shift;
-        if (queues.decode_rank < 0 || ticket >= queue_.tickets)
-            return false;
+    /* Takes the team's first ticket. Unless kFinds, it finds the item only if an earlier run has
+     * kept it. This may precede wait_for_prior_kernel. */
+    template <bool kFinds>
+    DEVICE Entry start(const Queues &queues, const FirstItem &first, const FirstKeys &keys) const {
+        if (queues.decode_rank < 0 || first_ticket(queues) >= queue_.tickets)
+            return Entry::kNone;
         work_item &item = shared_.jobs[warp_].item;
         if (RARELY(!first.recall(item, queues.header.serial))) {
-            take(ticket);
-            first.keep(item, queues.header.serial);
+            if constexpr (!kFinds)
+                return Entry::kUnfound;
+            take(first_ticket(queues));
+            keep_first(queues);
         }
         if constexpr (kHasPdl)
             prefetch_item(params_, item, keys, queues.header.serial);
-        return true;
+        return Entry::kFound;
     }
 
-    /* Takes the team's next ticket, and returns whether there is an item for it. If the team has
-     * `worked` on an item, this first merges the members' results and stores them. */
-    DEVICE bool next(bool worked) const {
+    /* Claims the team's next ticket. If the team has `worked` on an item, this first merges the
+     * members' results and stores them. */
+    DEVICE int next_ticket(bool worked) const {
         const int ticket = claim();
         if (worked)
             merge_and_store(shared_.jobs[warp_].item);
         sync(); /* past here, the results and the item may be overwritten */
-        return take(ticket);
+        return ticket;
+    }
+
+    DEVICE int first_ticket(const Queues &queues) const {
+        return (queues.decode_rank * kWarps + warp_) >> queue_.team_shift;
+    }
+
+    /* Returns whether there is an item for the ticket. */
+    DEVICE bool take(int ticket) const {
+        if (ticket >= queue_.tickets)
+            return false;
+        shared_.jobs[warp_].find(params_, QUEUE_DECODE, queue_.entries, ticket, member_, size_);
+        return true;
+    }
+
+    DEVICE void keep_first(const Queues &queues) const {
+        FirstItem::keep(params_, warp_, shared_.jobs[warp_].item, queues.header.serial);
     }
 
     DEVICE void work(Carry &carry) const {
@@ -71,13 +95,6 @@ class Team {
     }
 
   private:
-    DEVICE bool take(int ticket) const {
-        if (ticket >= queue_.tickets)
-            return false;
-        shared_.jobs[warp_].find(params_, QUEUE_DECODE, queue_.entries, ticket, member_, size_);
-        return true;
-    }
-
     DEVICE Result &result(int member) const {
         return shared_.rings[warp_ - member_ + member].result;
     }
@@ -100,7 +117,7 @@ class Team {
      * once as it can. Four threads to a row still store whole sectors. */
     DEVICE void merge_and_store(const work_item &item) const {
         const int row_shift = max(5 + queue_.team_shift - (32 - __clz(item.rows - 1)), 2);
-        const int thread = member_ * kWarp + lane_index();
+        const int thread = member_ * kWarp + lane_after_loop();
 #pragma unroll 1
         for (int row = thread >> row_shift; row < item.rows; row += size_ * kWarp >> row_shift)
             merge_row(item, row, 4 * (thread & ((1 << row_shift) - 1)), 4 << row_shift);
@@ -150,20 +167,42 @@ class Team {
     const int member_;
 };
 
-DEVICE bool start(const run_params &params, const Queues &queues, Shared &shared,
-                  const FirstItem &first, const FirstKeys &keys) {
-    return Team(params, queues, shared).start(queues, first, keys);
+template <bool kFinds = true>
+DEVICE Entry start(const run_params &params, const Queues &queues, Shared &shared,
+                   const FirstItem &first, const FirstKeys &keys) {
+    return Team(params, queues, shared).start<kFinds>(queues, first, keys);
 }
 
-/* Works until the decode queue is empty. `started` is the result of `start`, or false for a block
- * that comes from the prefill queue. */
+struct Stays {
+    DEVICE bool operator()() const {
+        return false;
+    }
+};
+
+/* Works until the decode queue is empty. If may_leave() then, the warp ends there, since the rest
+ * of a large kernel lies far off. */
+template <class MayLeave = Stays>
 DEVICE void run(const run_params &params, const Queues &queues, Shared &shared, Carry &carry,
-                bool started) {
-    if (!started && !Team(params, queues, shared).next(false))
-        return;
-    do
-        Team(params, queues, shared).work(carry);
-    while (Team(params, queues, shared).next(true));
+                Entry entry, MayLeave may_leave = {}) {
+    const auto team = [&] { return Team(params, queues, shared); };
+    if (entry == Entry::kLate) {
+        const Team late = team();
+        if (!late.take(late.next_ticket(false)))
+            return;
+    }
+#pragma unroll 1
+    for (bool is_found = entry != Entry::kUnfound;; is_found = true) {
+        if (is_found)
+            team().work(carry);
+        const Team now = team();
+        const int ticket = is_found ? now.next_ticket(true) : now.first_ticket(queues);
+        if (ticket >= queues.decode.tickets && may_leave())
+            end_thread();
+        if (!now.take(ticket))
+            return;
+        if (!is_found)
+            now.keep_first(queues);
+    }
 }
 
 } // namespace decode

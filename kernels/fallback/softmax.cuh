@@ -30,8 +30,8 @@ struct SoftmaxRow {
     /* The score of a key that the row sees, with every feature. */
     DEVICE float score_of(const run_params &params, const work_item &item, int key,
                           float dot) const {
-        float score = params.soft_cap != 0.0F ? score_capped(dot, scale, params.soft_cap)
-                                              : __fmul_rn(dot, scale);
+        float score = run_has_soft_cap(&params) ? score_capped(dot, scale, params.soft_cap)
+                                                : __fmul_rn(dot, scale);
         score = score_adjusted(&params, &adjusted, key, score);
         return params.shape.tree ? score_in_tree(&params, &item, &adjusted, key, score) : score;
     }
@@ -40,7 +40,7 @@ struct SoftmaxRow {
      * state on. The 16 neighbouring lanes that hold the row's block call it together. */
     DEVICE void add_block(const run_params &params, const work_item &item, int key, Quad &cell,
                           Quad scores) {
-        if (params.soft_cap != 0.0F || scores_need_adjusting(&params) || run_has_mask(&params) ||
+        if (run_has_soft_cap(&params) || scores_need_adjusting(&params) || run_has_mask(&params) ||
             params.shape.tree) {
             cell = scores;
             NO_UNROLL

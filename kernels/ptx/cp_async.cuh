@@ -48,6 +48,10 @@ DEVICE void copy_chunk(uint32_t to, const char *from, bool read, Policy policy =
             "{.reg .pred p, zeros; setp.ne.b32 p, %2, 0; setp.eq.b32 zeros, %3, 0;"
             "@p cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, zeros, %4;}" ::"r"(to),
             "l"(from), "r"(int{wanted}), "r"(int{read}), "l"(policy.word));
+    else if constexpr (std::is_same_v<Policy, ThroughL1>)
+        asm volatile("{.reg .pred p, zeros; setp.ne.b32 p, %2, 0; setp.eq.b32 zeros, %3, 0;"
+                     "@p cp.async.ca.shared.global [%0], [%1], 16, zeros;}" ::"r"(to),
+                     "l"(from), "r"(int{wanted}), "r"(int{read}));
     else
         asm volatile("{.reg .pred p, zeros; setp.ne.b32 p, %2, 0; setp.eq.b32 zeros, %3, 0;"
                      "@p cp.async.cg.shared.global [%0], [%1], 16, zeros;}" ::"r"(to),

@@ -14,6 +14,9 @@ enum class Reuse {
 /* When the L2 cache should evict what a copy reads. sm75 has no policies, and ignores these. */
 struct NoPolicy {};
 
+/* In place of a policy, for a copy of what other warps of the block copy too. */
+struct ThroughL1 {};
+
 struct L2Policy {
     uint64_t word;
 };

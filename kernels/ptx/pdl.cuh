@@ -15,6 +15,16 @@ DEVICE void wait_for_prior_kernel() {
         asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
+/* The same, once two even addresses are made. ptxas would make them after the wait, but for a test
+ * that it does not know to be true. */
+DEVICE void wait_for_prior_kernel_after(const void *one, const void *another) {
+    if constexpr (kHasPdl)
+        asm volatile("{.reg .pred p; .reg .u64 odd; add.u64 odd, %0, 1;"
+                     "setp.ne.u64 p, odd, %1; @p griddepcontrol.wait;}" ::"l"(one),
+                     "l"(another)
+                     : "memory");
+}
+
 /* Lets the next kernel's blocks start. Their wait_for_prior_kernel still waits for this kernel. */
 DEVICE void release_next_kernel() {
     if constexpr (kHasPdl)

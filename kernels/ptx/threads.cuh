@@ -17,6 +17,11 @@ DEVICE uint32_t read_thread_id() {
     return thread;
 }
 
+/* Unlike a return, this is not merged with the kernel's other ends. */
+DEVICE void end_thread() {
+    asm volatile("exit;" ::: "memory");
+}
+
 /* Both reductions give their result to every lane. */
 DEVICE int32_t warp_max(int32_t value) {
 #if PTX_ARCH >= 800

@@ -14,7 +14,7 @@ extern const struct image image_attn_combine;
 extern const struct image image_attn_combine_basic;
 
 enum {
-    COMBINE_TASK_CHANNELS = 128,
+    COMBINE_TASK_CHANNELS = 32,
     MOST_RUN_LAUNCHES = 4 /* mask spans, a decoder, attention and combine */
 };
 
@@ -29,8 +29,9 @@ attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
     const feature_set features = config_features(&plan->config);
     const struct image *schedule =
         features & FEATURES_SCHEDULED ? &image_attn_schedule : &image_attn_schedule_basic;
-    const struct image *combine =
-        features & FEATURE_FP8_OUTPUT ? &image_attn_combine : &image_attn_combine_basic;
+    const struct image *combine = features & FEATURE_FP8_OUTPUT || plan->config.v_dim % 4
+                                      ? &image_attn_combine
+                                      : &image_attn_combine_basic;
     TRY(cuda_kernel_load(plan->ctx, schedule, "attn_schedule", 0, &cuda->schedule, error));
     if (plan->config.max_requests > ONE_BLOCK_REQUESTS)
         TRY(cuda_kernel_load(plan->ctx, schedule, "attn_schedule_step", 0, &cuda->schedule_step,

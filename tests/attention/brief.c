@@ -17,6 +17,7 @@ static const struct problem prompts[] = {
     {PROMPTS, CAUSAL | NO_LSE, .dim = 192, .layout = ATTN_LAYOUT_PADDED, .chunk = 48},
     {PROMPTS, CAUSAL | STRIDED_LISTS | INDIRECT, .dim = 256, .dtype = ATTN_BF16, .soft_cap = 20},
     {PROMPTS, CAUSAL, .dim = 64, .q_heads = 8, .kv_heads = 1, .window = 128, .v_dim = 40},
+    {PROMPTS, CAUSAL, .soft_cap = 20},
     {ONE_EACH, CAUSAL, .workers = 4},
     {ONE_EACH, 0, .workers = 4, .dim = 256},
     {"5:1500*60+7", CAUSAL, .dtype = ATTN_BF16}, /* long, but limited by memory */

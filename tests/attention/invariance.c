@@ -81,6 +81,8 @@ START_TEST(any_capacities) {
         /* 28 rows are a tile, though a decode-only kernel could take them. */
         {"7:9000 1:70", INVARIANT | CAUSAL, .k_dtype = ATTN_E5M2},
         {"7:9000 1:70", INVARIANT | CAUSAL, ATOM},
+        {"7:9000 1:70", INVARIANT | CAUSAL, .k_dtype = ATTN_E2M1X2, .scale_group = 16},
+        {"7:9000 1:70", INVARIANT | CAUSAL, .k_dtype = ATTN_I8, .token_scales = ATTN_F32},
         {"2:9000 1:70", INVARIANT | CAUSAL, .k_dtype = ATTN_I8, .token_scales = ATTN_F32},
         {"2:9000 1:70", INVARIANT | CAUSAL, .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16,
          .zeros = ZEROS_APART, .dtype = ATTN_BF16},
@@ -103,7 +105,7 @@ Suite *invariance_suite(void) {
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_invariance);
     suite_add(suite, a_long_append_beside_63_decodes, 1);
     suite_add(suite, any_number_of_workers, 1);
-    suite_add(suite, any_capacities, 10);
+    suite_add(suite, any_capacities, 12);
     suite_add_range(suite, a_batch_of_several_rounds, 0, 1, SANITIZED_BUT_FOR_RACES);
     return suite;
 }

@@ -3,6 +3,7 @@ foreach name : [
     'variants',
     'shapes',
     'brief',
+    'drafts',
     'few_tokens',
     'memory',
     'mla',

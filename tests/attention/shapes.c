@@ -89,6 +89,22 @@ static const struct problem long_keys_are_split[] = {
     {"1:3000", CAUSAL, .q_heads = 40, .dim = 64},
 };
 
+/* A long request gets about one split a worker. So these lie on both sides of the numbers of splits
+ * that a lane, a warp and a block add up at once. */
+static const int split_workers[] = {2, 8, 9, 16, 17, 32, 33, 65, 0};
+
+START_TEST(numbers_of_splits) {
+    static const int dims_in_turn[] = {128, 72, 30};
+    problem_check(&(struct problem){"1:40000", CAUSAL | SINKS, .q_heads = 3,
+                                    .dim = dims_in_turn[_i % 3], .workers = split_workers[_i]});
+}
+
+/* So many rows have a few splits that those of the long request take several rounds. */
+START_TEST(many_splits_beside_many_rows) {
+    problem_check(&(struct problem){"1:40000 40:1500", CAUSAL, .q_heads = 16, .dim = 264,
+                                    .v_dim = 256, .pool = POOL_V_IN_K});
+}
+
 static const struct problem more_work_than_workers[] = {
     {"1200:1200", CAUSAL, .q_heads = 16, .kv_heads = 4, .dim = 64},
     {"40:40*150 1:9*100", CAUSAL, .q_heads = 2, .kv_heads = 2, .dim = 64},
@@ -128,6 +144,8 @@ Suite *shapes_suite(void) {
     suite_add(suite, head_groups, COUNT(heads));
     suite_add(suite, lengths_around_block_edges, COUNT(edges));
     SUITE_ADD_PROBLEMS(suite, long_keys_are_split);
+    suite_add(suite, numbers_of_splits, COUNT(split_workers));
+    suite_add(suite, many_splits_beside_many_rows, 1);
     SUITE_ADD_PROBLEMS(suite, more_work_than_workers);
     SUITE_ADD_PROBLEMS(suite, worker_budgets);
     SUITE_ADD_PROBLEMS(suite, ways_to_give_a_batch);

@@ -65,6 +65,8 @@ static struct problem steered_to(const attn_variant *variant, struct problem pro
         problem.out_dtype = ATTN_F16;
     if (strstr(variant->kernel, "_narrowing_"))
         problem.out_dtype = ATTN_E5M2;
+    if (strstr(variant->kernel, "_capped_"))
+        problem.soft_cap = 30;
     if (strstr(variant->kernel, "_alibi_"))
         problem.options |= ALIBI;
     if (strstr(variant->kernel, "_writing_"))

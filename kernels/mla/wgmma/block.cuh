@@ -1,6 +1,7 @@
 /* A thread block of the wgmma MLA kernel: its start, and each warp's role. See pipeline.cuh. */
 #pragma once
 
+#include "common/own_code.cuh"
 #include "mla/wgmma/producer.cuh"
 
 namespace mla {
@@ -29,6 +30,8 @@ DEVICE void run_block(const run_params &params, const Maps &...maps) {
     const int warp = warp_index();
     release_next_kernel();
     const FirstItem first(params, 0);
+    if (warp == 2)
+        prefetch_code();
     if (warp == 0)
         shared->queues.load(params);
     if (threadIdx.x == kWarp) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/epilogue.cuh"
-#include "common/splits.cuh"
+#include "mla/wgmma/partial.cuh"
 #include "ptx/global.cuh"
 
 /* Counts this split as stored, and returns whether it was the item's last. One thread of the team
@@ -19,7 +19,7 @@ DEVICE bool split_came_last(const run_params &params, const work_item &item) {
 /* Combines all splits of the item's row `index`, in order, and stores the final output. The lane
  * takes kWidth channels from `channel` on, laid out as in Partial, and loads kAtOnce splits at
  * once. */
-template <int kWidth, int kAtOnce, int kPitch = 0>
+template <int kWidth, int kAtOnce, int kPitch>
 DEVICE void combine_channels(const run_params &params, const work_item &item, int index,
                              int channel) {
     const int q_heads = params.shape.kv_heads * params.shape.group;
@@ -28,7 +28,7 @@ DEVICE void combine_channels(const run_params &params, const work_item &item, in
         row_token(&item, row),
         row_partial(&params.shape, &item, {row.query, 0}) - item.split * q_heads, item.splits};
     Partial<kWidth, kPitch> total;
-    total.template add_scratch<kAtOnce>(params.results, merge, row.head, channel, 0, kAtOnce);
+    total.template add_scratch<kAtOnce>(params.results, merge, row.head, channel);
     const row_target target =
         finish_final(&params.results, merge.token, row.head, total.state, channel == 0);
     const float *at = total.out.at;

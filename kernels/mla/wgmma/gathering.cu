@@ -7,6 +7,8 @@
 
 static_assert(mla::kGathers, "this variant has a feature that the gatherer cannot serve");
 
+DEFINE_PREFETCH_CODE(const __grid_constant__ run_params params)
+
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params) {
     mla::run_block<mla::Gatherer, mla::QkWarp, mla::PvWarp>(params);

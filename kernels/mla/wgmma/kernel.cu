@@ -3,6 +3,9 @@
 #include "mla/wgmma/pv.cuh"
 #include "mla/wgmma/qk.cuh"
 
+DEFINE_PREFETCH_CODE(const __grid_constant__ run_params params,
+                     const __grid_constant__ mla_maps maps)
+
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params,
                    const __grid_constant__ mla_maps maps) {

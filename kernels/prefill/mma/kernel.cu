@@ -26,7 +26,8 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         shared->queues.load(params);
     __syncthreads();
     const bool started =
-        decode::has_this_warp() && decode::start(params, queues, shared->decode, first, keys);
+        decode::has_this_warp() &&
+        decode::start(params, queues, shared->decode, first, keys) == decode::Entry::kFound;
     wait_for_prior_kernel();
     /* A block decodes either before prefill or, if it starts on prefill, after it. Written as a
      * loop, the kernel holds the decode code once, which halves its compile time. That takes
@@ -38,7 +39,8 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         if constexpr (kCopies == 1)
             late = opaque(late);
         if (late ? queues.decode_rank < 0 && decode::has_this_warp() : started)
-            decode::run(params, queues, shared->decode, carry, !late);
+            decode::run(params, queues, shared->decode, carry,
+                        late ? decode::Entry::kLate : decode::Entry::kFound);
         if (!late)
             prefill::run(params, queues, shared->prefill, carry);
     }

@@ -1,8 +1,8 @@
 /* The main loop for a brief batch: see work_header.is_brief.
  *
- * Such a run's time is mostly that of fetching its code, at about 0.3 microseconds for each jump to
- * a cold place. The pipeline of pipeline.cuh takes many more of those than this loop, which lies in
- * one piece. The producer warps copy K and V by cp.async, and the consumers load their own Q. */
+ * Such a run is too short for the start of pipeline.cuh, whose code lies past what comes with the
+ * launch: see own_code.cuh. The producer warps copy K and V by cp.async, and the consumers load
+ * their own Q. */
 #pragma once
 
 #include "common/epilogue.cuh"

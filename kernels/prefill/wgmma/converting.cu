@@ -17,6 +17,9 @@ using Registers = prefill::Registers < 40, Traits::kVDim<256 ? 72 : 56>;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 
+DEFINE_PREFETCH_CODE(const __grid_constant__ run_params params,
+                     const __grid_constant__ prefill_maps maps)
+
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params,
                    const __grid_constant__ prefill_maps maps) {

@@ -25,6 +25,9 @@ using Registers = prefill::Registers<prefill::kConsumers == 3 ? 56 : 40,
                                      prefill::kDequantises ? kDequantiserRegisters : 0>;
 using End = RunEnd<prefill::kConsumerWarps>;
 constexpr int kProducerWarps = 4 * prefill::kProducers;
+/* The brief loop and decode about fill the code that comes with the launch (see own_code.cuh). So
+ * the code that finds a first item, which only a step's first layer runs, must lie after them. */
+constexpr bool kFindsEarly = !Traits::kHasBriefLoop;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 static_assert(decode::kWarps <= prefill::kConsumerWarps, "the last consumers run the decode queue");
@@ -77,7 +80,7 @@ static DEVICE void consume(const run_params &params, Shared &shared, Carry &carr
     if (decodes_later(queues)) {
         hand_over();
         if (is_decode_warp())
-            decode::run(params, queues, shared.decode, carry, false);
+            decode::run(params, queues, shared.decode, carry, decode::Entry::kLate);
     }
 }
 
@@ -97,6 +100,9 @@ static DEVICE void run_brief(const run_params &params, Shared &shared, const Fir
     }
 }
 
+DEFINE_PREFETCH_CODE(const __grid_constant__ run_params params,
+                     const __grid_constant__ prefill_maps maps)
+
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params,
                    const __grid_constant__ prefill_maps maps) {
@@ -105,8 +111,10 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     const int warp = warp_index();
     Carry carry;
     release_next_kernel();
-    const FirstItem first(params, warp % uint32_t{decode::kWarps});
-    const FirstKeys keys(params, warp % uint32_t{decode::kWarps});
+    /* A decode warp has the same place as in a decode-only kernel, which may take the next run. */
+    const int place = warp < decode::kFirstWarp ? warp : warp - decode::kFirstWarp;
+    const FirstItem first(params, place);
+    const FirstKeys keys(params, place);
     if (warp == 2)
         prefetch_code();
     if (warp == 0) {
@@ -122,7 +130,12 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     }
     __syncthreads();
 
-    /* The brief loop must lie next. After the others, it starts over a microsecond later. */
+    /* Producers with nothing to do give up their registers here, and not in their far-off code. */
+    if (warp < 4 && uniform(queues.prefill.tickets) == 0) {
+        shrink_registers<Registers::kProducer>();
+        end_thread();
+    }
+    /* The brief loop must lie next. After decode, it starts almost a microsecond later. */
     if (Traits::kHasBriefLoop && uniform(shared->brief_signals.takes_run)) {
         run_brief(params, *shared, keys, warp);
     } else if (warp < 4) {
@@ -138,15 +151,18 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
             });
         }
     } else {
-        const bool started =
-            is_decode_warp() && decode::start(params, queues, shared->decode, first, keys);
-        /* This waits until the producers have reached their code, which lies far off. */
+        const decode::Entry entry =
+            is_decode_warp()
+                ? decode::start<kFindsEarly>(params, queues, shared->decode, first, keys)
+                : decode::Entry::kNone;
+        /* This waits for the producers to give up theirs. */
         grow_registers<Registers::kConsumer>();
         if (queues.prefill_rank < 0)
             wait_for_prior_kernel();
         End::begin(params, queues);
-        if (started)
-            decode::run(params, queues, shared->decode, carry, true);
+        if (entry != decode::Entry::kNone)
+            decode::run(params, queues, shared->decode, carry, entry,
+                        [&] { return !params.ends_run && !prefills(queues); });
         if (prefills(queues))
             consume(params, *shared, carry);
         /* The last output may still be leaving the queries' buffer. */
