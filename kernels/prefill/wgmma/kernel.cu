@@ -28,6 +28,8 @@ constexpr int kProducerWarps = 4 * prefill::kProducers;
 /* The brief loop and decode about fill the code that comes with the launch (see own_code.cuh). So
  * the code that finds a first item, which only a step's first layer runs, must lie after them. */
 constexpr bool kFindsEarly = !Traits::kHasBriefLoop;
+/* With a soft cap, decode outgrows that code anyway, and an exit within it makes ptxas spill. */
+constexpr bool kLeavesEarly = !MAY_HAVE(ATTN_INPUT_SOFT_CAP);
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 static_assert(decode::kWarps <= prefill::kConsumerWarps, "the last consumers run the decode queue");
@@ -162,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         End::begin(params, queues);
         if (entry != decode::Entry::kNone)
             decode::run(params, queues, shared->decode, carry, entry,
-                        [&] { return !params.ends_run && !prefills(queues); });
+                        [&] { return kLeavesEarly && !params.ends_run && !prefills(queues); });
         if (prefills(queues))
             consume(params, *shared, carry);
         /* The last output may still be leaving the queries' buffer. */
