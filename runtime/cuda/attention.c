@@ -47,7 +47,7 @@ attn_status cuda_attention_load(attn_plan *plan, attn_error *error) {
     }
     if (plan->choice.decoder)
         TRY(load_variant(plan->ctx, plan->choice.decoder, &cuda->decoder, error));
-    if (plan->choice.first->decoder)
+    if (plan->choice.first->decoder && plan->choice.first->decoder != plan->choice.decoder)
         TRY(load_variant(plan->ctx, plan->choice.first->decoder, &cuda->any_decoder, error));
     TRY(load_variant(plan->ctx, plan->choice.first, &cuda->first, error));
     return load_variant(plan->ctx, plan->choice.fallback, &cuda->fallback, error);
