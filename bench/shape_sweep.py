@@ -18,8 +18,7 @@ from results import ANY_PLAN, DECODE_PLAN, OURS, Json
 
 Line = Dict[float, Case]  # by the place on an axis
 
-# A plan has an engine's capacities, whatever the batch. These are the batches that fill it.
-CAPACITY = {ANY_PLAN: prompts(512, 16), DECODE_PLAN: decodes(512, 16)}
+MAX_REQUESTS, MAX_PROMPT = 512, 16
 REPLAYS = 3
 
 COUNTS = (1, 2, 3, 9, 17, 33, 70, 140, 270, 512)
@@ -29,11 +28,31 @@ GROUPS = (1, 2, 3, 5, 7, 8, 12, 16)
 PAGE_SIZES = (1, 2, 4, 8, 16, 24, 64, 256)
 SIGMAS = (0, 0.5, 1, 2)
 BASES = {"decode 32x2048": decodes(32, 2048), "prefill 2x2048": prompts(2, 2048)}
-ON_BOTH_PLANS = ((1, 1024), (16, 1024), (1, 32768), (64, 4096))  # requests and keys
 
 
 def _batch(requests: list[tuple[int, int]], **shape: Any) -> Case:
     return Case("", requests, **shape)
+
+
+def capacity(case: Case) -> list[tuple[int, int]]:
+    """The batch that fills the plan which a case's title names. Its size is an engine's."""
+    return prompts(MAX_REQUESTS, MAX_PROMPT if case.title == ANY_PLAN else case.max_q_len)
+
+
+def on_both_plans() -> dict[str, Case]:
+    """Decodes, and drafts on both sides of 16 rows."""
+    bases = ((1, 1024), (16, 1024), (1, 32768), (64, 4096))
+    drafts = [(n, q, keys) for n, keys in ((1, 8192), (16, 4096)) for q in (1, 4, 5, 8)]
+    return {
+        **{f"decode {n}x{keys}": _batch(decodes(n, keys)) for n, keys in bases},
+        "decode 8/1 8x2048": _batch(decodes(8, 2048), q_heads=8, kv_heads=1),
+        "decode 8/1 64x4096": _batch(decodes(64, 4096), q_heads=8, kv_heads=1),
+        "decode dim 64 16x1024": _batch(decodes(16, 1024), dim=64),
+        "decode dim 256 16x1024": _batch(decodes(16, 1024), dim=256),
+        "decode fp8 cache 16x1024": _batch(decodes(16, 1024), kv_dtype="e4m3"),
+        **{f"{n}x({q} on {keys})": _batch([(q, keys)] * n) for n, q, keys in drafts},
+        "fp8 cache 16x(8 on 4096)": _batch([(8, 4096)] * 16, kv_dtype="e4m3"),
+    }
 
 
 def _log_normal(count: int, mean: int, sigma: float) -> list[int]:
@@ -88,11 +107,11 @@ def axes() -> dict[str, dict[str, Line]]:
 
 
 class AtCapacity(Libattn):
-    """libattn through the plan of CAPACITY that a case's title names."""
+    """libattn through the plan that a case's title names."""
 
     def set_up(self, p: Problem) -> Prepared:
         sized = copy.copy(p)  # the case sizes the plan, and the index is what it schedules
-        sized.case = dataclasses.replace(p.case, requests=CAPACITY[p.case.title])
+        sized.case = dataclasses.replace(p.case, requests=capacity(p.case))
         return super().set_up(sized)
 
 
@@ -105,10 +124,9 @@ class Sweep(Benchmark):
         self._libraries = {OURS: AtCapacity(self._on_gpu, options.arch_cap)}
         self._cases = {}
         results["plans"] = {}
-        for count, keys in ON_BOTH_PLANS:
-            name, case = f"decode {count}x{keys}", _batch(decodes(count, keys))
+        for name, case in on_both_plans().items():
             results["plans"][name] = {
-                plan: self._add(f"{name}, {plan}", case, plan) for plan in CAPACITY
+                plan: self._add(f"{name}, {plan}", case, plan) for plan in (ANY_PLAN, DECODE_PLAN)
             }
         results["axes"] = {
             axis: {

@@ -323,7 +323,7 @@ def test_sweep_and_report(run, tmp_path, monkeypatch, capsys):
         for axis, lines in shape_sweep.axes().items()
     }
     monkeypatch.setattr(shape_sweep, "axes", lambda: ends)
-    monkeypatch.setattr(shape_sweep, "ON_BOTH_PLANS", [(2, 20)])
+    monkeypatch.setattr(shape_sweep, "on_both_plans", lambda: {"decode 2x20": Case("", [(1, 20)] * 2)})
     status, results = run("sweep")
     assert status == 0
     assert [time["right"] for time in every_time(results)] == [True] * 28
@@ -402,18 +402,21 @@ def test_refused_survey_options(capsys, arguments, reason):
 
 
 def test_every_batch_of_the_sweep_fits_its_plan():
-    plan = config_of(Case("", shape_sweep.CAPACITY[ANY_PLAN]))
-    for line in (line for lines in shape_sweep.axes().values() for line in lines.values()):
+    plan = config_of(Case("", shape_sweep.capacity(Case(ANY_PLAN, []))))
+    along_axes = [line for lines in shape_sweep.axes().values() for line in lines.values()]
+    for line in [*along_axes, shape_sweep.on_both_plans()]:
         for case in line.values():
             assert len(case.requests) <= plan.max_requests
             assert case.tokens <= plan.max_tokens
             assert all(1 <= queries <= keys for queries, keys in case.requests)
 
 
-@pytest.mark.parametrize(("plan", "max_q_len"), [(ANY_PLAN, 0), (DECODE_PLAN, 1)])
-def test_a_lone_decode_gets_the_plan_that_it_names(monkeypatch, plan, max_q_len):
+@pytest.mark.parametrize(
+    ("plan", "queries", "max_q_len"), [(ANY_PLAN, 1, 0), (DECODE_PLAN, 1, 1), (DECODE_PLAN, 5, 5)]
+)
+def test_a_lone_request_gets_the_plan_that_it_names(monkeypatch, plan, queries, max_q_len):
     configs, create = [], attn.Plan
     monkeypatch.setattr(attn, "Plan", lambda c, config: configs.append(config) or create(c, config))
-    problem = Problem(Case(plan, [(1, 20)]), torch.device("cpu"), cache_bytes=0)
+    problem = Problem(Case(plan, [(queries, 20)]), torch.device("cpu"), cache_bytes=0)
     shape_sweep.AtCapacity(on_gpu=False).set_up(problem)
     assert [(c.max_q_len, c.max_requests) for c in configs] == [(max_q_len, 512)]
