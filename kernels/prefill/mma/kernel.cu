@@ -14,6 +14,12 @@ struct Shared {
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 
+/* On sm75 at dim 256, ptxas would spill an address that it hoists out of a loop with one entry. */
+static DEVICE decode::Entry late_entry() {
+    constexpr int kLate = static_cast<int>(decode::Entry::kLate);
+    return static_cast<decode::Entry>(!kHasCpAsync && Traits::kVDim == 256 ? opaque(kLate) : kLate);
+}
+
 extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     VARIANT_KERNEL(const __grid_constant__ run_params params) {
     extern __shared__ __align__(1024) Shared shared[];
@@ -40,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
             late = opaque(late);
         if (late ? queues.decode_rank < 0 && decode::has_this_warp() : started)
             decode::run(params, queues, shared->decode, carry,
-                        late ? decode::Entry::kLate : decode::Entry::kFound);
+                        late ? late_entry() : decode::Entry::kFound);
         if (!late)
             prefill::run(params, queues, shared->prefill, carry);
     }
