@@ -323,7 +323,8 @@ def test_sweep_and_report(run, tmp_path, monkeypatch, capsys):
         for axis, lines in shape_sweep.axes().items()
     }
     monkeypatch.setattr(shape_sweep, "axes", lambda: ends)
-    monkeypatch.setattr(shape_sweep, "on_both_plans", lambda: {"decode 2x20": Case("", [(1, 20)] * 2)})
+    two_decodes = {"decode 2x20": Case("", [(1, 20)] * 2)}
+    monkeypatch.setattr(shape_sweep, "on_both_plans", lambda: two_decodes)
     status, results = run("sweep")
     assert status == 0
     assert [time["right"] for time in every_time(results)] == [True] * 28

@@ -256,8 +256,8 @@ def plain_decode_variants(layer: Layer, features: tuple[str, ...]) -> Iterator[V
 
 
 def decode_variants(layer: Layer) -> Iterator[Variant]:
-    """For plans with no prefill. The first ones have few features, so that their code comes with the
-    launch: see common/own_code.cuh."""
+    """For plans with no prefill. The first ones have few features, so that their code comes with
+    the launch: see common/own_code.cuh."""
     if not layer.gpu.wgmma or layer.kv == ANY:
         return
     scales = ("ATTN_INPUT_TOKEN_SCALES",) if layer.dequantises else ()
