@@ -28,8 +28,8 @@ constexpr int kProducerWarps = 4 * prefill::kProducers;
 /* The brief loop and decode about fill the code that comes with the launch (see own_code.cuh). So
  * the code that finds a first item, which only a step's first layer runs, must lie after them. */
 constexpr bool kFindsEarly = !Traits::kHasBriefLoop;
-/* With a soft cap, decode outgrows that code anyway, and an exit within it makes ptxas spill. */
-constexpr bool kLeavesEarly = !MAY_HAVE(ATTN_INPUT_SOFT_CAP);
+/* Three consumers have so few registers that with a soft cap, an exit within decode would spill. */
+constexpr bool kLeavesEarly = !MAY_HAVE(ATTN_INPUT_SOFT_CAP) || prefill::kConsumers == 2;
 
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
 static_assert(decode::kWarps <= prefill::kConsumerWarps, "the last consumers run the decode queue");
@@ -133,8 +133,11 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
     __syncthreads();
 
     /* Producers with nothing to do give up their registers here, and not in their far-off code. */
-    if (warp < 4 && uniform(queues.prefill.tickets) == 0) {
-        shrink_registers<Registers::kProducer>();
+    if (warp < kProducerWarps && uniform(queues.prefill.tickets) == 0) {
+        if (warp < 4)
+            shrink_registers<Registers::kProducer>();
+        else if constexpr (prefill::kDequantises)
+            shrink_registers<Registers::kDequantiser>();
         end_thread();
     }
     /* The brief loop must lie next. After decode, it starts almost a microsecond later. */
