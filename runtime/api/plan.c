@@ -13,6 +13,7 @@ attn_status attn_plan_create(attn_ctx *ctx, const attn_config *config, attn_plan
     attn_plan value = {.ctx = ctx};
     TRY(config_read(config, &value.config, error));
     TRY(choice_make(&ctx->target, &value.config, &value.choice, ERROR_OR_SPARE(error)));
+    choice_fit_memory(ctx->peak_memory, &value.config, &value.choice);
     attn_plan *made = malloc(sizeof *made);
     if (!made)
         return fail_no_memory(error, "plan");

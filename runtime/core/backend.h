@@ -17,6 +17,7 @@ struct attn_ctx {
     attn_ctx_options options;
     /* Set by the back end's `open`. */
     attn_target target; /* after the cap and the budget */
+    float peak_memory;  /* the device's bandwidth in bytes a nanosecond, or 0 if unknown */
     uint64_t *fault;    /* as the host sees it */
     uint64_t *device_fault;
     void *state;

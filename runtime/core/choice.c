@@ -206,6 +206,15 @@ attn_status choice_make(const attn_target *target, const attn_config *config, st
     return ATTN_OK;
 }
 
+void choice_fit_memory(float peak, const attn_config *config, struct choice *choice) {
+    struct expansion *expansion = &choice->expansion;
+    cost_model_fit_memory(peak, config, choice->first, &choice->shape);
+    if (expansion->reader) {
+        const attn_config expanded = expanded_config(config, choice->first);
+        cost_model_fit_memory(peak, &expanded, expansion->reader, &expansion->shape);
+    }
+}
+
 /* Kernels that take scales by token can load 8-bit rows a word at a time, since a row may have its
  * scale beside it. */
 static bool may_go_by_words(const struct variant *variant, const struct cache_view *cache) {

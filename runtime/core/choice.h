@@ -125,6 +125,10 @@ int32_t variant_workers(const struct variant *variant, const attn_target *target
 attn_status choice_make(const attn_target *target, const attn_config *config, struct choice *choice,
                         attn_error *error);
 
+/* Gives the schedule the device's own bandwidth: see attn_ctx.peak_memory. Kernels and sizes stay
+ * as they are, since attn_query knows no device. */
+void choice_fit_memory(float peak, const attn_config *config, struct choice *choice);
+
 /* The first choice if a run's tensors are aligned for it, and otherwise the fallback. Tensors with
  * too few rows for any prefill get a decode-only kernel. It sets params->cache.by_words. */
 const struct variant *choice_for_run(const struct choice *choice, struct run_params *params);

@@ -36,6 +36,9 @@ const struct rates rates_fallback = {3000, 14, 14, 110, 5000, 8000, 2000, 16};
  * that was chosen by hand. */
 static const float partial_row_passes = 2.5F;
 
+/* The part of its peak bandwidth that a GPU reaches in decode, as timed on an H100 and an H200. */
+static const float reached_share = 0.94F;
+
 /* The bytes that one key of one KV head brings from memory. Only a run shows whether V lies within
  * K, so this assumes it wherever the config looks like MLA's. */
 static int32_t key_bytes_of(const attn_config *config, const struct variant *variant) {
@@ -61,12 +64,20 @@ static bool may_decode_short_batches(const attn_config *config) {
            !(config->inputs & (masks | ATTN_INPUT_ALIBI)) && !getenv("ATTN_NO_SHORT_BATCHES");
 }
 
+static void set_memory_costs(const attn_config *config, const struct variant *variant,
+                             float bytes_per_ns, struct work_shape *shape) {
+    shape->memory_key_ns = (float)key_bytes_of(config, variant) / bytes_per_ns;
+    for (int kind = 0; kind < QUEUE_KINDS; kind++)
+        shape->queues[kind].partial_ns =
+            partial_row_passes * sizeof(float) * (float)config->v_dim / bytes_per_ns;
+}
+
 void cost_model_apply(const attn_target *target, const attn_config *config,
                       const struct variant *variant, struct work_shape *shape) {
     const struct rates *rates =
         variant->rates ? variant->rates : &architecture_of(target->arch)->rates;
     const int32_t key_bytes = key_bytes_of(config, variant);
-    shape->memory_key_ns = (float)key_bytes / rates->memory;
+    set_memory_costs(config, variant, rates->memory, shape);
     shape->combine_ns = rates->combine_ns;
     shape->cache_keys = (rates->cache_mib << 20) / key_bytes;
 
@@ -75,7 +86,6 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
     decode->warp_key_ns =
         decode->warps == 1 ? decode->worker_key_ns : (float)key_bytes / rates->warp_memory;
     decode->item_ns = rates->decode_item_ns;
-    decode->partial_ns = partial_row_passes * sizeof(float) * (float)config->v_dim / rates->memory;
 
     struct queue_shape *prefill = &shape->queues[QUEUE_PREFILL];
     if (prefill->rows == 0)
@@ -83,8 +93,13 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
     prefill->worker_key_ns = (float)key_flops_of(config, variant) / rates->worker_flops;
     prefill->warp_key_ns = prefill->worker_key_ns;
     prefill->item_ns = rates->prefill_item_ns;
-    prefill->partial_ns = decode->partial_ns;
     if (may_decode_short_batches(config))
         shape->short_batch_keys =
             1024.0F * (float)(variant->short_batch_kib * shape->workers) / (float)key_bytes;
+}
+
+void cost_model_fit_memory(float peak, const attn_config *config, const struct variant *variant,
+                           struct work_shape *shape) {
+    if (peak > 0.0F)
+        set_memory_costs(config, variant, reached_share * peak, shape);
 }

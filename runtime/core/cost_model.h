@@ -8,7 +8,7 @@
 
 /* A worker is a thread block, or a CPU thread. bench/refit.py fits all of these but the last. */
 struct rates {
-    float memory;          /* bytes a nanosecond that the whole device reads */
+    float memory;          /* bytes a nanosecond that the whole device reads, if it does not say */
     float worker_memory;   /* the most of those that one worker's decode warps can take */
     float warp_memory;     /* and that one warp can take, where each may have an item of its own */
     float worker_flops;    /* FLOPs a nanosecond, of one worker on prefill tiles */
@@ -32,3 +32,7 @@ struct variant;
 /* Sets the costs and cache_keys of a shape whose queues are otherwise complete. */
 void cost_model_apply(const attn_target *target, const attn_config *config,
                       const struct variant *variant, struct work_shape *shape);
+
+/* Replaces the row's `memory` in those costs, if the device's `peak` bandwidth is not 0. */
+void cost_model_fit_memory(float peak, const attn_config *config, const struct variant *variant,
+                           struct work_shape *shape);

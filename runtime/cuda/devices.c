@@ -48,6 +48,21 @@ attn_status cuda_device_describe(int32_t index, attn_device_info *info, attn_err
     return describe(device, info, error);
 }
 
+/* An integrated GPU's memory clock does not give its bandwidth, so that is left unknown. */
+static attn_status find_peak_memory(CUdevice device, float *bytes_per_ns, attn_error *error) {
+    int is_integrated = 0;
+    int khz = 0;
+    int bits = 0;
+    TRY(DRIVER(error, cuDeviceGetAttribute, &is_integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED,
+               device));
+    TRY(DRIVER(error, cuDeviceGetAttribute, &khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, device));
+    TRY(DRIVER(error, cuDeviceGetAttribute, &bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+               device));
+    const float transfers_per_ns = 2e-6F * (float)khz; /* two in each cycle */
+    *bytes_per_ns = is_integrated ? 0.0F : transfers_per_ns * (float)bits / 8.0F;
+    return ATTN_OK;
+}
+
 attn_status cuda_find_target(attn_ctx *ctx, CUdevice *device, attn_error *error) {
     const attn_ctx_options *options = &ctx->options;
     attn_device_info info = {0};
@@ -62,5 +77,5 @@ attn_status cuda_find_target(attn_ctx *ctx, CUdevice *device, attn_error *error)
         .arch = options->arch_cap && options->arch_cap < info.arch ? options->arch_cap : info.arch,
         .workers = options->workers ? min32(options->workers, info.workers) : info.workers,
     };
-    return ATTN_OK;
+    return find_peak_memory(*device, &ctx->peak_memory, error);
 }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "app.h"
+#include "contract/attention.h"
 
 enum {
     HEADS = 32,
@@ -67,15 +68,17 @@ static attn_tensor *tensor_new(struct app *app, enum app_tensor which, attn_tens
     return app->tensors[which];
 }
 
-static char launched[1024]; /* the attention kernels of the last run */
+static char launched[1024];     /* the attention kernels of the last run */
+static struct work_shape shape; /* that the last of them was given */
 
 static void see_launch(CUfunction function, unsigned cluster_blocks, void **arguments) {
     (void)cluster_blocks;
-    (void)arguments;
     static const char prefix[] = "attn_sm90_";
     const size_t used = strlen(launched);
-    if (strncmp(function->name, prefix, strlen(prefix)) == 0)
-        snprintf(launched + used, sizeof launched - used, "%s ", function->name + strlen(prefix));
+    if (strncmp(function->name, prefix, strlen(prefix)) != 0)
+        return;
+    snprintf(launched + used, sizeof launched - used, "%s ", function->name + strlen(prefix));
+    shape = ((const struct run_params *)arguments[0])->shape;
 }
 
 /* Makes a plan and runs it once. The cache's rows start `shift` bytes after an aligned place. */
@@ -143,6 +146,28 @@ START_TEST(decode_gets_the_fastest_kernel_that_the_tensors_allow) {
     ck_assert_str_eq(launched, decodes[_i].kernels);
 }
 
+static const struct {
+    int khz;
+    int bits;
+    bool is_integrated;
+    float bytes_per_ns;
+} memories[] = {
+    {2619000, 5120, false, 3151}, /* an H100 SXM */
+    {3201000, 6016, false, 4525}, /* an H200 */
+    {0, 0, false, 3150},          /* these two get the kernel's own rate */
+    {1300000, 256, true, 3150},
+};
+
+START_TEST(the_schedule_goes_by_the_devices_bandwidth) {
+    fake.memory_khz = memories[_i].khz;
+    fake.memory_bits = memories[_i].bits;
+    fake.is_integrated = memories[_i].is_integrated;
+    const attn_config config = config_of(ATTN_BF16, 0, 0);
+    run_once(&config, MOST_TOKENS, MOST_TOKENS, 0);
+    const float key_bytes = 2 * DIM * sizeof(uint16_t);
+    ck_assert_float_eq_tol(key_bytes / shape.memory_key_ns, memories[_i].bytes_per_ns, 0.6F);
+}
+
 TCase *launch_tests(void) {
     TCase *tests = tcase_create("launches");
     const attn_config config = config_of(ATTN_BF16, 0, 0);
@@ -156,5 +181,7 @@ TCase *launch_tests(void) {
                         sizeof runs / sizeof *runs);
     tcase_add_loop_test(tests, decode_gets_the_fastest_kernel_that_the_tensors_allow, 0,
                         sizeof decodes / sizeof *decodes);
+    tcase_add_loop_test(tests, the_schedule_goes_by_the_devices_bandwidth, 0,
+                        sizeof memories / sizeof *memories);
     return tests;
 }

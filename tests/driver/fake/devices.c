@@ -41,6 +41,12 @@ CUresult fake_cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevic
         *value = fake.arch % 10;
     else if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         *value = fake.sms;
+    else if (which == CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)
+        *value = fake.memory_khz;
+    else if (which == CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)
+        *value = fake.memory_bits;
+    else if (which == CU_DEVICE_ATTRIBUTE_INTEGRATED)
+        *value = fake.is_integrated;
     else
         return CUDA_ERROR_INVALID_VALUE;
     return CUDA_SUCCESS;

@@ -59,6 +59,8 @@ struct fake fake = {
     .devices = 1,
     .arch = 90,
     .sms = 132,
+    .memory_khz = 2619000,
+    .memory_bits = 5120,
     .failure = CUDA_ERROR_UNKNOWN,
     .api = {DRIVER_FUNCTIONS(FAKE_MEMBER)},
 };

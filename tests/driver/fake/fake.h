@@ -41,6 +41,9 @@ struct fake {
     int devices;
     int arch;
     int sms;
+    int memory_khz;
+    int memory_bits;
+    bool is_integrated;
     int compiled_for; /* the PTX of the code that it loads, if older than `arch` */
     bool stub;
     const char *missing;       /* a function that it lacks */
