@@ -42,6 +42,10 @@ QUERIES = ("FEATURE_FP8_QUERIES", "ATTN_INPUT_Q_SCALES")
 LOADS = (*QUERIES, "ATTN_INPUT_TOKEN_SCALES", "ATTN_INPUT_SPLIT_QK", "ATTN_INPUT_ROPE")
 
 
+def without(features: tuple[str, ...], feature: str) -> tuple[str, ...]:
+    return tuple(name for name in features if name != feature)
+
+
 # ---- Architectures ----
 
 
@@ -94,7 +98,7 @@ WGMMA = Family(
     reads_mask_spans=True,
     rates="rates_wgmma",
 )
-WGMMA_E4M3 = WGMMA._replace(rates="rates_wgmma_e4m3")
+WGMMA_CODES = WGMMA._replace(rates="rates_wgmma_codes")
 CONVERTING = WGMMA._replace(
     source="prefill/wgmma/converting.cu", may_end_run=False, rates="rates_wgmma_converting"
 )
@@ -199,8 +203,10 @@ class Layer(NamedTuple):
             return 1.95 if self.gpu.cp_async else 4.5
         if self.kv == "E2M1X2":
             return 1.55 if self.gpu.cp_async else 1.1
-        if not self.gpu.wgmma or self.qk_dim == 64:
+        if not self.gpu.wgmma:
             return 1.3
+        if self.qk_dim == 64:
+            return 1.5
         return (1.25 if self.kv == "I8" else 1.1) + (0.1 if self.qk_dim == 256 else 0)
 
     def variant(self, kind: str, family: Family, tier: str, features: tuple[str, ...]) -> Variant:
@@ -239,7 +245,9 @@ def decode_variant(
 ) -> Variant:
     """Each of 8 warps has 16 KiB of keys and values, up to 3 KiB of scales, and its queries."""
     warp_bytes = (16 + 3 * layer.dequantises) * KIB + 2 * rows * layer.qk_dim + 256
-    return layer.variant(kind, DECODE, tier, features)._replace(
+    tuned_for_codes = layer.dequantises and layer.kv != ANY
+    family = DECODE._replace(rates=WGMMA_CODES.rates) if tuned_for_codes else DECODE
+    return layer.variant(kind, family, tier, features)._replace(
         threads=256, shared_bytes=8 * warp_bytes, decode_warps=8, decode_rows=rows
     )
 
@@ -279,7 +287,7 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
     """A block has a producer warpgroup, another if it dequantises, and two consumers. Up to dim
     80 softmax outlasts the products, so a third consumer pays, where there are registers for one.
     Blocks of 128 keys are shortened, by head dim, until the remaining registers suffice."""
-    variant = layer.variant(kind, WGMMA_E4M3 if layer.dequantises else WGMMA, "TUNED", features)
+    variant = layer.variant(kind, WGMMA_CODES if layer.dequantises else WGMMA, "TUNED", features)
     consumers, keys = 2, {192: 96, 256: 80}
     if layer.kv == ANY:
         keys = {128: 64, 256: 64}
@@ -288,7 +296,7 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
     elif "ATTN_INPUT_BIAS" in features:
         variant, keys = variant._replace(slowdown=1.55), {64: 96, 128: 64, 256: 64}
     elif layer.qk_dim <= 80:
-        consumers, keys = 3, {64: 80 if "ATTN_INPUT_ALIBI" in features else 96, 80: 64}
+        consumers, keys = 3, {64: 80 if "ATTN_INPUT_SOFT_CAP" in features else 96, 80: 64}
     # The fp8 product accumulates with too few bits for longer rows.
     if layer.has_fp8_queries and layer.qk_dim <= 128:
         variant, keys = variant._replace(qk_type="E4M3"), {}
@@ -306,6 +314,9 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
     """Prefill on wgmma and TMA, and decode on mma.sync."""
     if not layer.gpu.wgmma:
         return
+    # Short tiles gain from less code around their steps. At dim 64 this kernel would spill.
+    if layer.kv == "E4M3" and layer.qk_dim > 64:
+        yield wgmma_variant(layer, "mixed", UNCAPPED)
     if layer.kv in BYTE_CODES:
         yield wgmma_variant(layer, "masked", MASKS)
         if layer.qk_dim <= 128 and not layer.has_fp8_queries:
@@ -319,9 +330,11 @@ def wgmma_variants(layer: Layer) -> Iterator[Variant]:
     # Without a soft cap, both the brief loop and decode come with the launch: see own_code.cuh.
     yield wgmma_variant(layer, "mixed", UNCAPPED)
     yield wgmma_variant(layer, "capped", BASIC)
+    # At dim 64 a soft cap would shorten these two's blocks, so it is left to `biased`.
+    left_out = "ATTN_INPUT_SOFT_CAP" if layer.qk_dim == 64 else ""
     if layer.qk_dim <= 128:  # calls that share a prefix are short, and masks are much to fetch
-        yield wgmma_variant(layer, "ranged", RANGES)
-    yield wgmma_variant(layer, "masked", MASKS)
+        yield wgmma_variant(layer, "ranged", without(RANGES, left_out))
+    yield wgmma_variant(layer, "masked", without(MASKS, left_out))
     for dim in ALIBI_DIMS.get(layer.qk_dim, ()):
         own = layer._replace(qk_dim=dim, v_dim=dim)
         yield wgmma_variant(own, "alibi", (*BASIC, "ATTN_INPUT_ALIBI"))
@@ -420,7 +433,7 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     if usual or layer.kv in BYTE_CODES:
         kinds["mla_masked"] = SCORES
     if layer.kv == layer.q and not layer.has_fp8_queries:  # one kernel for both would spill
-        kinds["mla_masked"] = tuple(name for name in SCORES if name != "FEATURE_FP8_OUTPUT")
+        kinds["mla_masked"] = without(SCORES, "FEATURE_FP8_OUTPUT")
         kinds["mla_narrowing"] = (*BASIC, "FEATURE_FP8_OUTPUT")
     for kind, features in kinds.items():
         if layer.has_fp8_queries:

@@ -4,6 +4,7 @@
 
 #include "common/softmax.cuh"
 #include "contract/score.h"
+#include "ptx/math.cuh"
 
 /* lane_index() for code outside the steady state of a main loop. ptxas would hoist every value
  * derived from lane_index() out of the loop, into registers that the loop needs. */
@@ -18,10 +19,8 @@ DEVICE work_row row_of_lane(const run_params &params, const work_item &item, int
                        min(first_row + fresh_lane() / 4 + 8 * half, item.rows - 1));
 }
 
-/* Whether the bias and kept keys have forms that take a whole block at once. Beside MLA's long
- * products they would gain less than their code costs, as would kept keys' with few scores in a
- * lane. The bias keeps its form there, or single scores would wait for their loads in turn. */
-constexpr bool kBiasByBlocks = Traits::kQkDim <= 256;
+/* Whether kept keys have a form that takes a whole block at once. Beside MLA's long products, or
+ * with few scores in a lane, it would gain less than its code costs. */
 template <int kCount>
 constexpr bool kKeptKeysByBlocks = kCount > 16 && Traits::kQkDim <= 256;
 
@@ -32,8 +31,8 @@ struct ColumnMask {
 
     /* The word for the lane's columns below column `end`. */
     static DEVICE uint32_t before(int end) {
-        const uint32_t own = max(end - fresh_lane() % 4 * 2, 0);
-        return __funnelshift_lc(UINT32_MAX, 0, own / 8 * 2 + min(own % 8, 2U));
+        const uint32_t own = max(end + 6 - fresh_lane() % 4 * 2, 0);
+        return __funnelshift_lc(UINT32_MAX, 0, (own + 1) / 8 + own / 8); /* even and odd columns */
     }
 
     /* Picks this lane's word out of a plain bit mask of the row's 128 keys. Each of the four lanes
@@ -56,8 +55,12 @@ struct ColumnMask {
         bits[1] &= half == 1 ? shown : UINT32_MAX;
     }
 
+    static DEVICE uint32_t bit_of(int element) {
+        return 1U << (element / 4 * 2 + element % 2);
+    }
+
     DEVICE bool has(int element) const {
-        return bits[fragment_half(element)] & 1U << (element / 4 * 2 + element % 2);
+        return bits[fragment_half(element)] & bit_of(element);
     }
 
     /* Sets hidden scores to -inf. Adding -inf would not do, since they may be NaN. It goes row by
@@ -70,7 +73,7 @@ struct ColumnMask {
 #pragma unroll
             for (int i = 0; i < kCount; i++)
                 if (fragment_half(i) == half)
-                    scores[i] = has(i) ? scores[i] : -INFINITY;
+                    hide_unless(scores[i], bits[half], bit_of(i));
         }
     }
 };
@@ -111,9 +114,8 @@ DEVICE void hide_outside_windows(ColumnMask &seen, const run_params &params, con
                            (ColumnMask::before(kept - first_key) | ~before(keys.begin, half));
 }
 
-/* The visible columns of the block at `first_key`. If scores_need_adjusting, this applies only the
- * rows' key ranges, and leaves the explicit mask and the tree to adjust_scores and
- * place_in_tree. */
+/* The visible columns of the block at `first_key`. It leaves a mask over renumbered keys to
+ * adjust_scores, and if scores_need_adjusting, the tree to place_in_tree. */
 template <int kCount>
 DEVICE ColumnMask visible_columns(const run_params &params, const work_item &item,
                                   const item_inputs &inputs, int first_row, int first_key) {
@@ -126,7 +128,7 @@ DEVICE ColumnMask visible_columns(const run_params &params, const work_item &ite
                           ~ColumnMask::before(shuffle_half(keys.begin - first_key, half));
     if (kKeptKeysByBlocks<kCount> && only_kept_keys_adjust(&params))
         hide_outside_windows(seen, params, item, first_row, first_key);
-    if (run_has_mask(&params) && !scores_need_adjusting(&params)) {
+    if (run_has_mask(&params) && !run_has_bias(&params) && !keys_are_renumbered(&params.shape)) {
 #pragma unroll 1
         for (int half = 0; half < 2; half++) {
             const mask_row row =

@@ -3,6 +3,7 @@
  *
  *   begin_job           finds the scale, and job.unmasked: a block within those keys needs no mask
  *   apply_masked        is right for any block, and any feature of the variant
+ *   visible             is the part of apply_masked that needs no scores, and so can run during QK
  *   with_unmasked_rows  begins a warp's rows for a run of unmasked blocks, and gives their `apply`
  *   apply               tests a block, and takes one of those two paths
  *   DecodeRows          is `apply` with unmasked forms for ALiBi and a bias
@@ -45,13 +46,12 @@ class ScorePolicy {
             (!run_has_soft_cap(&params) || job.tanh_scale != 0.0F))
             job.unmasked = item_unmasked_keys(&params, &job.item);
         if constexpr (MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS)) {
-            if (run_has_mask_spans(&params) &&
-                (job.tanh_scale != 0.0F || scale_suffices(params, job.scale)))
+            const bool has_quick_scale =
+                job.tanh_scale != 0.0F || scale_suffices(params, job.scale);
+            if (run_has_mask_spans(&params) && has_quick_scale)
                 unmask(params, job, job.mask.clear);
-        }
-        if constexpr (MAY_HAVE(ATTN_INPUT_BIAS)) {
-            const bool may_add =
-                job.unmasked.begin >= job.unmasked.end && scale_suffices(params, job.scale);
+            const bool may_add = MAY_HAVE(ATTN_INPUT_BIAS) && has_quick_scale &&
+                                 job.unmasked.begin >= job.unmasked.end;
             job.mask.bias = may_add ? bias_form_of(params, job.inputs) : BiasForm::kNone;
             if (job.mask.bias != BiasForm::kNone)
                 job.unmasked = keys_within(job.item.common, job.item.keys);
@@ -68,43 +68,37 @@ class ScorePolicy {
     DEVICE ScorePolicy(const run_params &params, const Job &job, int first_row)
         : params_(params), job_(job), first_row_(first_row) {}
 
-    /* A warp may own several blocks of 16 rows, and `block` says which one `scores` belongs to. */
+    /* A warp may own several blocks of 16 rows, and `block` says which one is meant. */
+    template <int kCount>
+    DEVICE ColumnMask visible(int first_key, int block = 0) const {
+        return visible_columns<kCount>(params_, job_.item, job_.inputs, first_row_ + 16 * block,
+                                       first_key);
+    }
+
     template <int kCount>
     DEVICE float apply_masked(float (&scores)[kCount], int first_key, int block = 0) const {
-        const work_item &item = job_.item;
-        const int first_row = first_row_ + 16 * block;
-        /* A pipelined loop's warm-up job has no rows, so no scale or slope may be read for one. */
-        const bool has_rows = !Job::kPipelined || item.rows > 0;
-        if (run_has_query_scales(&params_) && has_rows) {
-            const auto of = [&](int half) {
-                return head_value(&params_.q_scales,
-                                  row_of_lane(params_, item, first_row, half).head, 1);
-            };
-            Rescale{true, {of(0), of(1)}}.apply(scores);
-        }
-        const float scale = cap_and_scale(scores);
-        const ColumnMask seen =
-            visible_columns<kCount>(params_, item, job_.inputs, first_row, first_key);
-        if (has_rows)
-            adjust_scores(scores, params_, item, job_.inputs, seen, first_row, first_key,
-                          Job::kPipelined ? -2 * kCount : 2 * kCount);
-        seen.hide_others(scores);
-        if (MAY_HAVE(ATTN_INPUT_POSITIONS) && scores_need_adjusting(&params_) &&
-            RARELY(params_.shape.tree))
-            place_in_tree(scores, params_, item, job_.inputs, first_row, first_key);
-        return scale;
+        return mask(scores, first_key, block, [&] { return visible<kCount>(first_key, block); });
+    }
+
+    template <int kCount>
+    DEVICE float apply_masked(float (&scores)[kCount], int first_key, ColumnMask seen) const {
+        return mask(scores, first_key, 0, [&] { return seen; });
+    }
+
+    template <int kKeys>
+    DEVICE bool is_masked(int first_key) const {
+        return MAY_HAVE(FEATURE_SELECTED_PAGES) && pages_are_selected(&params_.shape)
+                   ? RARELY(!selection_is_unmasked<kKeys>(first_key))
+                   : RARELY(first_key < job_.unmasked.begin ||
+                            first_key + kKeys > job_.unmasked.end);
     }
 
     /* Takes the masked or the unmasked path, for a loop that decides block by block. */
     template <int kBlocks, int kCount>
     DEVICE float apply(float (&scores)[kBlocks][kCount], int first_key) const {
         static_assert(!Job::kPipelined, "its unmasked blocks need with_unmasked_rows");
-        constexpr int kKeys = 2 * kCount;
         float scale = job_.scale;
-        if (MAY_HAVE(FEATURE_SELECTED_PAGES) && pages_are_selected(&params_.shape)
-                ? RARELY(!selection_is_unmasked<kKeys>(first_key))
-                : RARELY(first_key < job_.unmasked.begin ||
-                         first_key + kKeys > job_.unmasked.end)) {
+        if (RARELY(is_masked<2 * kCount>(first_key))) {
 #pragma unroll
             for (int block = 0; block < kBlocks; block++)
                 scale = apply_masked(scores[block], first_key, block);
@@ -213,17 +207,16 @@ class ScorePolicy {
      * rows' `prepare` before the scores are ready, and then their `apply`. */
     template <class Loop>
     DEVICE void with_unmasked_rows(Loop loop) const {
+        if constexpr (kHasBias) {
+            const auto form = static_cast<BiasForm>(uniform(static_cast<int>(job_.mask.bias)));
+            if (form != BiasForm::kNone)
+                return loop([&] { return BiasedRows(*this, form); });
+        }
         if constexpr (kHasTanhCap) {
             if (uniform(job_.tanh_scale != 0.0F))
                 return loop([&] { return UnmaskedRows<true, kHasAlibi>(*this); });
         }
-        if constexpr (Job::kPipelined && MAY_HAVE(ATTN_INPUT_BIAS)) {
-            const auto form = static_cast<BiasForm>(uniform(static_cast<int>(job_.mask.bias)));
-            if (form != BiasForm::kNone)
-                return loop([&] {
-                    return BiasRows<Traits::kTileKeys / 2, true>(params_, job_.item, job_.inputs,
-                                                                 first_row_, form, job_.scale);
-                });
+        if constexpr (kHasBias) {
             if (!scores_have_terms(&params_))
                 return loop([&] { return UnmaskedRows<false, false>(*this); });
         }
@@ -233,6 +226,7 @@ class ScorePolicy {
   private:
     static constexpr bool kHasTanhCap = Job::kPipelined && MAY_HAVE(ATTN_INPUT_SOFT_CAP);
     static constexpr bool kHasAlibi = Job::kPipelined && MAY_HAVE(ATTN_INPUT_ALIBI);
+    static constexpr bool kHasBias = Job::kPipelined && MAY_HAVE(ATTN_INPUT_BIAS);
 
     /* The unmasked path, with what it needs of the job held in registers. */
     template <bool kTanhCap, bool kAlibi>
@@ -263,6 +257,56 @@ class ScorePolicy {
         const float tanh_scale_;
         const std::conditional_t<kAlibi, AlibiRows, NoAlibi> alibi_;
     };
+
+    /* The same with a bias. A test for the soft cap costs less here than another loop's code. */
+    class BiasedRows {
+      public:
+        DEVICE BiasedRows(const ScorePolicy &policy, BiasForm form)
+            : bias_(policy.params_, policy.job_.item, policy.job_.inputs, policy.first_row_, form,
+                    policy.job_.scale),
+              tanh_scale_(policy.tanh_scale()) {}
+
+        DEVICE void prepare(int first_key) {
+            bias_.prepare(first_key);
+        }
+
+        template <int kCount>
+        DEVICE float apply(float (&scores)[kCount], int first_key) const {
+            if (RARELY(tanh_scale_ != 0.0F))
+                apply_tanh_cap(scores, tanh_scale_);
+            return bias_.apply(scores, first_key);
+        }
+
+      private:
+        BiasRows<Traits::kTileKeys / 2, true> bias_;
+        const float tanh_scale_;
+    };
+
+    /* The masked path. find_seen() gives the block's visible columns. */
+    template <int kCount, class FindSeen>
+    DEVICE float mask(float (&scores)[kCount], int first_key, int block, FindSeen find_seen) const {
+        const work_item &item = job_.item;
+        const int first_row = first_row_ + 16 * block;
+        /* A pipelined loop's warm-up job has no rows, so no scale or slope may be read for one. */
+        const bool has_rows = !Job::kPipelined || item.rows > 0;
+        if (run_has_query_scales(&params_) && has_rows) {
+            const auto of = [&](int half) {
+                return head_value(&params_.q_scales,
+                                  row_of_lane(params_, item, first_row, half).head, 1);
+            };
+            Rescale{true, {of(0), of(1)}}.apply(scores);
+        }
+        const float scale = cap_and_scale(scores);
+        const ColumnMask seen = find_seen();
+        if (has_rows)
+            adjust_scores(scores, params_, item, job_.inputs, seen, first_row, first_key,
+                          Job::kPipelined ? -2 * kCount : 2 * kCount);
+        seen.hide_others(scores);
+        if (MAY_HAVE(ATTN_INPUT_POSITIONS) && scores_need_adjusting(&params_) &&
+            RARELY(params_.shape.tree))
+            place_in_tree(scores, params_, item, job_.inputs, first_row, first_key);
+        return scale;
+    }
 
     /* If not 0, a score is tanh(q.k * tanh_scale) * job.scale. */
     DEVICE float tanh_scale() const {

@@ -121,43 +121,7 @@ DEVICE void add_bias(float (&scores)[kCount], const run_params &params, const wo
     }
 }
 
-/* Adds ALiBi and the bias to scaled scores. It also hides what visible_columns left to it: keys
- * under the explicit mask, and renumbered keys outside a row's range. The loop's next
- * block is `ahead` keys further on. */
-template <int kCount>
-DEVICE void adjust_scores(float (&scores)[kCount], const run_params &params, const work_item &item,
-                          const item_inputs &inputs, const ColumnMask &seen, int first_row,
-                          int first_key, int ahead) {
-    const auto for_each_score = [&](auto change) {
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            const score_row row =
-                score_row_of(&params, &item, &inputs, row_of_lane(params, item, first_row, half));
-#pragma unroll
-            for (int i = 0; i < kCount; i++)
-                if (fragment_half(i) == half)
-                    change(i, row);
-        }
-    };
-    const auto key = [&](int i) { return first_key + lane_column() + fragment_column(i); };
-    if (kKeptKeysByBlocks<kCount> && only_kept_keys_adjust(&params))
-        return;
-    if (kBiasByBlocks && only_bias_adjusts(&params) && params.mask.dtype == ATTN_F32)
-        add_bias<ATTN_F32>(scores, params, item, inputs, seen, first_row, first_key, ahead);
-    else if (kBiasByBlocks && only_bias_adjusts(&params) && params.mask.dtype == Traits::kOutDtype)
-        add_bias<Traits::kOutDtype>(scores, params, item, inputs, seen, first_row, first_key,
-                                    ahead);
-    else if (only_slopes_adjust(&params))
-        for_each_score(
-            [&](int i, const score_row &row) { scores[i] += alibi_term(&params, &row, key(i)); });
-    else if (scores_need_adjusting(&params))
-        for_each_score([&](int i, const score_row &row) {
-            if (seen.has(i))
-                scores[i] = score_adjusted(&params, &row, key(i), scores[i]);
-        });
-}
-
-/* ALiBi for unmasked blocks in which each key's position is its index. It holds the slopes and
+/* ALiBi for blocks in which each key's position is its index. It holds the slopes and
  * positions of a lane's two rows, so that a score costs two FMAs. A run without slopes gets 0. */
 class AlibiRows {
   public:
@@ -198,3 +162,37 @@ class AlibiRows {
     float slopes_[2]; /* times log2(e) */
     int offsets_[2];  /* the lane's first column minus the row's position */
 };
+
+/* Adds ALiBi and the bias to scaled scores. It also hides what visible_columns left to it:
+ * renumbered keys that lie under the explicit mask or outside a row's range. The loop's next block
+ * is `ahead` keys further on. */
+template <int kCount>
+DEVICE void adjust_scores(float (&scores)[kCount], const run_params &params, const work_item &item,
+                          const item_inputs &inputs, const ColumnMask &seen, int first_row,
+                          int first_key, int ahead) {
+    if (!scores_need_adjusting(&params) ||
+        (kKeptKeysByBlocks<kCount> && only_kept_keys_adjust(&params)))
+        return;
+    const attn_dtype bias = run_has_bias(&params) ? params.mask.dtype : ATTN_DTYPE_DEFAULT;
+    if (terms_go_by_blocks(&params) && (!bias || bias == ATTN_F32 || bias == Traits::kOutDtype)) {
+        if (scores_have_terms(&params))
+            AlibiRows(params, item, first_row)
+                .apply(scores, 1.0F, first_key, params.symmetric_slopes);
+        if (bias == ATTN_F32)
+            add_bias<ATTN_F32>(scores, params, item, inputs, seen, first_row, first_key, ahead);
+        else if (bias)
+            add_bias<Traits::kOutDtype>(scores, params, item, inputs, seen, first_row, first_key,
+                                        ahead);
+        return;
+    }
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        const score_row row =
+            score_row_of(&params, &item, &inputs, row_of_lane(params, item, first_row, half));
+#pragma unroll
+        for (int i = 0; i < kCount; i++)
+            if (fragment_half(i) == half && seen.has(i))
+                scores[i] = score_adjusted(
+                    &params, &row, first_key + lane_column() + fragment_column(i), scores[i]);
+    }
+}

@@ -8,10 +8,20 @@
 
 /* In a batch-invariant plan, nothing that orders a sum may depend on the batch. */
 enum {
-    INVARIANT_SPLITS = 16,
+    INVARIANT_SPLITS = 16, /* of a decode, for each of so many heads: see invariant_splits */
+    INVARIANT_HEADS = 32,
+    MOST_INVARIANT_SPLITS = 64,
     INVARIANT_SPLIT_KEYS = 2048,
     INVARIANT_TEAM = 4
 };
+
+/* The partial rows that a request may have for each head. With fewer heads, the same scratch holds
+ * more splits, and a long request needs more to fill the device. */
+HOST_DEVICE int32_t invariant_splits(const struct work_shape *shape) {
+    const int32_t splits =
+        divide(divide(INVARIANT_SPLITS * INVARIANT_HEADS, shape->by_group), shape->by_kv_heads);
+    return min32(max32(splits, INVARIANT_SPLITS), MOST_INVARIANT_SPLITS);
+}
 
 /* In a short batch, the L2 cache serves each key so many times while memory brings it once. And
  * starting and finishing a decode item costs as much as reading so many keys. Both were set by
@@ -113,7 +123,7 @@ HOST_DEVICE struct request_load load_of(const struct work_shape *shape,
     }
     if (is_invariant(shape))
         load.fixed_splits =
-            max32(1, min32(INVARIANT_SPLITS / q_len,
+            max32(1, min32(invariant_splits(shape) / q_len,
                            ceil_div(load.blocks * queue->block_keys, INVARIANT_SPLIT_KEYS)));
     return load;
 }

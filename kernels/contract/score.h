@@ -28,6 +28,10 @@ HOST_DEVICE bool run_has_mask(const struct run_params *params) {
     return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && RARELY(params->mask.dtype != 0);
 }
 
+HOST_DEVICE bool run_has_bias(const struct run_params *params) {
+    return MAY_HAVE(ATTN_INPUT_BIAS) && params->mask.dtype && params->mask.dtype != ATTN_U8;
+}
+
 HOST_DEVICE bool run_has_mask_spans(const struct run_params *params) {
     return MAY_HAVE(ATTN_INPUT_MASK | ATTN_INPUT_BIAS) && RARELY(params->mask_spans != NULL);
 }
@@ -167,22 +171,24 @@ HOST_DEVICE bool scores_vary_by_row(const struct run_params *params) {
 /* Whether each score must go through score_adjusted: for ALiBi, a bias or renumbered keys. A mask
  * of bits alone does not need that, since mask_bits applies it 32 keys at a time. */
 HOST_DEVICE bool scores_need_adjusting(const struct run_params *params) {
-    return scores_have_terms(params) ||
-           (MAY_HAVE(ATTN_INPUT_BIAS) && params->mask.dtype && params->mask.dtype != ATTN_U8) ||
-           keys_are_renumbered(&params->shape);
+    return scores_have_terms(params) || run_has_bias(params) || keys_are_renumbered(&params->shape);
 }
 
-/* Whether score_adjusted would only add alibi_term, which needs no branch for each score. */
+/* Whether all that it adds has a form for a whole block of keys, with no branch for each score. */
+HOST_DEVICE bool terms_go_by_blocks(const struct run_params *params) {
+    return !keys_are_renumbered(&params->shape) &&
+           !(run_has_bias(params) && params->mask.one_column);
+}
+
+/* Whether it would only add alibi_term, in that form. */
 HOST_DEVICE bool only_slopes_adjust(const struct run_params *params) {
     return MAY_HAVE(ATTN_INPUT_ALIBI) && params->slopes.base && !run_has_mask(params) &&
-           !keys_are_renumbered(&params->shape);
+           terms_go_by_blocks(params);
 }
 
 /* Whether it would only add a bias. */
 HOST_DEVICE bool only_bias_adjusts(const struct run_params *params) {
-    return MAY_HAVE(ATTN_INPUT_BIAS) && params->mask.dtype && params->mask.dtype != ATTN_U8 &&
-           !params->mask.one_column && !scores_have_terms(params) &&
-           !keys_are_renumbered(&params->shape);
+    return run_has_bias(params) && !scores_have_terms(params) && terms_go_by_blocks(params);
 }
 
 /* Whether it would only hide the keys between the kept leading keys and each row's window. */

@@ -27,6 +27,13 @@ constexpr bool kNeedsAll = format_is_packed(Traits::kKvDtype) || MAY_HAVE(ATTN_I
 #define BOUNDS __launch_bounds__(Traits::kThreads, 1)
 #endif
 
+/* With 32 rows of 4-bit codes, ptxas would spill what the run's end shares with its beginning. So
+ * the end gets the parameters by an index that ptxas cannot know to be 0. */
+static DEVICE const run_params &for_end(const run_params &params) {
+    constexpr bool kIsCramped = format_is_packed(Traits::kKvDtype) && decode::kMostBlocks > 1;
+    return (&params)[kIsCramped ? read_lane_id() / kWarp : 0];
+}
+
 DEFINE_PREFETCH_CODE(const __grid_constant__ run_params params)
 
 extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_params params) {
@@ -48,5 +55,5 @@ extern "C" __global__ void BOUNDS VARIANT_KERNEL(const __grid_constant__ run_par
     if (entry != decode::Entry::kNone)
         decode::run(params, queues, shared->decode, carry, entry);
     if constexpr (!Traits::kConverts)
-        End::end(params, queues, shared->end, 1);
+        End::end(for_end(params), queues, shared->end, 1);
 }

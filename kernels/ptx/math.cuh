@@ -1,4 +1,4 @@
-/* Approximate functions, and arithmetic on pairs of 16-bit numbers. */
+/* Approximate functions, arithmetic on pairs of 16-bit numbers, and masking a score. */
 #pragma once
 
 #include "ptx/device.cuh"
@@ -70,4 +70,18 @@ DEVICE const char *strided_address(const char *base, uint32_t index, uint32_t st
     const char *address;
     asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "r"(stride), "l"(base));
     return address;
+}
+
+/* Makes a score -inf unless `word` has `bit`. From C, nvcc tests bits 0 and 15 in other ways than
+ * the rest, and ptxas then cannot turn a whole byte into predicates at once. */
+DEVICE void hide_unless(float &score, uint32_t word, uint32_t bit) {
+    asm volatile("{\n"
+                 ".reg .pred shown;\n"
+                 ".reg .b32 own;\n"
+                 "and.b32 own, %1, %2;\n"
+                 "setp.ne.b32 shown, own, 0;\n"
+                 "selp.f32 %0, %0, 0fFF800000, shown;\n"
+                 "}"
+                 : "+f"(score)
+                 : "r"(word), "r"(bit));
 }

@@ -97,21 +97,16 @@ struct Choice {
 
 /* Each lane models one way to split and one size of team. Among the fastest, the choice is the one
  * with the fewest splits and then the largest teams. */
-static DEVICE Choice choose_split(const work_shape &shape, queue_kind kind, const Model &model,
-                                  const Tally &tally, int workers) {
+template <class NsOf>
+static DEVICE Choice choose_split(queue_kind kind, const Model &model, const Tally &tally,
+                                  NsOf ns_of) {
     if (model.loads[kind].items == 0.0F)
         return {0, 0};
     const auto choice_of = [](int lane) {
         return Choice{lane / TEAM_SHIFTS, TEAM_SHIFTS - 1 - lane % TEAM_SHIFTS};
     };
     const Choice own = choice_of(lane_index());
-    const split_trial trial = trial_of(tally, kind, own.way);
-    const bool mixed = model.loads[1 - kind].items > 0.0F;
-    const bool alone = mixed && shape.queues_in_turn;
-    const float ns = kind == QUEUE_DECODE && decode_ends_late(&shape, &model.bound, workers)
-                         ? late_decode_ns(&shape, &model.loads[kind], &trial, own.team_shift)
-                         : queue_ns(&shape, kind, &model.loads[kind], &trial, workers,
-                                    own.team_shift, alone ? 0.0F : model.bound.ns, mixed && !alone);
+    const float ns = ns_of(trial_of(tally, kind, own.way), own.team_shift);
     const int speed = -__float_as_int(ns); /* positive floats order as their bits do */
     return choice_of(__ffs(__ballot_sync(kAllLanes, speed == warp_max(speed))) - 1);
 }
@@ -134,14 +129,18 @@ static DEVICE Decision decide(const work_shape &shape, const Model &model, const
         trial_of(tally, QUEUE_PREFILL, 0).longest * shape.queues[QUEUE_PREFILL].block_keys;
     const bool may_be_brief =
         suits_brief_loop(&shape, model.loads, keys) && shape.workers <= kStagedEntries;
-    const Choice prefill = may_be_brief && keys <= ALWAYS_BRIEF_KEYS
-                               ? Choice{0, 0}
-                               : choose_split(shape, QUEUE_PREFILL, model, tally,
-                                              prefill_workers_at_most(&shape, &model.bound));
+    Choice prefill = {0, 0};
+    if (!may_be_brief || keys > ALWAYS_BRIEF_KEYS)
+        prefill = choose_split(QUEUE_PREFILL, model, tally, [&](const split_trial &trial, int) {
+            return prefill_ns(&shape, model.loads, &model.bound, &trial);
+        });
     const split_trial prefill_trial = trial_of(tally, QUEUE_PREFILL, prefill.way);
     const int workers =
         shape.workers - prefill_workers_of(&shape, model.loads, &model.bound, &prefill_trial);
-    const Choice decode = choose_split(shape, QUEUE_DECODE, model, tally, workers);
+    const Choice decode =
+        choose_split(QUEUE_DECODE, model, tally, [&](const split_trial &trial, int team_shift) {
+            return decode_ns(&shape, model.loads, &model.bound, &trial, workers, team_shift);
+        });
     return {split_density(model.units[QUEUE_DECODE], decode.way),
             split_density(model.units[QUEUE_PREFILL], prefill.way), workers, decode.team_shift,
             may_be_brief && prefill.way == 0};

@@ -5,6 +5,7 @@
 
 #include "common/warp.cuh"
 #include "contract/balance.h"
+#include "contract/entries.h"
 #include "contract/schedule_steps.h"
 
 struct LengthsRead {

@@ -48,7 +48,7 @@ struct variant {
     enum tensor_maps tensor_maps;
     const struct variant *decoder;  /* that takes the decode queue first, if this kernel cannot */
     int32_t combine_blocks;         /* for each SM */
-    int32_t combine_blocks_prefill; /* the same, in a run whose prefill tiles may be split */
+    int32_t combine_blocks_prefill; /* the same, in a short run whose tiles may be split */
     bool may_end_run;               /* in place of that kernel: see kernels/common/run_end.cuh */
 
     /* Its items: see queue_shape. */

@@ -9,13 +9,12 @@
 /* Every figure below was set by hand. `./dev bench refit` measures a row. The rates of the mma.sync
  * kernels and of the CPU are in architecture.c. */
 
-/* The tuned sm90 kernels, decode-only ones included. Checked against timings on an H100 SXM. */
+/* The tuned sm90 kernels for a 16-bit cache. Checked against timings on an H100 SXM. */
 const struct rates rates_wgmma = {3150, 70, 14, 5700, 4500, 1000, 1000, 16};
 
-/* The wgmma kernel that dequantises an e4m3 cache. Estimates, except that
- * worker_memory was tuned on mixed batches: at 45, prefill took nearly every SM and the
- * decodes ran after it. */
-const struct rates rates_wgmma_e4m3 = {3150, 32, 8, 4700, 4500, 1000, 1000, 16};
+/* Those for a cache of 8 or 4 bits. Estimates, except that worker_memory was tuned on mixed
+ * batches: at 45, prefill took nearly every SM and the decodes ran after it. */
+const struct rates rates_wgmma_codes = {3150, 32, 8, 4700, 4500, 1000, 1000, 16};
 
 /* The kernels for any format: the first row, with slower tiles. Estimates. */
 const struct rates rates_wgmma_converting = {3150, 70, 14, 3800, 4500, 2000, 1000, 16};
@@ -33,8 +32,9 @@ const struct rates rates_mla_wgmma_grouped = {3150, 15, 15, 3700, 2000, 2000, 20
 const struct rates rates_fallback = {3000, 14, 14, 110, 5000, 8000, 2000, 16};
 
 /* How often a split's fp32 row crosses memory. It is written and read back; the rest is a margin
- * that was chosen by hand. */
+ * that was chosen by hand. A tile's rows are stored in shorter pieces. */
 static const float partial_row_passes = 2.5F;
+static const float partial_tile_factor = 1.2F;
 
 /* The part of its peak bandwidth that a GPU reaches in decode, as timed on an H100 and an H200. */
 static const float reached_share = 0.94F;
@@ -64,20 +64,12 @@ static bool may_decode_short_batches(const attn_config *config) {
            !(config->inputs & (masks | ATTN_INPUT_ALIBI)) && !getenv("ATTN_NO_SHORT_BATCHES");
 }
 
-static void set_memory_costs(const attn_config *config, const struct variant *variant,
-                             float bytes_per_ns, struct work_shape *shape) {
-    shape->memory_key_ns = (float)key_bytes_of(config, variant) / bytes_per_ns;
-    for (int kind = 0; kind < QUEUE_KINDS; kind++)
-        shape->queues[kind].partial_ns =
-            partial_row_passes * sizeof(float) * (float)config->v_dim / bytes_per_ns;
-}
-
 void cost_model_apply(const attn_target *target, const attn_config *config,
                       const struct variant *variant, struct work_shape *shape) {
     const struct rates *rates =
         variant->rates ? variant->rates : &architecture_of(target->arch)->rates;
     const int32_t key_bytes = key_bytes_of(config, variant);
-    set_memory_costs(config, variant, rates->memory, shape);
+    shape->memory_key_ns = (float)key_bytes / rates->memory;
     shape->combine_ns = rates->combine_ns;
     shape->cache_keys = (rates->cache_mib << 20) / key_bytes;
 
@@ -86,6 +78,7 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
     decode->warp_key_ns =
         decode->warps == 1 ? decode->worker_key_ns : (float)key_bytes / rates->warp_memory;
     decode->item_ns = rates->decode_item_ns;
+    decode->partial_ns = partial_row_passes * sizeof(float) * (float)config->v_dim / rates->memory;
 
     struct queue_shape *prefill = &shape->queues[QUEUE_PREFILL];
     if (prefill->rows == 0)
@@ -93,6 +86,7 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
     prefill->worker_key_ns = (float)key_flops_of(config, variant) / rates->worker_flops;
     prefill->warp_key_ns = prefill->worker_key_ns;
     prefill->item_ns = rates->prefill_item_ns;
+    prefill->partial_ns = partial_tile_factor * decode->partial_ns;
     if (may_decode_short_batches(config))
         shape->short_batch_keys =
             1024.0F * (float)(variant->short_batch_kib * shape->workers) / (float)key_bytes;
@@ -101,5 +95,5 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
 void cost_model_fit_memory(float peak, const attn_config *config, const struct variant *variant,
                            struct work_shape *shape) {
     if (peak > 0.0F)
-        set_memory_costs(config, variant, reached_share * peak, shape);
+        shape->memory_key_ns = (float)key_bytes_of(config, variant) / (reached_share * peak);
 }

@@ -8,7 +8,7 @@
 
 /* A worker is a thread block, or a CPU thread. bench/refit.py fits all of these but the last. */
 struct rates {
-    float memory;          /* bytes a nanosecond that the whole device reads, if it does not say */
+    float memory;          /* bytes a nanosecond that the whole device reads */
     float worker_memory;   /* the most of those that one worker's decode warps can take */
     float warp_memory;     /* and that one warp can take, where each may have an item of its own */
     float worker_flops;    /* FLOPs a nanosecond, of one worker on prefill tiles */
@@ -20,7 +20,7 @@ struct rates {
 
 /* For the variants whose row in kernels/variants.py names them. */
 extern const struct rates rates_wgmma;
-extern const struct rates rates_wgmma_e4m3;
+extern const struct rates rates_wgmma_codes;
 extern const struct rates rates_wgmma_converting;
 extern const struct rates rates_mla_wgmma;
 extern const struct rates rates_mla_wgmma_codes;
@@ -33,6 +33,7 @@ struct variant;
 void cost_model_apply(const attn_target *target, const attn_config *config,
                       const struct variant *variant, struct work_shape *shape);
 
-/* Replaces the row's `memory` in those costs, if the device's `peak` bandwidth is not 0. */
+/* Makes the cost of reading a key follow the device's `peak` bandwidth, unless that is 0. Partial
+ * rows keep their cost, which is mostly latency. */
 void cost_model_fit_memory(float peak, const attn_config *config, const struct variant *variant,
                            struct work_shape *shape);

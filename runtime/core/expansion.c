@@ -23,6 +23,11 @@ static const float unaligned_slowdown = 2.0F;
 static const float small_page_slowdown = 1.3F;
 static const float rotated_codes_slowdown = 1.5F;
 
+/* The converting kernel has few registers for a bias, and converts each tile's queries, so it
+ * starts a tile so much more slowly again. */
+static const float biased_slowdown = 1.25F;
+static const float starting_slowdown = 2.5F;
+
 /* What expanding costs, as a multiple of moving its bytes once. A key is read back too, while a
  * query would have had to be converted anyway. */
 static const float key_passes = 1.9F;
@@ -55,7 +60,9 @@ static float tile_work(int32_t channels) {
 }
 
 static float slowdown_of(const struct variant *first, const struct variant *reader) {
-    return first->slowdown * tile_work(first->padded_channels) /
+    const bool converts_with_bias = first->decoder && reader->features & ATTN_INPUT_BIAS;
+    return first->slowdown * (converts_with_bias ? biased_slowdown : 1.0F) *
+           tile_work(first->padded_channels) /
            (reader->slowdown * tile_work(reader->padded_channels));
 }
 
@@ -80,7 +87,7 @@ static struct expansion_costs costs_of(const attn_config *config, const struct v
     return (struct expansion_costs){
         .tile_key_ns = tiles->worker_key_ns * narrowness * expansion->reader->slowdown *
                        (float)first->tile_rows / (float)expansion->reader->tile_rows,
-        .tile_ns = tiles->item_ns,
+        .tile_ns = tiles->item_ns * (first->decoder ? starting_slowdown : 1.0F),
         .slowdown = slowdown_of(first, expansion->reader),
         .key_ns =
             key_passes * expanding_ns(reading, config, key_bytes, config->qk_dim + config->v_dim)};

@@ -39,7 +39,7 @@ static int32_t partial_rows_of(const attn_config *config, int32_t warps, int32_t
 static void reserve_rows(const attn_config *config, struct work_shape *shape) {
     if (config->flags & ATTN_PLAN_BATCH_INVARIANT) {
         const int32_t requests = min32(config->max_requests, config->max_tokens);
-        const int32_t each = INVARIANT_SPLITS * config->q_heads;
+        const int32_t each = invariant_splits(shape) * config->q_heads;
         shape->round_requests = rows_within(config, (int64_t)requests * each, SCRATCH_LIMIT) / each;
         shape->rounds = ceil_div(requests, shape->round_requests);
         shape->reserved_rows = shape->round_requests * each;

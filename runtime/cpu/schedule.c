@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "contract/balance.h"
+#include "contract/entries.h"
 #include "contract/lengths.h"
 #include "contract/prefixes.h"
 #include "core/backend.h"
@@ -95,18 +96,16 @@ static void try_splits(const struct schedule_params *params, struct balance *bal
 /* Picks the way to split that the cost model finds fastest. To the model, a thread is a worker with
  * one warp. */
 static const struct split_trial *choose_split(const struct work_shape *shape, enum queue_kind kind,
-                                              int32_t workers, const struct batch_bound *bound,
+                                              int32_t decode_workers,
+                                              const struct batch_bound *bound,
                                               struct balance *balance) {
-    const bool shared = balance->loads[1 - kind].items > 0.0F;
-    const bool is_late = kind == QUEUE_DECODE && decode_ends_late(shape, bound, workers);
-    const struct queue_load *load = &balance->loads[kind];
     int32_t best = 0;
     float best_ns = INFINITY;
-    for (int32_t way = 0; way < SPLIT_WAYS && load->items > 0.0F; way++) {
+    for (int32_t way = 0; way < SPLIT_WAYS && balance->loads[kind].items > 0.0F; way++) {
         const struct split_trial *trial = &balance->trials[kind][way];
-        const float ns = is_late
-                             ? late_decode_ns(shape, load, trial, 0)
-                             : queue_ns(shape, kind, load, trial, workers, 0, bound->ns, shared);
+        const float ns = kind == QUEUE_PREFILL
+                             ? prefill_ns(shape, balance->loads, bound, trial)
+                             : decode_ns(shape, balance->loads, bound, trial, decode_workers, 0);
         if (ns < best_ns) {
             best = way;
             best_ns = ns;
@@ -174,8 +173,7 @@ attn_status cpu_schedule(attn_plan *plan, const struct schedule_params *params, 
     header.state = read_batch(params, &header, &balance) ? LIST_READY : LIST_VOID;
     try_splits(params, &balance);
     const struct batch_bound bound = bound_of(shape, balance.loads);
-    const struct split_trial *prefill = choose_split(
-        shape, QUEUE_PREFILL, prefill_workers_at_most(shape, &bound), &bound, &balance);
+    const struct split_trial *prefill = choose_split(shape, QUEUE_PREFILL, 0, &bound, &balance);
     header.queues[QUEUE_PREFILL].workers =
         prefill_workers_of(shape, balance.loads, &bound, prefill);
     header.queues[QUEUE_DECODE].workers = shape->workers - header.queues[QUEUE_PREFILL].workers;

@@ -94,18 +94,26 @@ attn_status cuda_schedule(attn_plan *plan, const struct schedule_params *params,
     return cuda_submit(plan->ctx, plan, &launch, 1, stream, error);
 }
 
-/* More blocks combine many rows sooner, but each costs a little in a run that splits nothing. So a
- * run gets the larger number only if it has a row for each warp of the combine kernel, yet too few
- * to fill half a prefill tile for each worker, so that its tiles are likely to be split. No run
- * gets more blocks than its rows have tasks: see RemainingRows::combine. */
+static int64_t rows_per_worker(const struct run_params *params) {
+    return (int64_t)params->results.tokens * params->results.heads / params->shape.workers;
+}
+
+/* Whether the run could fill half a prefill tile for each worker. If such tiles are split, a block
+ * on each SM takes tens of microseconds longer to combine them than all the blocks that fit. */
+static bool may_combine_much(const struct run_params *params) {
+    const int32_t tile_rows = params->shape.queues[QUEUE_PREFILL].rows;
+    return tile_rows && 2 * rows_per_worker(params) >= tile_rows;
+}
+
+/* More blocks combine many rows sooner, but each costs a little in a short run that splits nothing.
+ * No run gets more blocks than its rows have tasks: see RemainingRows::combine. */
 static uint32_t combine_blocks(const attn_target *target, const struct variant *variant,
                                const struct run_params *params) {
-    const struct work_shape *shape = &params->shape;
+    const bool may_split_tiles =
+        params->shape.queues[QUEUE_PREFILL].rows && rows_per_worker(params) >= COMBINE_THREADS / 32;
+    const int32_t few = may_split_tiles ? variant->combine_blocks_prefill : variant->combine_blocks;
+    const int32_t each = may_combine_much(params) ? COMBINE_BLOCKS_PER_SM : few;
     const int64_t rows = (int64_t)params->results.tokens * params->results.heads;
-    const int64_t rows_per_worker = rows / shape->workers;
-    const bool splits_tiles = rows_per_worker >= COMBINE_THREADS / 32 &&
-                              2 * rows_per_worker < shape->queues[QUEUE_PREFILL].rows;
-    const int32_t each = splits_tiles ? variant->combine_blocks_prefill : variant->combine_blocks;
     const int64_t tasks = rows * ceil_div(params->results.dim, COMBINE_TASK_CHANNELS);
     return (uint32_t)max64(1, min64(tasks, (int64_t)target->workers * each));
 }
@@ -176,7 +184,7 @@ static attn_status launch_attention(attn_plan *plan, const struct variant *varia
         TRY(prefill_maps_encode(params, &cuda->maps, &maps.prefill, error));
     if (variant->tensor_maps == MAPS_MLA)
         TRY(mla_maps_encode(params, &cuda->maps, &maps.mla, error));
-    params->ends_run = variant->may_end_run && !queue->is_captured;
+    params->ends_run = variant->may_end_run && !queue->is_captured && !may_combine_much(params);
     void *arguments[] = {params, &maps}; /* the driver ignores a second one if unused */
     struct cuda_launch launches[MOST_RUN_LAUNCHES];
     int count = 0;

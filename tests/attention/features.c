@@ -102,6 +102,12 @@ static const struct problem long_biases[] = {
     {"70:700 2:900", CAUSAL, .mask = ATTN_F32, .window = 333, .scale = -0.1F, OPEN},
     {"70:700 1:500", 0, .mask = ATTN_F16, .k_dtype = ATTN_U4X2, .token_scales = ATTN_F16, OPEN},
     {"70:700", CAUSAL, .mask = ATTN_F16, .q_heads = 2, .dim = 256, OPEN},
+    /* With a soft cap or ALiBi. */
+    {"150:700 70:601", CAUSAL, .mask = ATTN_BF16, .dtype = ATTN_BF16, .soft_cap = 2, OPEN},
+    {"70:700", 0, .mask = ATTN_F16, .q_heads = 2, .dim = 256, .soft_cap = 2},
+    {"70:700 1:500", 0, .mask = ATTN_F32, .k_dtype = ATTN_I8, .soft_cap = 2, SMALL},
+    {"150:700 3:501", CAUSAL | ALIBI, .mask = ATTN_F16, .soft_cap = 2},
+    {"150:700 3:501", ALIBI | SYMMETRIC | MASK_BY_HEAD, .mask = ATTN_F32, OPEN, SMALL},
 };
 
 /* Masks that hide whole blocks, and leave others clear. See is_outside_band for the lengths. */
@@ -112,6 +118,7 @@ static const struct problem banded_masks[] = {
     {BANDS, CAUSAL | SINKS, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .soft_cap = 2},
     {BANDS, 0, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .k_dtype = ATTN_E4M3, .window = 450},
     {BANDS "|40:5000 40:4001", 0, .mask = ATTN_F16, .mask_pattern = MASK_BANDS, SMALL},
+    {BANDS, CAUSAL | ALIBI, .mask = ATTN_U8, .mask_pattern = MASK_BANDS},
     {BANDS, ALIBI, .mask = ATTN_F32, .mask_pattern = MASK_BANDS, SMALL},
     {BANDS, KEY_RANGES, .mask = ATTN_F32, .mask_pattern = MASK_BANDS, .scale = -0.1F, SMALL},
     {BANDS, Q_SCALES, .mask = ATTN_U8, .mask_pattern = MASK_BANDS, .rope = 32, SMALL},

@@ -18,6 +18,8 @@ static const struct problem alone_and_among_others[] = {
     {EACH_ALONE, INVARIANT | CAUSAL, .q_heads = 2, .dim = 256},
     {EACH_ALONE, INVARIANT | CAUSAL | INDIRECT, .layout = ATTN_LAYOUT_RAGGED, .q_heads = 2},
     {"1:20000|1:100*9+50 1:20000", INVARIANT | CAUSAL, .q_heads = 4, .dim = 64},
+    /* With few heads, a request has more splits than one round of their sum takes. */
+    {"1:90000|20:9000|20:9000 1:100*9+50 1:90000", INVARIANT | CAUSAL, .q_heads = 4, .dim = 32},
     /* More splits than scratch can hold. */
     {"1:3000|1:3000*40|20:3000|20:3000*12", INVARIANT | CAUSAL, .workers = 1, .q_heads = 4,
      .dim = 32},

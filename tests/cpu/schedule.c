@@ -1,8 +1,9 @@
-/* Choices of the schedule that no result shows, read from a CPU plan's work list. The GPU's
- * schedule makes them with the same code. */
+/* Choices of the schedule that no result shows, read from a CPU plan's work list or from the cost
+ * model. The GPU's schedule makes them with the same code. */
 #include <check.h>
 #include <stdlib.h>
 
+#include "contract/balance.h"
 #include "core/backend.h"
 
 enum {
@@ -63,10 +64,82 @@ START_TEST(a_short_one_is_not_split) {
     ck_assert_int_eq(decodes_beside_a_prompt(200).tickets, KV_HEADS);
 }
 
+/* An H100 with a 16-bit cache of dim 128. The tests below hold the choices that were timed to be
+ * faster on one. */
+static const struct work_shape h100 = {.workers = 132,
+                                       .memory_key_ns = 0.1625F,
+                                       .combine_ns = 1000,
+                                       .queues = {[QUEUE_DECODE] = {.rows = 16,
+                                                                    .block_keys = 16,
+                                                                    .warps = 8,
+                                                                    .partial_rows = 1 << 16,
+                                                                    .warp_key_ns = 36.6F,
+                                                                    .worker_key_ns = 7.3F,
+                                                                    .item_ns = 4500,
+                                                                    .partial_ns = 0.41F},
+                                                  [QUEUE_PREFILL] = {.rows = 128,
+                                                                     .block_keys = 128,
+                                                                     .warps = 1,
+                                                                     .partial_rows = 1 << 16,
+                                                                     .warp_key_ns = 11.5F,
+                                                                     .worker_key_ns = 11.5F,
+                                                                     .item_ns = 1000,
+                                                                     .partial_ns = 0.49F}}};
+
+/* Decodes beside the tiles of one chunk, whose longest has `blocks` of keys. */
+static const struct {
+    struct queue_load loads[QUEUE_KINDS];
+    int32_t blocks;
+    int32_t best_splits;
+    int32_t most_workers; /* of prefill */
+    int32_t least_workers;
+} steps[] = {
+    /* Decode is limited by memory, and keeps its workers while the tiles take two waves. */
+    {{{252, 290e3F, 290e3F}, {113, 266e3F, 3200}}, 25, 1, 90, 57},
+    /* Decode is little, and waits for one wave of tiles. */
+    {{{136, 140e3F, 140e3F}, {128, 845e3F, 27e3F}}, 53, 1, 131, 128},
+    /* Too few tiles for the workers. */
+    {{{42, 170e3F, 170e3F}, {15, 128e3F, 8640}}, 68, 4, 90, 60},
+};
+
+START_TEST(tiles_are_split_only_if_whole_ones_would_end_late) {
+    const struct queue_load *loads = steps[_i].loads;
+    const struct batch_bound bound = bound_of(&h100, loads);
+    const int32_t tiles = (int32_t)loads[QUEUE_PREFILL].items;
+    struct split_trial best = {0, 0, steps[_i].blocks};
+    for (int32_t splits = 2; splits <= 4; splits++) {
+        const struct split_trial trial = {tiles * (splits - 1), 128 * tiles * splits,
+                                          ceil_div(steps[_i].blocks, splits)};
+        if (prefill_ns(&h100, loads, &bound, &trial) < prefill_ns(&h100, loads, &bound, &best))
+            best = trial;
+    }
+    ck_assert_int_eq(1 + best.extra_items / tiles, steps[_i].best_splits);
+    const int32_t workers = prefill_workers_of(&h100, loads, &bound, &best);
+    ck_assert_int_le(workers, steps[_i].most_workers);
+    ck_assert_int_ge(workers, steps[_i].least_workers);
+}
+
+/* 16 requests of 8 KV heads on 1,024 keys, from a cache whose dequantising limits each worker. */
+START_TEST(two_teams_on_a_worker_are_no_faster_than_one) {
+    struct work_shape shape = h100;
+    shape.memory_key_ns = 0.057F;
+    shape.queues[QUEUE_DECODE].warp_key_ns = 32;
+    shape.queues[QUEUE_DECODE].worker_key_ns = 8;
+    const struct queue_load loads[QUEUE_KINDS] = {{128, 128 * 1024, 128 * 1024}};
+    const struct batch_bound bound = bound_of(&shape, loads);
+    const struct split_trial whole = {0, 0, 64};
+    const struct split_trial halves = {128, 1024, 32};
+    ck_assert_float_lt(decode_ns(&shape, loads, &bound, &whole, shape.workers, 3),
+                       decode_ns(&shape, loads, &bound, &halves, shape.workers, 2));
+}
+
 int main(void) {
-    TCase *tests = tcase_create("mixed");
+    TCase *tests = tcase_create("choices");
     tcase_add_test(tests, a_long_decode_beside_a_prompt_is_split_for_all_workers);
     tcase_add_test(tests, a_short_one_is_not_split);
+    tcase_add_loop_test(tests, tiles_are_split_only_if_whole_ones_would_end_late, 0,
+                        sizeof steps / sizeof *steps);
+    tcase_add_test(tests, two_teams_on_a_worker_are_no_faster_than_one);
     Suite *suite = suite_create("schedule");
     suite_add_tcase(suite, tests);
     SRunner *runner = srunner_create(suite);

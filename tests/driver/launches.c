@@ -119,6 +119,13 @@ START_TEST(a_run_makes_the_passes_that_its_tensors_could_need) {
     ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], own + 2 * runs[_i].passes);
 }
 
+/* Half a tile for each of 132 SMs is 264 tokens. */
+START_TEST(only_a_short_run_ends_in_its_attention_kernel) {
+    const attn_config config = config_of(ATTN_BF16, 0, 0);
+    run_once(&config, 263 + _i, MOST_TOKENS, 0);
+    ck_assert_int_eq(fake.calls[CALL_cuLaunchKernelEx], 1 + _i);
+}
+
 /* A token is four rows of each KV head. */
 static const struct {
     attn_dtype cache;
@@ -131,9 +138,9 @@ static const struct {
     {ATTN_BF16, 0, 5, 0, "mixed_bf16_d128 "},
     {ATTN_BF16, ATTN_PLAN_BATCH_INVARIANT, 4, 0, "decode_bf16_d128 "},
     {ATTN_E4M3, 0, 4, 0, "decode_bf16_e4m3_d128 "},
-    {ATTN_E4M3, 0, 5, 0, "masked_bf16_e4m3_d128 "},
+    {ATTN_E4M3, 0, 5, 0, "mixed_bf16_e4m3_d128 "},
     /* The decode-only kernel multiplies in another type, and so gives other bits. */
-    {ATTN_E4M3, ATTN_PLAN_BATCH_INVARIANT, 4, 0, "masked_bf16_e4m3_d128 "},
+    {ATTN_E4M3, ATTN_PLAN_BATCH_INVARIANT, 4, 0, "mixed_bf16_e4m3_d128 "},
     {ATTN_U4X2, 0, 8, 0, "decode_bf16_u4x2_d128 "},
     {ATTN_U4X2, 0, 9, 0, "decode_bf16_u4x2_d128 converting_bf16_any_d128 "},
     {ATTN_U4X2, 0, 8, 4, "general_bf16_any_d128 "},
@@ -179,6 +186,7 @@ TCase *launch_tests(void) {
                         sizeof plans / sizeof *plans);
     tcase_add_loop_test(tests, a_run_makes_the_passes_that_its_tensors_could_need, 0,
                         sizeof runs / sizeof *runs);
+    tcase_add_loop_test(tests, only_a_short_run_ends_in_its_attention_kernel, 0, 2);
     tcase_add_loop_test(tests, decode_gets_the_fastest_kernel_that_the_tensors_allow, 0,
                         sizeof decodes / sizeof *decodes);
     tcase_add_loop_test(tests, the_schedule_goes_by_the_devices_bandwidth, 0,

@@ -84,7 +84,10 @@ class QkWarp : QkRole {
 #pragma unroll 1
         while (!takes_seen_keys() && block < blocks) {
             const int key = job.first_key + block * kKeys;
-            step(softmax, block > 0, [&](Scores &scores) { return policy.apply(scores, key); });
+            /* The grouped kernel has no registers for the test of `apply`. */
+            step(softmax, block > 0, [&](Scores &scores) {
+                return kGrouped ? policy.apply_masked(scores[0], key) : policy.apply(scores, key);
+            });
             const int end = unmasked_end(job, ++block);
             policy.with_unmasked_rows([&](auto begin_rows) {
                 const auto rows = begin_rows();

@@ -56,13 +56,18 @@ class Consumer {
                 if (!has_keys && !has_probs)
                     break;
             }
-            issue_qk_and_pv(has_keys, has_probs, !kConvertsKeys, [] {});
+            const bool has_scores = has_keys || !between_jobs;
+            Outlook outlook = {};
+            issue_qk_and_pv(has_keys, has_probs, !kConvertsKeys, [&] {
+                if (has_scores)
+                    outlook = look_ahead();
+            });
             softmax_state ended = {};
             if (RARELY(between_jobs) && (kQueriesInRegisters || has_keys))
                 ended = take_states();
             Rescale rescale = {false};
-            if (has_keys || !between_jobs)
-                rescale = masked_softmax(between_jobs);
+            if (has_scores)
+                rescale = masked_softmax(outlook, between_jobs);
             await_pv(has_probs);
             pack_probs<Traits::kPvType>(probs_, scores_);
             /* A job that drains keeps its softmax until here, so `ended` holds no registers. */
@@ -74,11 +79,13 @@ class Consumer {
                 rescale.apply(out_);
             if (has_keys)
                 follow_value_reference(signals_.values);
-            if (has_keys && RARELY(uniform(current_job().blocks) > kStretch))
+            if (has_keys && blocks_left_ % kStretch == 0 &&
+                RARELY(uniform(current_job().blocks) > kStretch))
                 end_stretch(carry);
             has_probs = has_keys;
-            if (has_keys)
-                policy().with_unmasked_rows([&](auto begin_rows) { unmasked_steps(begin_rows); });
+            if (blocks_left_ > outlook.stop)
+                policy().with_unmasked_rows(
+                    [&](auto begin_rows) { unmasked_steps(outlook.stop, begin_rows); });
         }
         Turns::end();
     }
@@ -86,14 +93,29 @@ class Consumer {
   private:
     /* ---- The steps ---- */
 
-    /* The steady state, for as many blocks as are unmasked and in the same stretch. */
-    template <class BeginRows>
-    DEVICE void unmasked_steps(BeginRows begin_rows) {
+    /* What a general step needs of its job after QK. Finding it is a long chain of dependent
+     * instructions, so that runs while the tensor cores work. */
+    struct Outlook {
+        ColumnMask seen;
+        int stop; /* the blocks that are left after the unmasked steps that follow */
+    };
+
+    /* Takes the job's next block. The steps after it are unmasked for as long as their blocks are,
+     * and lie in the same stretch. */
+    DEVICE Outlook look_ahead() {
         const Job &job = current_job();
+        blocks_left_--;
         const key_range unmasked = job.unmasked_blocks;
         const int stretch_stop = job.blocks > kStretch ? ((blocks_left_ - 1) & -kStretch) + 1 : 0;
-        const int stop = uniform(blocks_left_ <= unmasked.end ? max(unmasked.begin, stretch_stop)
-                                                              : blocks_left_);
+        const int stop =
+            blocks_left_ <= unmasked.end ? max(unmasked.begin, stretch_stop) : blocks_left_;
+        return {policy().visible<kKeys / 2>(job.key_of_block(blocks_left_)), uniform(stop)};
+    }
+
+    /* The steady state. */
+    template <class BeginRows>
+    DEVICE void unmasked_steps(int stop, BeginRows begin_rows) {
+        const Job &job = current_job();
         auto rows = begin_rows();
         const bool fences = !kConvertsKeys && uniform(!job.all_boxes);
         /* With only two consumers and no dequantisers, this test would cost more than it saves. */
@@ -128,9 +150,9 @@ class Consumer {
 
     /* The score policy and softmax of a general step. Most blocks that come here are a job's first
      * and raise every row's maximum, so this skips the test of Softmax::max_may_rise. */
-    DEVICE Rescale masked_softmax(bool opens_job) {
+    DEVICE Rescale masked_softmax(const Outlook &outlook, bool opens_job) {
         const float scale =
-            policy().apply_masked(scores_, current_job().key_of_block(--blocks_left_));
+            policy().apply_masked(scores_, current_job().key_of_block(blocks_left_), outlook.seen);
         pin(scores_); /* or ptxas would keep the scores from before and after the mask */
         __syncwarp();
         probs_open_job_ = opens_job;
@@ -143,12 +165,12 @@ class Consumer {
     static constexpr int kStretch = 256;
     static_assert(kStretch * kKeys <= kStretchKeys, "a stretch is too long");
 
-    /* Moves the accumulator into the carry if a stretch ends here. The block just scored is not in
+    /* Moves the accumulator into the carry where a stretch ends. The block just scored is not in
      * the accumulator yet, and joins the next stretch. At a job's first block the accumulator is
      * still the previous job's, so no stretch ends there. */
     DEVICE void end_stretch(Carry &carry) {
         const int before = uniform(current_job().blocks) - 1 - blocks_left_;
-        if (blocks_left_ % kStretch == 0 && before > 0) {
+        if (before > 0) {
             set_value_reference(1.0F);
             carry.end_stretch(out_, softmax_, before <= kStretch, blocks_left_ == 0);
             follow_value_reference(signals_.values);
@@ -212,7 +234,7 @@ class Consumer {
 
         const Descriptor values =
             Descriptor::of(shared_address(buffers_.values[at_.stage()]), ValueTile::kSlabBytes);
-        if (has_probs)
+        if (has_probs && !fences)
             signals_.values.wait_full(at_);
         wgmma_fence();
 #pragma unroll
@@ -249,9 +271,7 @@ class Consumer {
         if constexpr (kQueriesInRegisters) {
             multiply(queries_[kStep]);
         } else {
-            /* blocks_left_ is never negative, so this adds 0. Without the false dependence, ptxas
-             * would hold every step's descriptor in registers from job to job. */
-            const int group = group_ + (static_cast<uint32_t>(blocks_left_) >> 31);
+            const int group = group_ + unknown_zero();
             const Descriptor queries = Descriptor::of(
                 shared_address(buffers_.queries) + group * 64 * QueryTile::kLineBytes, 0);
             multiply(queries.at(step_offset<QueryTile>(kStep)));
@@ -297,7 +317,7 @@ class Consumer {
 #pragma unroll
             for (int step = 0; step < kQkSteps; step++)
                 load_operand<QueryTile>(queries_[step], shared_address(buffers_.queries),
-                                        first_row_, step);
+                                        fresh_row(), step);
             queries_to_f16(queries_, params_);
         }
         return true;
@@ -320,7 +340,7 @@ class Consumer {
             if (kQueriesInRegisters && !opened_next)
                 signals_.queries.full[0].wait(opened_ % 2);
             if (kQueriesInRegisters && uniform(done.staged)) {
-                stage_rows(out_, params_, done.item, first_row_, done.value_scale, ended,
+                stage_rows(out_, params_, done.item, fresh_row(), done.value_scale, ended,
                            shared_address(buffers_.queries));
                 fence_async_proxy();
                 __syncwarp();
@@ -333,6 +353,18 @@ class Consumer {
         }
         if (kQueriesInRegisters)
             release_queries();
+    }
+
+    /* blocks_left_ is never negative. Without this false dependence, ptxas would hold the address
+     * of every step of Q in registers from job to job. */
+    DEVICE uint32_t unknown_zero() const {
+        return static_cast<uint32_t>(blocks_left_) >> 31;
+    }
+
+    /* first_row_, for the same reason. Three consumers with a mask have no registers for those
+     * addresses. */
+    DEVICE int fresh_row() const {
+        return first_row_ + (kConsumers == 3 && kMayHaveMask ? unknown_zero() : 0);
     }
 
     DEVICE void release_queries() {
