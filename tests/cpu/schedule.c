@@ -64,8 +64,8 @@ START_TEST(a_short_one_is_not_split) {
     ck_assert_int_eq(decodes_beside_a_prompt(200).tickets, KV_HEADS);
 }
 
-/* An H100 with a 16-bit cache of dim 128. The tests below hold the choices that were timed to be
- * faster on one. */
+/* The costs of an H100 with a 16-bit cache of dim 128. The tests below check the model's choices,
+ * not their speed. */
 static const struct work_shape h100 = {.workers = 132,
                                        .memory_key_ns = 0.1625F,
                                        .combine_ns = 1000,
