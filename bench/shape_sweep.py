@@ -40,9 +40,10 @@ def capacity(case: Case) -> list[tuple[int, int]]:
 
 
 def on_both_plans() -> dict[str, Case]:
-    """Decodes, and drafts on both sides of 16 rows."""
+    """Decodes, and drafts of up to 128 rows."""
     bases = ((1, 1024), (16, 1024), (1, 32768), (64, 4096))
     drafts = [(n, q, keys) for n, keys in ((1, 8192), (16, 4096)) for q in (1, 4, 5, 8)]
+    ends = [(n, q, keys) for n, q, keys in drafts if q in (1, 8)]
     return {
         **{f"decode {n}x{keys}": _batch(decodes(n, keys)) for n, keys in bases},
         "decode 8/1 8x2048": _batch(decodes(8, 2048), q_heads=8, kv_heads=1),
@@ -51,7 +52,15 @@ def on_both_plans() -> dict[str, Case]:
         "decode dim 256 16x1024": _batch(decodes(16, 1024), dim=256),
         "decode fp8 cache 16x1024": _batch(decodes(16, 1024), kv_dtype="e4m3"),
         **{f"{n}x({q} on {keys})": _batch([(q, keys)] * n) for n, q, keys in drafts},
-        "fp8 cache 16x(8 on 4096)": _batch([(8, 4096)] * 16, kv_dtype="e4m3"),
+        **{
+            f"{heads}/8 {n}x({q} on {keys})": _batch([(q, keys)] * n, q_heads=heads)
+            for heads in (64, 128)
+            for n, q, keys in ends
+        },
+        **{
+            f"fp8 cache {n}x({q} on {keys})": _batch([(q, keys)] * n, kv_dtype="e4m3")
+            for n, q, keys in ends
+        },
     }
 
 
