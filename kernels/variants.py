@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 KIB = 1024
-BRIEF_KEYS = 640  # with more in a tile, the pipelined loop makes up for its slower start
 MAX_HEAD_DIM = 576
 MLA_V_DIM = 512
 MLA_LEAST_DIM = 257
@@ -76,7 +75,6 @@ class Family(NamedTuple):
     blocks_per_sm: int = 1
     tensor_maps: str = "MAPS_NONE"
     combine_blocks: int | str = 1
-    combine_blocks_prefill: int | str = 1
     may_end_run: bool = False
     most_idle_rows: int = 0
     short_batch_kib: int = 0
@@ -91,7 +89,8 @@ MMA = Family("prefill/mma/kernel.cu", blocks_per_sm=2, reads_mask_spans=True)
 WGMMA = Family(
     "prefill/wgmma/kernel.cu",
     tensor_maps="MAPS_PREFILL",
-    combine_blocks_prefill=2,
+    # This kernel leaves the combine kernel no room, so fewer would crowd the first SMs to be free.
+    combine_blocks="COMBINE_BLOCKS_PER_SM",
     may_end_run=True,
     most_idle_rows=8,
     short_batch_kib=450,
@@ -106,7 +105,6 @@ MLA_MMA = Family(
     "mla/mma/kernel.cu",
     least_dim=MLA_LEAST_DIM,
     combine_blocks="COMBINE_BLOCKS_PER_SM",  # long rows are more to combine
-    combine_blocks_prefill="COMBINE_BLOCKS_PER_SM",
     reads_v_in_k=True,
 )
 MLA_WGMMA = MLA_MMA._replace(
@@ -151,7 +149,7 @@ class Variant(NamedTuple):
     decode_warps: int = 1
     tile_rows: int = 0  # 0 in a kernel that takes decode work alone
     tile_keys: int = 0
-    brief_keys: int = 0
+    has_brief_loop: bool = False
     features: tuple[str, ...] = SCORES + LOADS
 
 
@@ -300,13 +298,14 @@ def wgmma_variant(layer: Layer, kind: str, features: tuple[str, ...]) -> Variant
     # The fp8 product accumulates with too few bits for longer rows.
     if layer.has_fp8_queries and layer.qk_dim <= 128:
         variant, keys = variant._replace(qk_type="E4M3"), {}
+    is_cramped = layer.dequantises and layer.qk_dim == 256  # its dequantisers could spill
     return variant._replace(
         threads=128 * (1 + layer.dequantises + consumers),
         shared_bytes=layer.gpu.shared_kib * KIB,
         decode_warps=8,
         tile_rows=64 * consumers,
         tile_keys=keys.get(layer.qk_dim, 128),
-        brief_keys=BRIEF_KEYS if features in (UNCAPPED, BASIC) and not layer.dequantises else 0,
+        has_brief_loop=features in (UNCAPPED, BASIC) and not is_cramped,
     )
 
 
@@ -423,7 +422,8 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     usual = layer.kv in (layer.q, "E4M3")
     if layer.kv == ANY:
         loads = (*QUERIES, "ATTN_INPUT_TOKEN_SCALES")
-        yield mla_variant(layer, "mla_general", MLA_MMA, "GENERAL", SCORES + loads)
+        family = MLA_MMA._replace(rates="rates_mla_general" if layer.gpu.wgmma else "")
+        yield mla_variant(layer, "mla_general", family, "GENERAL", SCORES + loads)
     if not layer.gpu.wgmma:
         if usual and not layer.has_fp8_queries:
             tier = "TUNED" if layer.gpu.cp_async else "GENERAL"

@@ -28,10 +28,15 @@ struct Job {
         __syncwarp();
     }
 
+    /* In one thread. */
+    DEVICE void find_scale(const run_params &params) {
+        scale = score_scale(&params, item.head) * common_query_scale(&params);
+    }
+
     /* `open` reads the caller's tensors, so it must follow wait_for_prior_kernel. */
     DEVICE void open(const run_params &params) {
         if (lane_index() == 0) {
-            scale = score_scale(&params, item.head) * common_query_scale(&params);
+            find_scale(params);
             inputs = item_open(&params, &item);
             ScorePolicy<Job>::begin_job(params, *this);
         }

@@ -68,12 +68,17 @@ struct ColumnMask {
     template <int kCount>
     DEVICE void hide_others(float (&scores)[kCount]) const {
         static_assert(kCount <= 64, "a word covers a row");
+        /* With hide_unless, ptxas would interleave the mma.sync loop's PV on 64 keys less well. */
+        constexpr bool kIsPlain = !kHasPdl && kCount >= 32;
 #pragma unroll
         for (int half = 0; half < 2; half++) {
 #pragma unroll
-            for (int i = 0; i < kCount; i++)
-                if (fragment_half(i) == half)
+            for (int i = 0; i < kCount; i++) {
+                if (fragment_half(i) == half && kIsPlain)
+                    scores[i] = has(i) ? scores[i] : -INFINITY;
+                else if (fragment_half(i) == half)
                     hide_unless(scores[i], bits[half], bit_of(i));
+            }
         }
     }
 };

@@ -54,7 +54,8 @@ class RemainingRows {
             char *out = token_at(&results_.out, merge.token, head);
 
             SplitSum<kWidth> total(group_shift);
-            add_scratch(total, merge, head, channel, member * kWarp, kLaneSplits << shift);
+            add_scratch(total, merge, head, channel, member * kWarp, kLaneSplits << shift,
+                        task < tasks && channel < results_.dim);
             if (team_shift > 0)
                 add_team(total, by_warp, 1 << team_shift, barrier);
             if (stores) {
@@ -117,10 +118,11 @@ class RemainingRows {
     }
 
     /* Adds a round of splits from `first` on, and so every `stride` splits. The addresses are made
-     * before the wait, which leaves less to do after it. */
+     * before the wait, which leaves less to do after it. `is_own` says that no other warp needs
+     * these channels. */
     template <int kWidth>
     DEVICE void add_scratch(SplitSum<kWidth> &total, const work_merge &merge, int head, int channel,
-                            int first, int stride) const {
+                            int first, int stride, bool is_own) const {
         const uint32_t heads = results_.heads, dim = results_.dim;
         const uint32_t split_bytes = uniform(heads * dim * sizeof(float));
 #pragma unroll 1
@@ -131,13 +133,20 @@ class RemainingRows {
                 results_.partial_out +
                 ((row + total.first_split() * heads) * dim + min(channel, dim - kWidth)));
             wait_for_prior_kernel_after(state, channels);
+            const int count = min(merge.splits - first, min(stride, kWarp));
             total.add(
-                min(merge.splits - first, min(stride, kWarp)), [&] { return *state; },
+                count, [&] { return *state; },
                 [&](int i) {
                     const char *from = strided_address(channels, i, split_bytes);
                     ASSUME_GLOBAL(from);
                     return *reinterpret_cast<const Channels<kWidth> *>(from);
                 });
+            /* The lanes that share a line have read it in as many splits as they are. */
+            const int split = lane_index() % kLaneSplits;
+            discard_line_if(sizeof(Channels<kWidth>) * kLaneSplits == kCacheLineBytes && is_own &&
+                                may_discard_partials(results_) &&
+                                total.first_split() + split < count,
+                            strided_address(channels, split, split_bytes));
             first += stride;
         } while (first < merge.splits);
         total.finish();

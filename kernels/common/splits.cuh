@@ -7,6 +7,7 @@
 
 #include "common/warp.cuh"
 #include "contract/finish.h"
+#include "ptx/global.cuh"
 
 constexpr int kLaneSplits = 8;
 constexpr int kMostGroupShift = 2;
@@ -18,6 +19,13 @@ template <int kWidth>
 struct alignas(sizeof(float) * kWidth) Channels {
     float at[kWidth];
 };
+
+/* A partial row is read once. Its lines are then discarded, or the L2 cache would write them to
+ * memory while the next kernel runs. That needs each line to lie within one row. */
+DEVICE bool may_discard_partials(const run_results &results) {
+    const uint32_t bits = reinterpret_cast<uint64_t>(results.partial_out) | results.dim * 4;
+    return bits % kCacheLineBytes == 0;
+}
 
 /* The largest of the lanes' numbers. A lane with NaN may make it NaN. */
 DEVICE float largest_of_lanes(float own) {

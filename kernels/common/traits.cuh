@@ -34,5 +34,5 @@ struct Traits {
     static constexpr int kTileRows = VARIANT_TILE_ROWS;
     static constexpr int kTileKeys = VARIANT_TILE_KEYS;
     /* See prefill/wgmma/brief.cuh. */
-    static constexpr bool kHasBriefLoop = VARIANT_BRIEF_KEYS > 0;
+    static constexpr bool kHasBriefLoop = VARIANT_HAS_BRIEF_LOOP;
 };

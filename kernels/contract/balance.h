@@ -19,8 +19,8 @@ enum {
 #define PREFILL_EARLIEST_END 0.4F
 /* If prefill would still end after this part of that time, it gets every worker it can count on. */
 #define PREFILL_LATE_END 0.8F
-/* How much longer than the pipelined loop's a step of the brief loop takes. */
-#define BRIEF_SLOWDOWN 1.3F
+/* How much later the pipelined loop starts than the brief one. */
+#define PIPELINE_START_NS 4000.0F
 
 /* A lower bound on a batch's time, however it is divided. */
 struct batch_bound {
@@ -126,6 +126,26 @@ HOST_DEVICE float least_ns_of(const struct work_shape *shape, enum queue_kind ki
     return loads[1 - kind].items > 0.0F && shape->queues_in_turn ? 0.0F : bound->ns;
 }
 
+/* What the brief loop's slower steps add to tiles that are split as in `trial`, where memory does
+ * not hide them. It is infinite unless they are a single wave, and the whole batch. */
+HOST_DEVICE float brief_excess_ns(const struct work_shape *shape, const struct queue_load *loads,
+                                  const struct split_trial *trial) {
+    const struct queue_shape *queue = &shape->queues[QUEUE_PREFILL];
+    const struct queue_load *tiles = &loads[QUEUE_PREFILL];
+    const int32_t keys = trial->longest * queue->block_keys;
+    const bool is_possible = shape->brief_slowdown > 0.0F && keys > 0 && keys <= MOST_BRIEF_KEYS &&
+                             loads[QUEUE_DECODE].items == 0.0F &&
+                             tiles->items + (float)trial->extra_items <= (float)shape->workers;
+    const float steps_ns = (float)keys * queue->worker_key_ns;
+    const float pipelined_ns = fmaxf(steps_ns, tiles->read_keys * shape->memory_key_ns);
+    return is_possible ? fmaxf(0.0F, shape->brief_slowdown * steps_ns - pipelined_ns) : INFINITY;
+}
+
+HOST_DEVICE bool suits_brief_loop(const struct work_shape *shape, const struct queue_load *loads,
+                                  const struct split_trial *trial) {
+    return brief_excess_ns(shape, loads, trial) < PIPELINE_START_NS;
+}
+
 /* The modelled time of a batch whose tiles are split as in `trial`. */
 HOST_DEVICE float prefill_ns(const struct work_shape *shape, const struct queue_load *loads,
                              const struct batch_bound *bound, const struct split_trial *trial) {
@@ -137,7 +157,8 @@ HOST_DEVICE float prefill_ns(const struct work_shape *shape, const struct queue_
             least_ns = fmaxf(least_ns, starved_decode_ns(shape, loads, bound, (float)workers));
     }
     return queue_ns(shape, QUEUE_PREFILL, &loads[QUEUE_PREFILL], trial, workers, 0, least_ns,
-                    false);
+                    false) +
+           fminf(brief_excess_ns(shape, loads, trial), PIPELINE_START_NS);
 }
 
 /* The same for the decode queue, once prefill has left it so many workers. */
@@ -150,17 +171,4 @@ HOST_DEVICE float decode_ns(const struct work_shape *shape, const struct queue_l
     return queue_ns(shape, QUEUE_DECODE, load, trial, workers, team_shift,
                     least_ns_of(shape, QUEUE_DECODE, loads, bound),
                     shares_workers(shape, QUEUE_DECODE, loads));
-}
-
-/* Whether the batch would be brief if its tiles, of at most `keys` each, were not split. Longer
- * ones than brief_keys suit that loop only if memory hides its slower steps. */
-HOST_DEVICE bool suits_brief_loop(const struct work_shape *shape, const struct queue_load *loads,
-                                  int32_t keys) {
-    const struct queue_load *tiles = &loads[QUEUE_PREFILL];
-    const float steps_ns =
-        BRIEF_SLOWDOWN * (float)keys * shape->queues[QUEUE_PREFILL].worker_key_ns;
-    const bool is_hidden =
-        keys <= MOST_BRIEF_KEYS && steps_ns <= tiles->read_keys * shape->memory_key_ns;
-    return shape->brief_keys > 0 && keys > 0 && (keys <= shape->brief_keys || is_hidden) &&
-           loads[QUEUE_DECODE].items == 0.0F && tiles->items <= (float)shape->workers;
 }

@@ -63,22 +63,31 @@ HOST_DEVICE float value_scale(const struct run_params *params, int32_t kv_head) 
     return params->out_scale * pool_scale(&params->cache.v, kv_head);
 }
 
+/* The target in scratch, for a row of a split. If `write_state`, this also writes its state. */
+HOST_DEVICE struct row_target finish_split(const struct run_params *params,
+                                           const struct work_item *item, struct work_row row,
+                                           struct softmax_state state, bool write_state) {
+    const struct run_results *results = &params->results;
+    const int32_t partial = row_partial(&params->shape, item, row);
+    const struct row_target target = {
+        (char *)(results->partial_out + (int64_t)partial * results->dim), ATTN_F32, 1.0F};
+    if (write_state)
+        results->partial_states[partial] = state;
+    return target;
+}
+
 /* The target of an item's row, whose accumulator still lacks value_scale: the caller's output, or
  * scratch if the item is a split. If `write_state`, this also writes the LSE or the split's
  * state. */
 HOST_DEVICE struct row_target finish_row(const struct run_params *params,
                                          const struct work_item *item, struct work_row row,
                                          struct softmax_state state, bool write_state) {
-    struct row_target target = {NULL, ATTN_F32, 1.0F};
+    struct row_target target;
     state = item_state(item, state);
-    if (item->splits == 1) {
+    if (item->splits == 1)
         target = finish_final(&params->results, row_token(item, row), row.head, state, write_state);
-    } else {
-        const int32_t partial = row_partial(&params->shape, item, row);
-        target.out = (char *)(params->results.partial_out + (int64_t)partial * params->results.dim);
-        if (write_state)
-            params->results.partial_states[partial] = state;
-    }
+    else
+        target = finish_split(params, item, row, state, write_state);
     target.factor *= value_scale(params, item->head);
     return target;
 }

@@ -28,8 +28,8 @@ HOST_DEVICE int32_t invariant_splits(const struct work_shape *shape) {
  * hand, with a variant's short_batch_kib, from timings of both queues on an H100. */
 #define SHORT_FREE_READS 1.6F
 #define SHORT_ITEM_KEYS 64
-/* With so few keys, tiles in a loop for brief batches are faster than decode items or splits. */
-#define ALWAYS_BRIEF_KEYS 256
+/* Stands for the tokens of a batch that is not to count as short. */
+#define MANY_TOKENS INT32_MAX
 
 /* Whether an entry has queries, and belongs to the round being scheduled. Rounds divide the
  * requests by the lesser of a request's index and its first token's. Both rise from one request
@@ -78,8 +78,7 @@ HOST_DEVICE int32_t blocks_of_rows(const struct work_shape *shape, const struct 
 
 /* A request of few rows is decode work, and so is a taller one in a short batch. Each of its
  * items then reads the keys anew, but they spread over all workers, and start microseconds
- * sooner than a tile. The batch's `tokens` are taken to cost as much each as this request's.
- * A short prompt that is the whole batch is faster still as a brief one. */
+ * sooner than a tile. The batch's `tokens` are taken to cost as much each as this request's. */
 HOST_DEVICE enum queue_kind queue_of(const struct work_shape *shape, const struct work_entry *entry,
                                      int32_t tokens) {
     const struct queue_shape *queue = &shape->queues[QUEUE_DECODE];
@@ -88,12 +87,18 @@ HOST_DEVICE enum queue_kind queue_of(const struct work_shape *shape, const struc
         return QUEUE_DECODE;
     const float reads = (float)shape->kv_heads * ((float)row_items(queue, rows) - SHORT_FREE_READS);
     const int32_t keys = blocks_of_rows(shape, queue, entry, 0, rows) * queue->block_keys;
-    if (entry->lengths.q_len == tokens && keys <= min32(shape->brief_keys, ALWAYS_BRIEF_KEYS) &&
-        keys < 2 * tokens + SHORT_ITEM_KEYS)
-        return QUEUE_PREFILL;
     const bool is_short = reads * (float)(keys + SHORT_ITEM_KEYS) * (float)tokens <
                           shape->short_batch_keys * (float)entry->lengths.q_len;
     return is_short ? QUEUE_DECODE : QUEUE_PREFILL;
+}
+
+/* The tiles that a request adds to each KV head of a brief batch. One that is always decode work
+ * counts as too many. */
+HOST_DEVICE int32_t brief_tiles_of(const struct work_shape *shape, int32_t q_len) {
+    const int32_t rows = q_len * shape->group;
+    if (rows <= shape->decode_request_rows)
+        return q_len > 0 ? shape->workers + 1 : 0;
+    return row_items(&shape->queues[QUEUE_PREFILL], rows);
 }
 
 HOST_DEVICE struct request_load load_of(const struct work_shape *shape,

@@ -235,10 +235,9 @@ HOST_DEVICE struct mask_row mask_row_of(const struct run_params *params,
     struct mask_row found = {NULL, 0, INT32_MAX};
     if (run_has_mask(params)) {
         const int32_t bias_size = mask->dtype == ATTN_F32 ? 4 : 2;
-        found.base =
-            mask->base + (MAY_HAVE(ATTN_INPUT_BIAS) && mask->dtype != ATTN_U8
-                              ? row.head * mask->head_stride + inputs->mask_start * bias_size
-                              : inputs->mask_start);
+        found.base = mask->base + (run_has_bias(params) ? row.head * mask->head_stride +
+                                                              inputs->mask_start * bias_size
+                                                        : inputs->mask_start);
         found.first_key = mask_first_key(mask, item);
         found.key0_cell = (int64_t)row.query * inputs->mask_pitch -
                           (mask_has_one_column(mask) ? 0 : found.first_key);

@@ -74,7 +74,9 @@ struct work_shape {
      * then reread fewer than short_batch_keys: see queue_of. */
     int32_t decode_request_rows;
     float short_batch_keys;
-    int32_t brief_keys; /* see work_header.is_brief; 0 if the kernel has no loop for that */
+    /* How many times as long as the pipelined loop's a step of the brief loop takes, or 0 if the
+     * plan has no such loop: see work_header.is_brief. */
+    float brief_slowdown;
 };
 
 /* A request's checked lengths. */
@@ -156,8 +158,8 @@ struct work_header {
      * queue_shape.combine_loads allows, and otherwise none. */
     int32_t early_merges;
     int32_t most_splits;
-    /* The batch is one wave of unsplit tiles (see suits_brief_loop), and the
-     * schedule has kept each as its worker's first item. */
+    /* The batch is one wave of tiles (see suits_brief_loop), and the schedule has kept them as the
+     * workers' first items, in the form that the brief loop takes. */
     int32_t is_brief;
     int32_t has_key_ranges; /* batch.key_ranges was given, and replaces the shape's key_rule */
     /* On a GPU, no two lists of a plan have the same serial number, unless that is LAST_SERIAL. */

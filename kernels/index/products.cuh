@@ -4,7 +4,7 @@
 #include "index/queries.cuh"
 #include "ptx/mbarrier.cuh"
 #include "ptx/mma.cuh"
-#include "ptx/wgmma_keys.cuh"
+#include "ptx/wgmma.cuh"
 
 /* The accumulator of one tile: two of a lane's keys, by its strip of heads. */
 struct Products {

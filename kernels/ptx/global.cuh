@@ -38,6 +38,17 @@ DEVICE L2Policy evict_normal() {
     return policy;
 }
 
+/* If `wanted`, gives up the contents of the line that holds `at`. Like a store, this needs ordering
+ * after the loads of other threads. */
+DEVICE void discard_line_if(bool wanted, const void *at) {
+#if PTX_ARCH >= 800
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p discard.global.L2 [%0], 128;}" ::"l"(
+                     reinterpret_cast<int64_t>(at) & -kCacheLineBytes),
+                 "r"(int{wanted})
+                 : "memory");
+#endif
+}
+
 /* Prefetches into the L2 cache. That cache is coherent, so a later load never sees stale data. */
 DEVICE void prefetch_line(const char *at) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at)));

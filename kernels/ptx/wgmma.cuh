@@ -124,6 +124,7 @@ DEFINE_QK(128, 64, const uint32_t (&a)[4], "{%64, %65, %66, %67}, %68", "0", A_I
     }
 
 DEFINE_QK_E4M3(64, 32, uint64_t a, "%32, %33", "l"(a))
+DEFINE_QK_E4M3(64, 32, const uint32_t (&a)[4], "{%32, %33, %34, %35}, %36", A_IN_REGISTERS)
 DEFINE_QK_E4M3(128, 64, const uint32_t (&a)[4], "{%64, %65, %66, %67}, %68", A_IN_REGISTERS)
 
 /* wgmma_pv<type>(d, a, b, add): d = a.b, plus d if `add`. `a` is in registers. */

@@ -69,7 +69,19 @@ class Batch {
         entry.lengths.q_len = entry_has_work(&params_, &entry) ? entry.lengths.q_len : 0;
         if (entry.lengths.q_len == 0)
             return {entry, {}};
-        return {entry, load_of(&params_.shape, &entry, blocks_.tally.read.tokens)};
+        const int tokens = fits_brief_loop() ? MANY_TOKENS : blocks_.tally.read.tokens;
+        return {entry, load_of(&params_.shape, &entry, tokens)};
+    }
+
+    DEVICE bool counts_brief_tiles() const {
+        return Blocks::kAlone && params_.shape.brief_slowdown > 0.0F;
+    }
+
+    /* Whether the batch can be one wave of tiles. Those are faster than decode items would be. */
+    DEVICE bool fits_brief_loop() const {
+        const work_shape &shape = params_.shape;
+        return counts_brief_tiles() &&
+               blocks_.tally.read.brief_tiles <= divide(shape.workers, shape.by_kv_heads);
     }
 
     /* Sums the KV lengths of this block's requests, so that in the next launch each block knows
@@ -111,6 +123,8 @@ class Batch {
             }
             if (RARELY(lengths.q_len < 0))
                 atomicOr(&read.refusals, 1);
+            if (counts_brief_tiles())
+                atomicAdd(&read.brief_tiles, brief_tiles_of(&params_.shape, lengths.q_len));
             if (first == slice.begin)
                 own = {lengths, request};
         }

@@ -125,13 +125,8 @@ struct Decision {
 
 /* Every warp computes the same decision, so none has to wait for another. */
 static DEVICE Decision decide(const work_shape &shape, const Model &model, const Tally &tally) {
-    const int keys =
-        trial_of(tally, QUEUE_PREFILL, 0).longest * shape.queues[QUEUE_PREFILL].block_keys;
-    const bool may_be_brief =
-        suits_brief_loop(&shape, model.loads, keys) && shape.workers <= kStagedEntries;
-    Choice prefill = {0, 0};
-    if (!may_be_brief || keys > ALWAYS_BRIEF_KEYS)
-        prefill = choose_split(QUEUE_PREFILL, model, tally, [&](const split_trial &trial, int) {
+    const Choice prefill =
+        choose_split(QUEUE_PREFILL, model, tally, [&](const split_trial &trial, int) {
             return prefill_ns(&shape, model.loads, &model.bound, &trial);
         });
     const split_trial prefill_trial = trial_of(tally, QUEUE_PREFILL, prefill.way);
@@ -143,7 +138,8 @@ static DEVICE Decision decide(const work_shape &shape, const Model &model, const
         });
     return {split_density(model.units[QUEUE_DECODE], decode.way),
             split_density(model.units[QUEUE_PREFILL], prefill.way), workers, decode.team_shift,
-            may_be_brief && prefill.way == 0};
+            suits_brief_loop(&shape, model.loads, &prefill_trial) &&
+                shape.workers <= kStagedEntries};
 }
 
 template <class Blocks>
@@ -271,20 +267,29 @@ static DEVICE void copy_staged(const work_list &list, const Shared &shared) {
     }
 }
 
-/* Keeps each tile of a brief batch as the first item of the worker that has its ticket. Its entries
- * are all staged, since there are no more than workers. */
+/* Keeps the tiles of a brief batch as the workers' first items. Its entries are all staged, since
+ * there are no more than workers. If there are workers enough, each takes only one warpgroup's rows
+ * of a tile, and so need not share its SM's tensor cores and loads. */
 static DEVICE void keep_brief_items(const schedule_params &params, const Shared &shared) {
+    constexpr int kGroupRows = 64;
+    const work_shape &shape = params.shape;
+    const int tickets = shared.tally.extents[QUEUE_PREFILL].tickets;
+    const int groups = ceil_div(shape.queues[QUEUE_PREFILL].rows, kGroupRows);
+    const bool divides = tickets * groups <= shape.workers;
     const work_entry *entry = staged[QUEUE_PREFILL];
     const work_entry *last = entry + shared.entries[QUEUE_PREFILL] - 1;
 #pragma unroll 1
-    for (int ticket = threadIdx.x; ticket < shared.tally.extents[QUEUE_PREFILL].tickets;
-         ticket += blockDim.x) {
+    for (int ticket = threadIdx.x; ticket < tickets; ticket += blockDim.x) {
         while (entry < last && entry[1].first_ticket <= ticket)
             entry++;
-        FirstItem::keep_for(
-            params.shape, params.list, ticket,
-            work_entry_item(&params.shape, &params.list, QUEUE_PREFILL, entry, ticket),
-            shared.serial);
+        work_item item = work_entry_item(&shape, &params.list, QUEUE_PREFILL, entry, ticket);
+#pragma unroll 1
+        for (int worker = ticket, left = item.rows; left > 0; worker += tickets) {
+            item.rows = divides ? min(left, kGroupRows) : left;
+            FirstItem::keep_for(shape, params.list, worker, item, shared.serial);
+            item.first_row += item.rows;
+            left -= item.rows;
+        }
     }
 }
 

@@ -11,7 +11,8 @@
 struct LengthsRead {
     int32_t requests;
     int32_t tokens;
-    int32_t refusals; /* not 0 if any request or count voids the batch */
+    int32_t refusals;    /* not 0 if any request or count voids the batch */
+    int32_t brief_tiles; /* the sum of brief_tiles_of, if the kernel has a brief loop */
 };
 
 /* Maxima over the entries that have splits to combine. */
@@ -38,7 +39,8 @@ struct Tally {
 static_assert(sizeof(Tally) <= TALLY_BYTES);
 
 DEVICE LengthsRead operator+(LengthsRead a, LengthsRead b) {
-    return {a.requests + b.requests, a.tokens + b.tokens, a.refusals + b.refusals};
+    return {a.requests + b.requests, a.tokens + b.tokens, a.refusals + b.refusals,
+            a.brief_tiles + b.brief_tiles};
 }
 
 DEVICE queue_load operator+(queue_load a, queue_load b) {

@@ -46,10 +46,9 @@ struct variant {
     int32_t shared_bytes;
     int32_t blocks_per_sm; /* at most: an SM's shared memory may hold fewer */
     enum tensor_maps tensor_maps;
-    const struct variant *decoder;  /* that takes the decode queue first, if this kernel cannot */
-    int32_t combine_blocks;         /* for each SM */
-    int32_t combine_blocks_prefill; /* the same, in a short run whose tiles may be split */
-    bool may_end_run;               /* in place of that kernel: see kernels/common/run_end.cuh */
+    const struct variant *decoder; /* that takes the decode queue first, if this kernel cannot */
+    int32_t combine_blocks;        /* for each SM */
+    bool may_end_run;              /* in place of that kernel: see kernels/common/run_end.cuh */
 
     /* Its items: see queue_shape. */
     int32_t decode_rows;
@@ -59,7 +58,7 @@ struct variant {
     int32_t tile_rows;
     int32_t tile_keys;
     int32_t most_idle_rows; /* that a tile gives up so as to hold whole tokens, which TMA needs */
-    int32_t brief_keys;     /* see work_shape */
+    bool has_brief_loop;    /* see work_header.is_brief */
     bool reads_mask_spans;  /* see kernels/common/mask_spans.cuh */
     int32_t combine_loads;
 

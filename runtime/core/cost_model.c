@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "contract/formats/table.h"
 #include "core/architecture.h"
 #include "core/choice.h"
 #include "core/config.h"
@@ -27,6 +28,9 @@ const struct rates rates_mla_wgmma_codes = {3150, 30, 30, 6500, 2000, 2000, 2000
 
 /* The same on a grouped cache, whose dequantising sets a worker's pace. Estimates. */
 const struct rates rates_mla_wgmma_grouped = {3150, 15, 15, 3700, 2000, 2000, 2000, 16};
+
+/* The MLA kernel for any format, on sm90. Checked against timings on an H100 SXM. */
+const struct rates rates_mla_general = {3150, 5, 5, 500, 3000, 3000, 1000, 16};
 
 /* The fp32 kernel. One estimate serves every GPU. */
 const struct rates rates_fallback = {3000, 14, 14, 110, 5000, 8000, 2000, 16};
@@ -64,6 +68,15 @@ static bool may_decode_short_batches(const attn_config *config) {
            !(config->inputs & (masks | ATTN_INPUT_ALIBI)) && !getenv("ATTN_NO_SHORT_BATCHES");
 }
 
+/* A batch-invariant plan's bits must not depend on the loop, and the brief loop has no code for f32
+ * output. Its blocks are short, which slows dequantising most. */
+static float brief_slowdown_of(const attn_config *config, const struct variant *variant) {
+    if (!variant->has_brief_loop || config->flags & ATTN_PLAN_BATCH_INVARIANT ||
+        config->out_dtype != variant->out_dtype)
+        return 0.0F;
+    return format_is_quantised(variant->kv_dtype) ? 1.45F : 1.3F;
+}
+
 void cost_model_apply(const attn_target *target, const attn_config *config,
                       const struct variant *variant, struct work_shape *shape) {
     const struct rates *rates =
@@ -87,6 +100,7 @@ void cost_model_apply(const attn_target *target, const attn_config *config,
     prefill->warp_key_ns = prefill->worker_key_ns;
     prefill->item_ns = rates->prefill_item_ns;
     prefill->partial_ns = partial_tile_factor * decode->partial_ns;
+    shape->brief_slowdown = brief_slowdown_of(config, variant);
     if (may_decode_short_batches(config))
         shape->short_batch_keys =
             1024.0F * (float)(variant->short_batch_kib * shape->workers) / (float)key_bytes;

@@ -25,6 +25,7 @@ extern const struct rates rates_wgmma_converting;
 extern const struct rates rates_mla_wgmma;
 extern const struct rates rates_mla_wgmma_codes;
 extern const struct rates rates_mla_wgmma_grouped;
+extern const struct rates rates_mla_general;
 extern const struct rates rates_fallback;
 
 struct variant;

@@ -98,14 +98,14 @@ struct work_shape shape_of(const attn_target *target, const attn_config *config,
         .tree = config->flags & ATTN_PLAN_TREE && config->inputs & ATTN_INPUT_POSITIONS,
         .rounds = 1,
         .queues_in_turn = variant->decoder != NULL,
-        /* A batch-invariant plan's bits must not depend on the loop. */
-        .brief_keys = config->flags & ATTN_PLAN_BATCH_INVARIANT ? 0 : variant->brief_keys,
         .decode_request_rows = variant->decode_request_rows,
     };
     for (int kind = 0; expands && kind < QUEUE_KINDS; kind++)
         shape.queues[kind].partial_rows /= 2;
     reserve_rows(config, &shape);
     cost_model_apply(target, config, variant, &shape);
+    if (expands) /* its other work lists would overwrite the items that a brief batch keeps */
+        shape.brief_slowdown = 0.0F;
     return shape;
 }
 

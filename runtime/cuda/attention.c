@@ -94,27 +94,22 @@ attn_status cuda_schedule(attn_plan *plan, const struct schedule_params *params,
     return cuda_submit(plan->ctx, plan, &launch, 1, stream, error);
 }
 
-static int64_t rows_per_worker(const struct run_params *params) {
-    return (int64_t)params->results.tokens * params->results.heads / params->shape.workers;
+static int64_t rows_of(const struct run_params *params) {
+    return (int64_t)params->results.tokens * params->results.heads;
 }
 
 /* Whether the run could fill half a prefill tile for each worker. If such tiles are split, a block
  * on each SM takes tens of microseconds longer to combine them than all the blocks that fit. */
 static bool may_combine_much(const struct run_params *params) {
-    const int32_t tile_rows = params->shape.queues[QUEUE_PREFILL].rows;
-    return tile_rows && 2 * rows_per_worker(params) >= tile_rows;
+    const int64_t tile_rows = params->shape.queues[QUEUE_PREFILL].rows;
+    return tile_rows && 2 * rows_of(params) >= tile_rows * params->shape.workers;
 }
 
-/* More blocks combine many rows sooner, but each costs a little in a short run that splits nothing.
- * No run gets more blocks than its rows have tasks: see RemainingRows::combine. */
+/* No run gets more blocks than its rows have tasks: see RemainingRows::combine. */
 static uint32_t combine_blocks(const attn_target *target, const struct variant *variant,
                                const struct run_params *params) {
-    const bool may_split_tiles =
-        params->shape.queues[QUEUE_PREFILL].rows && rows_per_worker(params) >= COMBINE_THREADS / 32;
-    const int32_t few = may_split_tiles ? variant->combine_blocks_prefill : variant->combine_blocks;
-    const int32_t each = may_combine_much(params) ? COMBINE_BLOCKS_PER_SM : few;
-    const int64_t rows = (int64_t)params->results.tokens * params->results.heads;
-    const int64_t tasks = rows * ceil_div(params->results.dim, COMBINE_TASK_CHANNELS);
+    const int32_t each = may_combine_much(params) ? COMBINE_BLOCKS_PER_SM : variant->combine_blocks;
+    const int64_t tasks = rows_of(params) * ceil_div(params->results.dim, COMBINE_TASK_CHANNELS);
     return (uint32_t)max64(1, min64(tasks, (int64_t)target->workers * each));
 }
 

@@ -59,6 +59,24 @@ START_TEST(unaligned_views_get_the_plain_tier) {
     trial_check(trial, 0);
 }
 
+/* Splits' lines of scratch are discarded once read, but not where rows share a line. */
+static const struct problem split[] = {
+    {"1:3000 2:2500", CAUSAL | CALLER_SCRATCH},
+    {"20:1800", CAUSAL | CALLER_SCRATCH},
+    {"1:1000", CALLER_SCRATCH, .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K, .workers = 4},
+};
+
+START_TEST(scratch_off_a_cache_line) {
+    struct trial *trial = trial_open(&split[_i]);
+    const uint64_t bits = trial_check(trial, 0);
+    const int64_t bytes = (int64_t)trial->support.scratch_bytes;
+    trial->scratch = array_view(buffer_new(bytes + 16), 16, ATTN_U8, AXES(bytes), AXES(1));
+    trial->args.scratch = trial->scratch.tensor;
+    trial_clear(trial);
+    trial_launch(trial, harness.stream);
+    EXPECT(trial_verify(trial) == bits, "the bits depend on where scratch lies");
+}
+
 /* Requests that share a prefix list the same pages. */
 static void check_shared_pages(const struct problem *problem) {
     struct trial *trial = trial_open(problem);
@@ -83,6 +101,7 @@ Suite *memory_suite(void) {
     SUITE_ADD_PROBLEMS(suite, layouts);
     SUITE_ADD_PROBLEMS(suite, views);
     suite_add_sanitized(suite, unaligned_views_get_the_plain_tier, COUNT(shifts));
+    suite_add(suite, scratch_off_a_cache_line, COUNT(split));
     suite_add(suite, shared_pages, 1);
     return suite;
 }

@@ -36,4 +36,5 @@ DEVICE void combine_channels(const run_params &params, const work_item &item, in
     for (int i = 0; i < kWidth; i += 4, channel += kPitch)
         if (channel < value_dim(&params.cache))
             store_four(target, channel, {at[i], at[i + 1], at[i + 2], at[i + 3]});
+    total.discard(params.results, merge, row.head);
 }

@@ -1,8 +1,7 @@
 /* Adding up a few splits of a row, in one lane. common/splits.cuh is quicker for many. */
 #pragma once
 
-#include "common/warp.cuh"
-#include "contract/finish.h"
+#include "common/splits.cuh"
 
 /* A partial result: a lane's kWidth channels of one row's unnormalised output, and the row's
  * softmax state. They lie in runs of four, kPitch channels apart. */
@@ -55,6 +54,21 @@ struct Partial {
                 }
                 return Partial{loaded, results.partial_states[row]};
             });
+    }
+
+    /* Follows add_scratch in the whole warp, which has then read all of the row. */
+    static DEVICE void discard(const run_results &results, const work_merge &merge, int head) {
+        constexpr int kLines = kWidth * sizeof(float) * kWarp / kCacheLineBytes; /* to a row */
+        const int channel = lane_index() % kLines * kCacheLineBytes / sizeof(float);
+        const bool discards = may_discard_partials(results) && channel < results.dim;
+        __syncwarp();
+#pragma unroll 1
+        for (int first = 0; first < merge.splits; first += kWarp / kLines) {
+            const int split = first + lane_index() / kLines;
+            const int row = merge.first_partial + split * results.heads + head;
+            discard_line_if(discards && split < merge.splits,
+                            results.partial_out + row * results.dim + channel);
+        }
     }
 
   private:

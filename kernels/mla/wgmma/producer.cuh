@@ -89,7 +89,7 @@ class Loader {
     static constexpr int kNotice = 6;
     /* The most stages with loads in flight. More would only lengthen the memory system's queues,
      * which then serves SMs less fairly. With separate stages for V, only the ring sets a limit. */
-    static constexpr int kInFlight = 2;
+    static constexpr int kInFlight = kHasCodes ? 2 : 3;
 
     DEVICE kv_place place_in(const BlockedJob &job, int block) const {
         return key_place(params_, job.item, job.inputs.source, job.item.keys,

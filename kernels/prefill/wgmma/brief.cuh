@@ -1,15 +1,17 @@
 /* The main loop for a brief batch: see work_header.is_brief.
  *
  * Such a run is too short for the start of pipeline.cuh, whose code lies past what comes with the
- * launch: see own_code.cuh. The producer warps copy K and V by cp.async, and the consumers load
- * their own Q. */
+ * launch: see own_code.cuh. The producer warps copy K and V by cp.async, the dequantisers convert
+ * any codes, and the consumers load their own Q. */
 #pragma once
 
 #include "common/epilogue.cuh"
 #include "common/first_item.cuh"
 #include "common/mma_products.cuh"
 #include "prefill/wgmma/consumers.cuh"
+#include "prefill/wgmma/dequantiser.cuh"
 #include "prefill/wgmma/loader.cuh"
+#include "ptx/opaque.cuh"
 #include "ptx/wgmma.cuh"
 
 namespace prefill::brief {
@@ -17,43 +19,49 @@ namespace prefill::brief {
 constexpr int kKeys = 64;
 constexpr int kLoaders = 4; /* warps */
 
-/* Blocks of K and of V take the slots in turn. */
+/* Blocks of K and of V take the slots in turn. Codes land in a slot's last slabs. */
 using Slot = SharedTile<kKeys, 2 * kSlotDim>;
+using Landing = TileOf<kKeys, kSlotDim, Traits::kKvDtype>;
+using KeySlot = std::conditional_t<kConvertsKeys, Slot, Landing>;
+constexpr int kLandingAt = Slot::kBytes - Landing::kBytes;
 constexpr int kSlots = kSlotDim <= 128 ? 8 : 4;
 
-static_assert(!Traits::kHasBriefLoop || (!kDequantises && !MAY_HAVE(FEATURES_BY_TOKEN)),
-              "this loop converts nothing, and has no carry for more keys than the schedule knows");
+static_assert(
+    !Traits::kHasBriefLoop || (!kConvertsQueries && !MAY_HAVE(FEATURES_BY_TOKEN)),
+    "this loop converts no queries, and has no carry for more keys than the schedule knows");
 
 struct Buffers {
-    char queries[QueryTile::kBytes];
+    char queries[kQueryBytes];
     char slots[kSlots][Slot::kBytes];
 };
 
 struct Signals {
     Barrier queries;
-    Pipe<kSlots> slots;
+    TilePipe<kSlots, kDequantises> slots;
     ::Job job;
     bool has_job;
     bool takes_run;
+    bool leaves_rows; /* for this kernel to combine or fill: see run_end.cuh */
 
-    /* The warp of place 0 calls this once it has loaded the queues. The loop has no code for other
-     * types of output, or for rows that are to be filled. */
+    /* The warp of place 0 calls this once it has loaded the queues. */
     DEVICE void recall(const run_params &params, const Queues &queues, const FirstItem &first) {
-        const run_results &results = params.results;
         const work_header &header = queues.header;
-        const bool has_padding = (results.flags & ATTN_RUN_ZERO_PADDING) &&
-                                 header.tokens < max(results.out.tokens, results.lse.tokens);
         const bool recalled = first.recall(job.item, header.serial);
         if (lane_index() == 0) {
             has_job = recalled;
-            takes_run = queues.is_ready & (header.is_brief != 0) & (header.serial != LAST_SERIAL) &
-                        !has_padding & (results.out.dtype == Traits::kOutDtype);
+            takes_run = queues.is_ready & (header.is_brief != 0) & (header.serial != LAST_SERIAL);
+            leaves_rows = params.ends_run & ((header.merges > 0) |
+                                             (params.results.flags & ATTN_RUN_ZERO_PADDING) != 0);
         }
+    }
+
+    DEVICE void await_keys(Cursor<kSlots> at) {
+        (kConvertsKeys ? slots.full[at.stage()] : slots.landed(at)).wait(at.parity());
     }
 
     DEVICE void init() {
         queries.init(kConsumerWarps);
-        slots.init(kLoaders, kConsumerWarps);
+        slots.init(kLoaders);
     }
 };
 
@@ -78,9 +86,9 @@ DEVICE void load_blocks(const run_params &params, Buffers &buffers, Signals &sig
     const pool_view &pool = lane_index() < kRows ? cache.k : cache.v;
     kv_place place;
     const bool recalled = first.recall(cache, serial, place);
-    prefetch_row_if<2 * kSlotDim>(recalled & (place.slot >= 0),
-                                  pool_at(&pool, place.page, place.slot, job.item.head),
-                                  pool.row_bytes);
+    prefetch_row_if<kBytesOf<Traits::kKvDtype> * kSlotDim>(
+        recalled & (place.slot >= 0), pool_at(&pool, place.page, place.slot, job.item.head),
+        pool.row_bytes);
     prefetch_page_ids(cache, job.item);
     const work_request &lengths = job.item.lengths;
     const kv_source source =
@@ -103,19 +111,35 @@ DEVICE void load_blocks(const run_params &params, Buffers &buffers, Signals &sig
 #pragma unroll
         for (int first_lane = 0; first_lane < kWarp; first_lane += kRows, at = at.next()) {
             signals.slots.wait_empty(at);
-            copy_lines<Slot, kRows>(
-                shared_address(buffers.slots[at.stage()]), first_row,
+            /* At dim 256, addresses that ptxas could derive before the loop would spill. */
+            const int from_row = kSlotDim > 192 ? uniform(first_row) : first_row;
+            copy_lines<Landing, kRows>(
+                shared_address(buffers.slots[at.stage()]) + kLandingAt, from_row,
                 (first_lane ? cache.v : cache.k).row_bytes,
                 [&](int row) {
                     return lane_address(address, first_lane + row + lane_line()) +
                            lane_chunk() * kChunkBytes;
                 },
-                [&](int row) { return present >> row & 1; });
-            signals.slots.full[at.stage()].arrive_after_copies();
+                [&](int row) { return present >> row & 1; }, evict_first());
+            signals.slots.landed(at).arrive_after_copies();
         }
     }
     copies_commit();
     copies_wait<0>();
+}
+
+/* Keys that wgmma takes as they are stored do not pass through the dequantisers. */
+DEVICE void dequantise_blocks(Buffers &buffers, Signals &signals, int warp) {
+    const TileDequantiser tiles(warp);
+    Cursor<kSlots> at;
+#pragma unroll 1
+    for (int left = blocks_of(signals.job.item); left > 0; left--, at = at.next()) {
+        if constexpr (kConvertsKeys)
+            tiles.convert<Slot, Landing, Traits::kQkType>(buffers.slots[at.stage()], signals.slots,
+                                                          at);
+        at = at.next();
+        tiles.convert<Slot, Landing, Traits::kPvType>(buffers.slots[at.stage()], signals.slots, at);
+    }
 }
 
 class Consumer {
@@ -123,17 +147,34 @@ class Consumer {
     DEVICE Consumer(const run_params &params, Buffers &buffers, Signals &signals, int warp)
         : params_(params), buffers_(buffers), signals_(signals), first_row_(16 * warp) {}
 
+    /* Precedes `run`. While the copies are under way, one thread gives the job its scale. */
+    DEVICE void copy_queries() {
+        const uint32_t tile = shared_address(buffers_.queries);
+        const char *row = query_address(params_, signals_.job.item, first_row_ + lane_index());
+        copy_rows<QueryTile, 16>(tile, first_row_, row, 0,
+                                 kBytesOf<Traits::kQDtype> * params_.cache.k.dim);
+        if (first_row_ == 0 && lane_index() == 0) {
+            ::Job &job = signals_.job;
+            job.find_scale(params_);
+            ScorePolicy<::Job>::begin_job(params_, job);
+        }
+        __syncwarp();
+        signals_.queries.arrive_after_copies();
+    }
+
     /* As in prefill::Consumer, a step issues one block's QK with the PV of the block before, and
      * the warpgroups take turns. The first step's PV runs on whatever its slot holds, and is
-     * overwritten. */
+     * overwritten. A warp that has stored final rows exits, unless the run leaves others. */
     DEVICE void run() {
         const Turns turns = {first_row_ / 64};
         turns.begin();
-        load_queries();
+        await_queries();
         const work_item &item = signals_.job.item;
         const ScorePolicy<::Job> policy(params_, signals_.job, first_row_);
         const int first_key = first_key_of(item);
         const int blocks = blocks_of(item);
+        if (uniform(first_row_ / 64 * 64 >= item.rows))
+            return pass_turns(turns, blocks);
         Softmax softmax;
         float out[Traits::kVDim / 2] = {};
         uint32_t probs[kKeys / 16][4] = {};
@@ -142,7 +183,7 @@ class Consumer {
         for (int block = 0;; block++, keys = keys.next().next()) {
             const Cursor<kSlots> values = keys.previous();
             if (block < blocks)
-                signals_.slots.wait_full(keys);
+                signals_.await_keys(keys);
             if (block > 0)
                 signals_.slots.wait_full(values);
             fence_async_proxy();
@@ -154,7 +195,8 @@ class Consumer {
             issue_qk(scores[0], shared_address(buffers_.slots[keys.stage()]));
             wgmma_commit();
             wgmma_fence();
-            issue_pv(out, probs, shared_address(buffers_.slots[values.stage()]), block > 1);
+            const uint32_t slot = shared_address(buffers_.slots[values.stage()]);
+            issue_pv<Slot>(out, probs, Descriptor::of(slot, Slot::kSlabBytes), block > 1);
             wgmma_commit();
             turns.pass();
             wgmma_wait<1>();
@@ -171,26 +213,38 @@ class Consumer {
                 break;
             if (block > 0)
                 signals_.slots.release(values);
-            pack_probs(probs, scores[0]);
+            pack_probs<Traits::kPvType>(probs, scores[0]);
             rescale.apply(out);
         }
         Turns::end();
-        store_staged(out, softmax);
+        if (uniform(item.splits) == 1) {
+            store_staged(out, softmax);
+            if (!signals_.leaves_rows)
+                end_thread();
+        }
+        /* As a second test, this lies after the code above, which then runs without a jump. */
+        if (opaque(item.splits) > 1)
+            store_split(out, softmax);
     }
 
   private:
-    /* Meanwhile, one thread gives the job its scale. */
-    DEVICE void load_queries() {
-        const uint32_t tile = shared_address(buffers_.queries);
-        const char *row = query_address(params_, signals_.job.item, first_row_ + lane_index());
-        copy_rows<QueryTile, 16>(tile, first_row_, row, 0, 2 * params_.cache.k.dim);
-        if (first_row_ == 0 && lane_index() == 0) {
-            ::Job &job = signals_.job;
-            job.scale = score_scale(&params_, job.item.head);
-            ScorePolicy<::Job>::begin_job(params_, job);
+    /* For a warpgroup with no rows. The first warpgroup has waited for a step's slots by the time
+     * that this one has its turn. */
+    DEVICE void pass_turns(Turns turns, int blocks) const {
+        Cursor<kSlots> keys;
+#pragma unroll 1
+        for (int block = 0; block <= blocks; block++, keys = keys.next().next()) {
+            turns.await();
+            turns.pass();
+            if (block < blocks)
+                signals_.slots.release(keys);
+            if (block > 0)
+                signals_.slots.release(keys.previous());
         }
-        __syncwarp();
-        signals_.queries.arrive_after_copies();
+    }
+
+    DEVICE void await_queries() {
+        const uint32_t tile = shared_address(buffers_.queries);
         signals_.queries.wait(0);
 #pragma unroll
         for (int step = 0; kQueriesInRegisters && step < kQkSteps; step++)
@@ -218,28 +272,46 @@ class Consumer {
         }
     }
 
+    /* Stores the warp's rows in scratch, straight from the accumulator. */
+    DEVICE void store_split(const float (&out)[Traits::kVDim / 2], const Softmax &softmax) const {
+        const work_item &item = signals_.job.item;
+        const int lane = fresh_lane();
+        const int rows = item.rows - first_row_ - lane / 4;
+        const row_target own = finish_split(
+            &params_, &item, row_of_lane(params_, item, first_row_, lane % 2),
+            item_state(&item, lane_state(softmax)), lane % 4 < 2 && lane % 2 * 8 < rows);
+        const float factor = value_scale(&params_, item.head);
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const auto row = reinterpret_cast<uint64_t>(own.out);
+            float2 *to =
+                reinterpret_cast<float2 *>(__shfl_sync(kAllLanes, row, half, 4)) + lane % 4;
+            ASSUME_GLOBAL(to);
+            const int dim = 8 * half < rows ? params_.results.dim : 0;
+#pragma unroll
+            for (int block = 0; block < Traits::kVDim / 8; block++)
+                if (8 * block < dim)
+                    to[4 * block] = {out[4 * block + 2 * half] * factor,
+                                     out[4 * block + 2 * half + 1] * factor};
+        }
+    }
+
     template <int kStep = 0>
     DEVICE void issue_qk(float (&scores)[kKeys / 2], uint32_t slot) const {
-        const uint64_t keys = Descriptor::of(slot, 0).at(step_offset<Slot>(kStep));
-        if constexpr (kQueriesInRegisters) {
-            wgmma_qk<Traits::kMmaType, (kStep > 0)>(scores, queries_[kStep], keys);
+        const uint64_t keys = Descriptor::of(slot + Slot::kBytes - KeySlot::kBytes, 0)
+                                  .at(step_offset<KeySlot>(kStep));
+        if constexpr (Traits::kQkType == ATTN_E4M3) {
+            wgmma_qk_e4m3<(kStep > 0)>(scores, queries_[kStep], keys);
+        } else if constexpr (kQueriesInRegisters) {
+            wgmma_qk<Traits::kQkType, (kStep > 0)>(scores, queries_[kStep], keys);
         } else {
             const Descriptor queries = Descriptor::of(
                 shared_address(buffers_.queries) + first_row_ / 64 * 64 * QueryTile::kLineBytes, 0);
-            wgmma_qk<Traits::kMmaType, (kStep > 0)>(
-                scores, queries.at(step_offset<QueryTile>(kStep)), keys);
+            wgmma_qk<Traits::kQkType, (kStep > 0)>(scores,
+                                                   queries.at(step_offset<QueryTile>(kStep)), keys);
         }
         if constexpr (kStep + 1 < kQkSteps)
             issue_qk<kStep + 1>(scores, slot);
-    }
-
-    static DEVICE void issue_pv(float (&out)[Traits::kVDim / 2],
-                                const uint32_t (&probs)[kKeys / 16][4], uint32_t slot, bool adds) {
-        const Descriptor values = Descriptor::of(slot, Slot::kSlabBytes);
-#pragma unroll
-        for (int step = 0; step < kKeys / 16; step++)
-            wgmma_pv<Traits::kMmaType>(out, probs[step], values.at(16 * step * Slot::kLineBytes),
-                                       step > 0 || adds);
     }
 
     const run_params &params_;

@@ -207,10 +207,6 @@ class Consumer {
 
     /* ---- The products ---- */
 
-    /* The channels of one PV. ptxas refuses more than 128 in a kernel that is launched with 128
-     * registers. */
-    static constexpr int kPvDim = kDequantises && Traits::kVDim > 128 ? 128 : Traits::kVDim;
-
     /* Issues QK for the next block and PV for the one before, and waits for QK. A product that the
      * step does not need runs on whatever its buffer holds, and nothing reads its result. `fences`
      * must be true for blocks that came by cp.async: wgmma needs a proxy fence after those copies,
@@ -237,16 +233,7 @@ class Consumer {
         if (has_probs && !fences)
             signals_.values.wait_full(at_);
         wgmma_fence();
-#pragma unroll
-        for (int channel = 0; channel < Traits::kVDim; channel += kPvDim) {
-#pragma unroll
-            for (int step = 0; step < kKeys / 16; step++)
-                wgmma_pv<Traits::kPvType>(
-                    reinterpret_cast<float (&)[kPvDim / 2]>(out_[channel / 2]), probs_[step],
-                    values.at(channel / ValueTile::kLineChannels * ValueTile::kSlabBytes +
-                              16 * step * ValueTile::kLineBytes),
-                    step > 0 || !probs_open_job_);
-        }
+        issue_pv<ValueTile>(out_, probs_, values, !probs_open_job_);
         wgmma_commit();
         Turns{group_}.pass();
         meanwhile();

@@ -1,9 +1,10 @@
-/* What the consumers of both wgmma prefill loops share: their turns on the tensor cores, and
+/* What the consumers of both wgmma prefill loops share: their turns on the tensor cores, PV, and
  * staging their output. */
 #pragma once
 
 #include "common/epilogue.cuh"
 #include "prefill/wgmma/pipeline.cuh"
+#include "ptx/wgmma.cuh"
 
 namespace prefill {
 
@@ -38,6 +39,24 @@ struct Turns {
             barrier_sync(kFirstTurnBarrier, 2 * kGroupThreads);
     }
 };
+
+/* Issues out = P V, or adds that to `out`. `values` is a Tile. */
+template <class Tile, int kSteps>
+DEVICE void issue_pv(float (&out)[Traits::kVDim / 2], const uint32_t (&probs)[kSteps][4],
+                     Descriptor values, bool adds) {
+    /* ptxas refuses more than 128 channels in a kernel that is launched with 128 registers. */
+    constexpr int kAtOnce = kDequantises && Traits::kVDim > 128 ? 128 : Traits::kVDim;
+#pragma unroll
+    for (int channel = 0; channel < Traits::kVDim; channel += kAtOnce) {
+#pragma unroll
+        for (int step = 0; step < kSteps; step++)
+            wgmma_pv<Traits::kPvType>(reinterpret_cast<float (&)[kAtOnce / 2]>(out[channel / 2]),
+                                      probs[step],
+                                      values.at(2 * channel / Tile::kLineBytes * Tile::kSlabBytes +
+                                                16 * step * Tile::kLineBytes),
+                                      step > 0 || adds);
+    }
+}
 
 /* The state of an even lane's first row, or of an odd lane's second: see shuffle_half. */
 DEVICE softmax_state lane_state(const Softmax &softmax) {

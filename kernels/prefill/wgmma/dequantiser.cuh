@@ -10,51 +10,11 @@ namespace prefill {
 
 static_assert(!kDequantises || Traits::kQkDim == Traits::kVDim, "one layout serves every tile");
 
-class Dequantiser {
+/* One warp's part in converting a tile that has landed. */
+class TileDequantiser {
   public:
-    DEVICE Dequantiser(const run_params &params, Buffers &buffers, Signals &signals, int warp)
-        : params_(params), buffers_(buffers), signals_(signals),
-          row_(warp + kDequantisers * (lane_index() / kLanes)), chunk_(lane_index() % kLanes) {}
-
-    DEVICE void run() {
-        Cursor<kStages> at;
-        for (uint32_t count = 0;; count++) {
-            const int blocks = uniform(signals_.jobs.await(count).blocks);
-            if (blocks == 0)
-                return;
-            if constexpr (kConvertsQueries)
-                convert<QueryTile, QueryLanding, Traits::kQkType>(
-                    buffers_.queries, signals_.queries, Cursor<1>{count % 2 * 8});
-            for (int left = blocks; left > 0; left--, at = at.next()) {
-                if constexpr (kScalesByGroup) {
-                    convert_groups(buffers_.keys[at.stage()], params_.cache.k_slots, signals_.keys,
-                                   at);
-                    convert_groups(buffers_.values[at.stage()], params_.cache.v_slots,
-                                   signals_.values, at);
-                } else {
-                    if constexpr (kConvertsKeys)
-                        convert<KeyTile, KeyLanding, Traits::kQkType>(buffers_.keys[at.stage()],
-                                                                      signals_.keys, at);
-                    convert<ValueTile, ValueLanding, Traits::kPvType>(buffers_.values[at.stage()],
-                                                                      signals_.values, at);
-                }
-            }
-        }
-    }
-
-  private:
-    /* A piece is what the warp converts at once: 8 bytes of codes in each lane, and at most 128
-     * codes in each row. Pieces lie kPitch rows apart. */
-    static constexpr int kLanes = std::min(Traits::kVDim, 128) / 8 / kLandingCodes; /* to a row */
-    static constexpr int kPitch = kDequantisers * kWarp / kLanes;
-
-    /* Codes 2i and 2i + 1 of a word, as a pair of kType. */
-    template <attn_dtype kType>
-    static DEVICE uint32_t pair(uint32_t codes, int i) {
-        constexpr attn_dtype kFormat =
-            kDequantises && !kScalesByGroup ? Traits::kKvDtype : ATTN_E4M3;
-        return Codes<kFormat, kType>::dequantised(codes, 2 * i, 2 * i + 1);
-    }
+    DEVICE explicit TileDequantiser(int warp)
+        : row_(warp + kDequantisers * (lane_index() / kLanes)), chunk_(lane_index() % kLanes) {}
 
     /* The results overwrite the codes of the same rows, so the warp reads those first. */
     template <class Tile, class Landing, attn_dtype kType, class Pipe, class At>
@@ -102,6 +62,20 @@ class Dequantiser {
         pipe.full[at.stage()].arrive();
     }
 
+  private:
+    /* A piece is what the warp converts at once: 8 bytes of codes in each lane, and at most 128
+     * codes in each row. Pieces lie kPitch rows apart. */
+    static constexpr int kLanes = std::min(Traits::kVDim, 128) / 8 / kLandingCodes; /* to a row */
+    static constexpr int kPitch = kDequantisers * kWarp / kLanes;
+
+    /* Codes 2i and 2i + 1 of a word, as a pair of kType. */
+    template <attn_dtype kType>
+    static DEVICE uint32_t pair(uint32_t codes, int i) {
+        constexpr attn_dtype kFormat =
+            kDequantises && !kScalesByGroup ? Traits::kKvDtype : ATTN_E4M3;
+        return Codes<kFormat, kType>::dequantised(codes, 2 * i, 2 * i + 1);
+    }
+
     /* Lanes that would meet in a bank take their two words in opposite orders. */
     template <attn_dtype kScale>
     DEVICE void scale_rows(uint32_t tile, int group_shift) const {
@@ -140,11 +114,47 @@ class Dequantiser {
         }
     }
 
+    const int row_;   /* the lane's first */
+    const int chunk_; /* the lane's place in its row */
+};
+
+/* The warp's loop in the pipeline. */
+class Dequantiser {
+  public:
+    DEVICE Dequantiser(const run_params &params, Buffers &buffers, Signals &signals, int warp)
+        : params_(params), buffers_(buffers), signals_(signals), tiles_(warp) {}
+
+    DEVICE void run() {
+        Cursor<kStages> at;
+        for (uint32_t count = 0;; count++) {
+            const int blocks = uniform(signals_.jobs.await(count).blocks);
+            if (blocks == 0)
+                return;
+            if constexpr (kConvertsQueries)
+                tiles_.convert<QueryTile, QueryLanding, Traits::kQkType>(
+                    buffers_.queries, signals_.queries, Cursor<1>{count % 2 * 8});
+            for (int left = blocks; left > 0; left--, at = at.next()) {
+                if constexpr (kScalesByGroup) {
+                    tiles_.convert_groups(buffers_.keys[at.stage()], params_.cache.k_slots,
+                                          signals_.keys, at);
+                    tiles_.convert_groups(buffers_.values[at.stage()], params_.cache.v_slots,
+                                          signals_.values, at);
+                } else {
+                    if constexpr (kConvertsKeys)
+                        tiles_.convert<KeyTile, KeyLanding, Traits::kQkType>(
+                            buffers_.keys[at.stage()], signals_.keys, at);
+                    tiles_.convert<ValueTile, ValueLanding, Traits::kPvType>(
+                        buffers_.values[at.stage()], signals_.values, at);
+                }
+            }
+        }
+    }
+
+  private:
     const run_params &params_;
     Buffers &buffers_;
     Signals &signals_;
-    const int row_;   /* the lane's first */
-    const int chunk_; /* the lane's place in its row */
+    const TileDequantiser tiles_;
 };
 
 } // namespace prefill

@@ -86,20 +86,37 @@ static DEVICE void consume(const run_params &params, Shared &shared, Carry &carr
     }
 }
 
+/* Returns only in consumer warps, and only if they must end the run. */
 static DEVICE void run_brief(const run_params &params, Shared &shared, const FirstKeys &keys,
                              int warp) {
     prefill::brief::Signals &signals = shared.brief_signals;
+    const bool has_job = uniform(signals.has_job);
     wait_for_prior_kernel();
-    if (!signals.has_job)
-        return;
-    if (warp_index() >= 4) { /* so that ptxas lays the loaders out first */
+    if (warp_index() >= kProducerWarps) { /* so that ptxas lays the loaders out first */
         grow_registers<Registers::kConsumer>();
-        prefill::brief::Consumer(params, shared.brief, signals, warp_index() - 4).run();
+        prefill::brief::Consumer consumer(params, shared.brief, signals,
+                                          warp_index() - kProducerWarps);
+        if (has_job)
+            consumer.copy_queries();
+        End::begin(params, shared.queues);
+        if (has_job)
+            consumer.run();
+        if (!signals.leaves_rows)
+            end_thread();
+        return;
+    }
+    if (prefill::kDequantises && warp_index() >= 4) {
+        if constexpr (prefill::kDequantises)
+            shrink_registers<Registers::kDequantiser>();
+        if (has_job)
+            prefill::brief::dequantise_blocks(shared.brief, signals, warp - 4);
     } else {
         shrink_registers<Registers::kProducer>();
-        prefill::brief::load_blocks(params, shared.brief, signals, keys,
-                                    shared.queues.header.serial, warp);
+        if (has_job)
+            prefill::brief::load_blocks(params, shared.brief, signals, keys,
+                                        shared.queues.header.serial, warp);
     }
+    end_thread();
 }
 
 DEFINE_PREFETCH_CODE(const __grid_constant__ run_params params,
@@ -148,6 +165,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
         serve_prefill(queues, [&] {
             prefill::produce(params, maps, queues, first, shared->buffers, shared->signals, warp);
         });
+        return;
     } else if (warp < kProducerWarps) {
         if constexpr (prefill::kDequantises) {
             shrink_registers<Registers::kDequantiser>();
@@ -155,6 +173,7 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
                 prefill::Dequantiser(params, shared->buffers, shared->signals, warp - 4).run();
             });
         }
+        return;
     } else {
         const decode::Entry entry =
             is_decode_warp()
@@ -170,8 +189,8 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
                         [&] { return kLeavesEarly && !params.ends_run && !prefills(queues); });
         if (prefills(queues))
             consume(params, *shared, carry);
-        /* The last output may still be leaving the queries' buffer. */
-        End::end(params, queues, *reinterpret_cast<RunEndShared *>(shared->buffers.keys),
-                 prefill::kFirstEndBarrier);
     }
+    /* The last output may still be leaving the queries' buffer. */
+    End::end(params, queues, *reinterpret_cast<RunEndShared *>(shared->buffers.keys),
+             prefill::kFirstEndBarrier);
 }

@@ -71,8 +71,9 @@ DEVICE uint32_t chunk_place(int first_row, int row) {
  * zeros. A batch of rows goes slab by slab, so that successive copies use different address
  * registers. A cp.async holds its register until it has left the warp, so copies that shared one
  * would wait for each other. */
-template <class Tile, int kCount, class RowOf, class Has>
-DEVICE void copy_lines(uint32_t tile, int first_row, int row_bytes, RowOf row_of, Has has) {
+template <class Tile, int kCount, class RowOf, class Has, class Policy = NoPolicy>
+DEVICE void copy_lines(uint32_t tile, int first_row, int row_bytes, RowOf row_of, Has has,
+                       Policy policy = {}) {
     constexpr int kBatch = Traits::kQkDim == 192 ? 2 : 4; /* at 192, four would make ptxas spill */
 #pragma unroll
     for (int first = 0; first < kCount; first += kBatch * kLinesAtOnce) {
@@ -86,7 +87,7 @@ DEVICE void copy_lines(uint32_t tile, int first_row, int row_bytes, RowOf row_of
             const int at = slab * Slab::kLineBytes;
             copy_chunk(tile + slab * Tile::kSlabBytes + chunk_place(first_row, row),
                        from[i % kBatch] + at,
-                       has(row) && at + lane_chunk() * kChunkBytes < row_bytes);
+                       has(row) && at + lane_chunk() * kChunkBytes < row_bytes, policy);
         }
     }
 }
@@ -228,9 +229,9 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
     const tensor_map &map = keys ? maps.k : maps.v;
     const pool_view &pool = keys ? params.cache.k : params.cache.v;
     BlockPipe &pipe = keys ? signals.keys : signals.values;
-    /* If all items run in one wave, no key is read again later, so K and V are marked to leave the
-     * L2 cache first. Otherwise they would push out the kernel's code and the partial rows, on
-     * which so short a launch waits. */
+    /* If all items run in one wave, or a request is one tile, no key is read again later. K and V
+     * are then marked to leave the L2 cache first, or they would push out the kernel's code and the
+     * partial rows. */
     const bool one_wave = uniform(queues.prefill.tickets <= queues.prefill.workers);
     /* Both maps by name: given `map` here, the ptxas of CUDA 12.4 drops its base address. */
     if (maps.box_keys) {
@@ -247,8 +248,8 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
         if (blocks == 0)
             return;
         /* A request that fits one tile is limited by memory, unless its keys are dequantised. */
-        const bool paced = !kDequantises && one_wave &&
-                           uniform(job.item.rows == job.item.lengths.q_len * params.shape.group);
+        const bool is_alone =
+            !kDequantises && uniform(job.item.rows == job.item.lengths.q_len * params.shape.group);
         for (int block = blocks - 1; block >= 0; block--, at = at.next()) {
             if (keys && block == min(blocks - 1, kNotice))
                 signals.jobs.ask_for_next();
@@ -267,7 +268,7 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
                 if (!live || !has_small_pages(params.cache, pool) ||
                     !load_small_pages<Tile>(params, pool, job, first_key, tile, pipe, at))
                     load_rows<Tile>(params, pool, job, number, tile, pipe, at);
-            } else if (RARELY(one_wave)) {
+            } else if (RARELY(one_wave || is_alone)) {
                 load_boxes<Tile, Reuse::kNever>(params, map, maps.box_keys, lines, job, first_key,
                                                 tile, pipe, at);
             } else {
@@ -278,7 +279,7 @@ DEVICE void load_blocks(const run_params &params, const prefill_maps &maps, cons
                 scales.publish(pipe, at, block == blocks - 1);
             /* One block in flight then nearly saturates memory, and more would delay the first. A
              * long job gains more from a second. */
-            if (paced) {
+            if (one_wave && is_alone) {
                 const auto awaited = blocks > kShortJob && block < blocks - 1 ? at.previous() : at;
                 pipe.landed(awaited).wait(awaited.parity());
             }

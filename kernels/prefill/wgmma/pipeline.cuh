@@ -179,7 +179,7 @@ struct TilePipe : Pipe<kCount> {
     Barrier codes[kHasCodes ? kCount : 1];
 
     DEVICE void init(int landing_arrivals = 1) {
-        Pipe<kCount>::init(kHasCodes ? kDequantisers : 1, kConsumerWarps);
+        Pipe<kCount>::init(kHasCodes ? kDequantisers : landing_arrivals, kConsumerWarps);
         for (int stage = 0; kHasCodes && stage < kCount; stage++)
             codes[stage].init(landing_arrivals);
     }
