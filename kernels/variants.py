@@ -421,9 +421,8 @@ def mla_variants(layer: Layer) -> Iterator[Variant]:
     a short launch pays for even if it only branches around it."""
     usual = layer.kv in (layer.q, "E4M3")
     if layer.kv == ANY:
-        loads = (*QUERIES, "ATTN_INPUT_TOKEN_SCALES")
         family = MLA_MMA._replace(rates="rates_mla_general" if layer.gpu.wgmma else "")
-        yield mla_variant(layer, "mla_general", family, "GENERAL", SCORES + loads)
+        yield mla_variant(layer, "mla_general", family, "GENERAL", SCORES + LOADS)
     if not layer.gpu.wgmma:
         if usual and not layer.has_fp8_queries:
             tier = "TUNED" if layer.gpu.cp_async else "GENERAL"

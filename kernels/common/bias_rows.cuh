@@ -21,7 +21,7 @@ constexpr bool kLoadsSingleCells = Traits::kVDim < 256;
 /* The form for an open item. Its blocks must begin at even keys. */
 DEVICE BiasForm bias_form_of(const run_params &params, const item_inputs &inputs) {
     const mask_view &mask = params.mask;
-    if (!only_bias_adjusts(&params) || mask.tail || params.shape.tree ||
+    if (!run_has_bias(&params) || !terms_go_by_blocks(&params) || mask.tail || params.shape.tree ||
         run_has_query_scales(&params))
         return BiasForm::kNone;
     const uint32_t low_bits = reinterpret_cast<uintptr_t>(mask.base + 2 * inputs.mask_start) |

@@ -150,7 +150,7 @@ class ScorePolicy {
             const BiasForm form = kHasBias ? bias_form_of(params, job.inputs) : BiasForm::kNone;
             if (only_slopes_adjust(&params))
                 alibi_ = AlibiRows(params, job.item, policy_.first_row_);
-            else if (form != BiasForm::kNone)
+            else if (form != BiasForm::kNone && !scores_have_terms(&params))
                 bias_ = BiasRows<kCount, false>(params, job.item, job.inputs, policy_.first_row_,
                                                 form, job.scale);
             else
@@ -258,12 +258,13 @@ class ScorePolicy {
         const std::conditional_t<kAlibi, AlibiRows, NoAlibi> alibi_;
     };
 
-    /* The same with a bias. A test for the soft cap costs less here than another loop's code. */
+    /* The same with a bias. Tests for the soft cap and ALiBi cost less here than more loops would.
+     */
     class BiasedRows {
       public:
         DEVICE BiasedRows(const ScorePolicy &policy, BiasForm form)
-            : bias_(policy.params_, policy.job_.item, policy.job_.inputs, policy.first_row_, form,
-                    policy.job_.scale),
+            : policy_(policy), bias_(policy.params_, policy.job_.item, policy.job_.inputs,
+                                     policy.first_row_, form, policy.job_.scale),
               tanh_scale_(policy.tanh_scale()) {}
 
         DEVICE void prepare(int first_key) {
@@ -274,10 +275,16 @@ class ScorePolicy {
         DEVICE float apply(float (&scores)[kCount], int first_key) const {
             if (RARELY(tanh_scale_ != 0.0F))
                 apply_tanh_cap(scores, tanh_scale_);
-            return bias_.apply(scores, first_key);
+            const float scale = bias_.apply(scores, first_key);
+            const run_params &params = policy_.params_;
+            if (RARELY(scores_have_terms(&params)))
+                AlibiRows(params, policy_.job_.item, policy_.first_row_)
+                    .apply(scores, scale, first_key, params.symmetric_slopes);
+            return scale;
         }
 
       private:
+        const ScorePolicy policy_;
         BiasRows<Traits::kTileKeys / 2, true> bias_;
         const float tanh_scale_;
     };

@@ -186,11 +186,6 @@ HOST_DEVICE bool only_slopes_adjust(const struct run_params *params) {
            terms_go_by_blocks(params);
 }
 
-/* Whether it would only add a bias. */
-HOST_DEVICE bool only_bias_adjusts(const struct run_params *params) {
-    return run_has_bias(params) && !scores_have_terms(params) && terms_go_by_blocks(params);
-}
-
 /* Whether it would only hide the keys between the kept leading keys and each row's window. */
 HOST_DEVICE bool only_kept_keys_adjust(const struct run_params *params) {
     return MAY_HAVE(FEATURE_KEPT_KEYS) && params->shape.rule.keep_first &&

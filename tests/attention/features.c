@@ -107,6 +107,8 @@ static const struct problem long_biases[] = {
     {"70:700", 0, .mask = ATTN_F16, .q_heads = 2, .dim = 256, .soft_cap = 2},
     {"70:700 1:500", 0, .mask = ATTN_F32, .k_dtype = ATTN_I8, .soft_cap = 2, SMALL},
     {"150:700 3:501", CAUSAL | ALIBI, .mask = ATTN_F16, .soft_cap = 2},
+    {"150:700 3:501", CAUSAL | ALIBI, .mask = ATTN_F16, .k_dtype = ATTN_I8, OPEN},
+    {"40:700", ALIBI, .mask = ATTN_BF16, .dtype = ATTN_BF16, .dim = 256, .positions = SCATTERED},
     {"150:700 3:501", ALIBI | SYMMETRIC | MASK_BY_HEAD, .mask = ATTN_F32, OPEN, SMALL},
 };
 

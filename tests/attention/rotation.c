@@ -58,11 +58,23 @@ static const struct problem rotation_in_decode[] = {
     {DECODE, CAUSAL, .rope = 40},
 };
 
+/* Heads above 256 channels have a main loop of their own. */
+static const struct problem rotation_of_wide_heads[] = {
+    {WHOLE "|1:2500", CAUSAL, .rope = 512, .q_heads = 4, .kv_heads = 2, .dim = 512},
+    {WHOLE, ROPE_INTERLEAVED, .rope = 74, .q_heads = 3, .dim = 320, .dtype = ATTN_BF16, ATOM},
+    {WHOLE, CAUSAL, .rope = 128, .q_heads = 2, .dim = 576, .v_dim = 512, .pool = POOL_V_IN_K},
+    {WHOLE, CAUSAL, .rope = 128, .q_heads = 2, .dim = 512, .dtype = ATTN_E4M3, .positions = FAR},
+    {WHOLE, CAUSAL, .rope = 64, .q_heads = 2, .dim = 384, .window = 40, .keep_first = 4},
+    {WHOLE, 0, .rope = 64, .q_heads = 2, .dim = 384, .positions = TREE},
+    {WHOLE, CAUSAL, .rope = 64, .q_heads = 2, .dim = 384, .page_budget = 5},
+};
+
 static const struct problem brief_rotation[] = {
     {SLIGHT, CAUSAL | NO_SPARE, .rope = 128},
     {SLIGHT, CAUSAL | NO_SPARE, .rope = 128, ATOM},
     {SLIGHT, CAUSAL | NO_SPARE, .rope = 24, SMALL},
     {SLIGHT, NO_SPARE | ROPE_INTERLEAVED, .rope = 128, .k_dtype = ATTN_I8, .positions = FAR},
+    {"1:33 20:70", CAUSAL | NO_SPARE, .rope = 74, .q_heads = 2, .dim = 320},
 };
 
 Suite *rotation_suite(void) {
@@ -71,6 +83,7 @@ Suite *rotation_suite(void) {
     SUITE_ADD_PROBLEMS(suite, far_positions);
     SUITE_ADD_PROBLEMS(suite, rotation_with_others);
     SUITE_ADD_PROBLEMS(suite, rotation_in_decode);
+    SUITE_ADD_PROBLEMS(suite, rotation_of_wide_heads);
     SUITE_ADD_SANITIZED_PROBLEMS(suite, brief_rotation);
     return suite;
 }

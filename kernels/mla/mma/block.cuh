@@ -76,10 +76,11 @@ struct Shared {
 static_assert(sizeof(Shared) <= Traits::kSharedBytes, "too little shared memory");
 
 /* Whether converting K's first channels gives V, if V lies within K. */
-DEVICE bool values_convert_as_keys(const cache_view &cache) {
+DEVICE bool values_convert_as_keys(const run_params &params) {
+    const cache_view &cache = params.cache;
     const slot_scales &k = cache.k_slots, &v = cache.v_slots;
     return !Traits::kConverts ||
-           (cache.k.dtype == cache.v.dtype && k.dtype == v.dtype &&
+           (!params.rope.pairs && cache.k.dtype == cache.v.dtype && k.dtype == v.dtype &&
             starts_alike(&k.scales, &v.scales) && starts_alike(&k.zeros, &v.zeros));
 }
 
@@ -96,7 +97,7 @@ struct Loads {
 
     DEVICE Loads(const run_params &params, const Job &job)
         : of_queries(uniform(ceil_div(job.item.rows, 16))),
-          shift(uniform(!values_in_keys(params.cache) || !values_convert_as_keys(params.cache))),
+          shift(uniform(!values_in_keys(params.cache) || !values_convert_as_keys(params))),
           count(uniform(of_queries +
                         (ceil_div(max(0, job.item.keys.end - first_key(job)), kKeys) << shift))) {}
 

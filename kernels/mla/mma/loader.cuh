@@ -4,6 +4,7 @@
 #pragma once
 
 #include "mla/mma/converter.cuh"
+#include "mla/mma/rotator.cuh"
 #include "ptx/opaque.cuh"
 
 namespace mla {
@@ -46,6 +47,12 @@ class Loader {
         } else {
             finish_keys(place);
         }
+    }
+
+    /* Follows `finish`, in a run with fused RoPE. */
+    DEVICE void rotate(int load) const {
+        if (owns(load) && !is_of_values(load))
+            rotate_slot_rows(params_.rope, place_in(load).row, position_in(load));
     }
 
   private:
@@ -93,12 +100,21 @@ class Loader {
         return {opaque(row), own_lane() * kChunkBytes}; /* see copy_chunk */
     }
 
+    /* The item's number for the thread's key in a load, and that key's index in its request. */
+    DEVICE int number_in(int load) const {
+        return Loads::first_key(shared_.job) + loads_.block_of(load) * kKeys + own_row();
+    }
+
+    DEVICE int key_at(int number) const {
+        return key_of(params_, item(), shared_.job.inputs.source, item().keys, number);
+    }
+
     /* A row's eight lanes each find its key in one of the team's next eight loads. */
     DEVICE void look_up(int first_load) {
         const Job &job = shared_.job;
         const int load = first_load + own_lane() * kTeams;
-        const int number = Loads::first_key(job) + loads_.block_of(load) * kKeys + own_row();
-        const int key = key_of(params_, item(), job.inputs.source, item().keys, number);
+        const int number = number_in(load);
+        const int key = key_at(number);
         found_ = place_of_key(params_, job.inputs.source, key);
         shared_.is_unmasked[load % kListedLoads][own_row()] =
             ScorePolicy<Job>::is_unmasked(params_, job, number, key);
@@ -144,6 +160,15 @@ class Loader {
         else
             converter_.convert_key(params_.cache, is_of_values(load), place(0),
                                    shared_.factors[load & 1], own_row());
+    }
+
+    /* Of the thread's query or key. */
+    DEVICE int position_in(int load) const {
+        const work_shape &shape = params_.shape;
+        if (load >= loads_.of_queries)
+            return key_position(&shape, &item(), key_at(number_in(load)));
+        const int row = min(16 * load + own_row(), item().rows - 1);
+        return row_position(&item(), work_row_of(&shape, &item(), row));
     }
 
     template <class Policy>

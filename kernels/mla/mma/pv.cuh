@@ -26,6 +26,9 @@ class PvWarp {
                 add_block(loads.block_of(turn - 1), shared_.slot_of(turn - 1), row_blocks > 1);
             if (loader.owns(turn + 1))
                 loader.finish(turn + 1);
+            /* Apart from `finish`, RoPE's code slows other runs least. */
+            if (Traits::kConverts && RARELY(params_.rope.pairs))
+                loader.rotate(opaque(turn + 1));
             end_turns();
         }
 #pragma unroll
