@@ -53,9 +53,10 @@ static const struct problem wrapping[] = {
     {"32:330", CAUSAL | NO_SPARE, .workers = 2, .dim = 64},
     {"32:330", CAUSAL | NO_SPARE, .workers = 2},
     {"32:330", CAUSAL | NO_SPARE, .workers = 2, .dim = 256},
-    {"32:330", CAUSAL | NO_SPARE, .workers = 2, FP8_CACHE},
-    {"32:330", CAUSAL | NO_SPARE, .workers = 2, FP8},
-    {"5:1100", CAUSAL | NO_SPARE, .workers = 7}, /* split, with a warpgroup and a worker idle */
+    /* These are split, with a warpgroup and a worker idle. */
+    {"5:640", CAUSAL | NO_SPARE, .workers = 5},
+    {"5:640", CAUSAL | NO_SPARE, .workers = 5, FP8_CACHE},
+    {"5:640", CAUSAL | NO_SPARE, .workers = 5, FP8},
 };
 
 START_TEST(a_ring_that_wraps) {

@@ -31,7 +31,13 @@ constexpr bool kFindsEarly = !Traits::kHasBriefLoop;
 /* Three consumers have so few registers that with a soft cap, an exit within decode would spill. */
 constexpr bool kLeavesEarly = !MAY_HAVE(ATTN_INPUT_SOFT_CAP) || prefill::kConsumers == 2;
 
-static_assert(sizeof(Shared) <= Traits::kSharedBytes, "the variant's shared memory is too small");
+/* The brief loop's idle consumers follow its dequantisers only by way of the other consumers, and
+ * racecheck cannot see that order. So where there are dequantisers, the run's end has memory of its
+ * own. */
+constexpr bool kEndLiesApart = Traits::kHasBriefLoop && prefill::kDequantises;
+
+static_assert(sizeof(Shared) + kEndLiesApart * sizeof(RunEndShared) <= Traits::kSharedBytes,
+              "the variant's shared memory is too small");
 static_assert(decode::kWarps <= prefill::kConsumerWarps, "the last consumers run the decode queue");
 
 /* The whole block calls this when it changes queue, so that the new loop writes no shared memory
@@ -191,6 +197,6 @@ extern "C" __global__ void __launch_bounds__(Traits::kThreads, 1)
             consume(params, *shared, carry);
     }
     /* The last output may still be leaving the queries' buffer. */
-    End::end(params, queues, *reinterpret_cast<RunEndShared *>(shared->buffers.keys),
-             prefill::kFirstEndBarrier);
+    void *spare = kEndLiesApart ? static_cast<void *>(shared + 1) : shared->buffers.keys;
+    End::end(params, queues, *static_cast<RunEndShared *>(spare), prefill::kFirstEndBarrier);
 }
