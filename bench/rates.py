@@ -56,6 +56,7 @@ LAYERS = (
     Layer(dataclasses.replace(_MLA, kv_dtype="e4m3")),
     Layer(dataclasses.replace(_MLA, kv_dtype="deepseek")),
     Layer(_BF16, attn.Input.ROPE),
+    Layer(_MLA, attn.Input.ROPE),
     Layer(dataclasses.replace(_BF16, q_dtype="f32", kv_dtype="f32")),
 )
 
